@@ -39,6 +39,9 @@ SIDETRACE_API sidetrace_span sidetrace_private_begin_running(sidetrace_name name
 SIDETRACE_API sidetrace_span sidetrace_private_begin_gc(int64_t generation);
 SIDETRACE_API void sidetrace_private_end_gc(sidetrace_span span, int64_t collected);
 
+/* Has every later report name a hook into another package that is off, and say why. */
+SIDETRACE_API void sidetrace_private_hook_is_off(const char *message);
+
 /* When an exception is ending the process. */
 SIDETRACE_API void sidetrace_private_crashed(const char *message);
 

@@ -26,7 +26,9 @@ static PyObject *start_flight(PyObject *Py_UNUSED(module), PyObject *fields)
 
 static PyObject *stop_flight(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
+    PyThreadState *thread = PyEval_SaveThread();
     sidetrace_stop_flight();
+    PyEval_RestoreThread(thread);
     Py_RETURN_NONE;
 }
 

@@ -122,7 +122,7 @@ const struct observer *loader_load(struct sidetrace_source_call *call)
         COPY_STRING(call->reason, failure.reason);
         COPY_STRING(call->message, failure.message);
     } else if (!plan.library) {
-        explain(call, "load_failed", "is not attached", "see the job's standard error");
+        explain(call, "load_failed", "is not attached", "see the report's source named hooks");
     } else if (!loader_loaded() && (access(plan.library, R_OK) == 0 || build(call))) {
         open_observer(call);
     }

@@ -5,6 +5,7 @@
 
 #include "loader.h"
 #include "model/metadata.h"
+#include "sidetrace_private.h"
 
 /* Guarded by the GIL. */
 static PyObject *stage_callback;
@@ -93,7 +94,9 @@ static PyObject *on_log(PyObject *Py_UNUSED(module), PyObject *callback)
 
 static PyObject *start_server(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
+    PyThreadState *thread = PyEval_SaveThread();
     int err = sidetrace_start_server();
+    PyEval_RestoreThread(thread);
     if (err == 0)
         Py_RETURN_NONE;
     errno = -err;
@@ -155,6 +158,15 @@ static PyObject *set_rank(PyObject *Py_UNUSED(module), PyObject *given)
     Py_RETURN_NONE;
 }
 
+static PyObject *hook_is_off(PyObject *Py_UNUSED(module), PyObject *message)
+{
+    const char *text = PyBytes_AsString(message);
+    if (!text)
+        return NULL;
+    sidetrace_private_hook_is_off(text);
+    Py_RETURN_NONE;
+}
+
 /* This and the next give 0 or an errno. */
 static PyObject *add_metadata(PyObject *Py_UNUSED(module), PyObject *given)
 {
@@ -200,6 +212,7 @@ static PyMethodDef functions[] = {
     {"nvtx_library", nvtx_library, METH_NOARGS, NULL},
     {"link_processes", link_processes, METH_NOARGS, NULL},
     {"set_rank", set_rank, METH_VARARGS, NULL},
+    {"hook_is_off", hook_is_off, METH_O, NULL},
     {"add_metadata", add_metadata, METH_VARARGS, NULL},
     {"check_metadata", check_metadata, METH_VARARGS, NULL},
     {"finish", finish, METH_NOARGS, NULL},

@@ -102,10 +102,12 @@ static PyObject *add_pytorch(PyObject *Py_UNUSED(module), PyObject *given)
         return PyErr_Format(PyExc_RuntimeError, "the source could not be registered: %s",
                             strerror(-err));
     /* If the thread cannot be had, the first capture does the build. */
+    PyThreadState *thread = PyEval_SaveThread();
     if (access(PyBytes_AS_STRING(library), R_OK) == 0)
         loader_load(&(struct sidetrace_source_call){0});
     else
         thread_start(build_early, NULL);
+    PyEval_RestoreThread(thread);
     Py_RETURN_NONE;
 }
 

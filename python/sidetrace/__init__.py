@@ -7,7 +7,7 @@ from sidetrace import _children, _dynolog, _interpreter, _native, _nvtx, _proces
 from sidetrace._capture import Capture, CaptureError, capture, record
 from sidetrace._dynolog import start_dynolog
 from sidetrace._flight import snapshot, start_flight, stop_flight
-from sidetrace._imports import when_imported
+from sidetrace._hooks import when_imported
 from sidetrace._native import counter, instant, span, step
 from sidetrace._process import load_plugin, on_log, on_stage, paused, start_server, toggle
 from sidetrace._remote import trace, trace_detached
@@ -55,4 +55,4 @@ _children.link()
 _nvtx.claim()
 _interpreter.attach()
 _dynolog.follow_environment()
-when_imported("torch", _attach_to_pytorch)
+when_imported("torch", "Recording PyTorch", _attach_to_pytorch)

@@ -1,11 +1,12 @@
 """The Python checks of `sidetrace doctor`: a line each, of name, status and message."""
 
+import contextlib
 import platform
 import sys
 import tempfile
 
 import sidetrace
-from sidetrace import _native
+from sidetrace import _hooks, _native
 
 
 def _note(name: str, status: str, message: str) -> None:
@@ -33,6 +34,10 @@ def main() -> None:
         _note("pytorch", "error", f"{torch.__version__}: operators cannot be recorded. {problem}")
     else:
         _note("pytorch", "ok", f"{torch.__version__}: operators and annotations can be recorded")
+    with contextlib.suppress(Exception):
+        __import__("torch._dynamo")  # some hooks wait for it
+    for problem in _hooks.problems.values():
+        _note("hooks", "unavailable", problem)
     if torch.cuda.is_available():  # which initialises the driver
         _check_gpus()
 

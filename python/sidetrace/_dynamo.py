@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,12 +14,20 @@ from sidetrace._process import paused
 def show_compilations(dynamo: Any) -> None:
     # A registered callback would not do: `torch.compiler.reset` removes it.
     around_compilation = dynamo.callback_handler.install_callbacks
+    if not inspect.isgeneratorfunction(inspect.unwrap(around_compilation)):
+        raise TypeError("Dynamo's install_callbacks is not a context manager")
+
+    def describe(*args: Any, **kwargs: Any) -> dict[str, str]:
+        given = dict(zip(("trigger", "compile_id"), args, strict=False)) | kwargs
+        trigger = getattr(given.get("trigger"), "name", None)
+        known = {"trigger": trigger, "compile_id": given.get("compile_id")}
+        return {key: value.lower() for key, value in known.items() if isinstance(value, str)}
 
     @contextlib.contextmanager
-    def with_span(trigger: Any, compile_id: str) -> Iterator[None]:
-        span = _native.span("torch.compile", trigger=trigger.name.lower(), compile_id=compile_id)
-        with span, around_compilation(trigger, compile_id):
-            yield
+    def with_span(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        span = _native.span("torch.compile", **describe(*args, **kwargs))
+        with span, around_compilation(*args, **kwargs) as result:
+            yield result
 
     dynamo.callback_handler.install_callbacks = with_span
 
@@ -35,6 +44,7 @@ def keep_graphs_whole(dynamo: Any) -> None:
     def step_later(number: int | None = None, /) -> None:
         _after_graph.defer("step", number)
 
+    substitute = dynamo.substitute_in_graph
     _after_graph.deliver("step", _native.step)
     for function, stand_in in (
         (_native.span, no_context),
@@ -44,7 +54,7 @@ def keep_graphs_whole(dynamo: Any) -> None:
         (paused, no_context),
         (_native.pause, nothing),  # for `paused` as a decorator, like the next
     ):
-        dynamo.substitute_in_graph(function, skip_signature_check=True)(stand_in)
-    dynamo.substitute_in_graph(
+        substitute(function, skip_signature_check=True)(stand_in)
+    substitute(
         _native.parse_activities, can_constant_fold_through=True, skip_signature_check=True
     )(lambda names: _native.parse_activities(names))

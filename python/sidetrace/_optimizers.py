@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from sidetrace import _after_graph, _native
-from sidetrace._imports import when_imported
+from sidetrace._hooks import when_imported
 
 
 def count_steps(torch: Any) -> None:
@@ -16,11 +16,15 @@ def count_steps(torch: Any) -> None:
     count = functools.partial(_native.optimizer_stepped, step_wrapper)
     is_traced = torch.compiler.is_dynamo_compiling
 
-    def after_step(optimizer: object, args: object, kwargs: object) -> None:
+    def after_step(optimizer: object, *args: object, **kwargs: object) -> None:
         if is_traced():
             _after_graph.defer("optimizer", optimizer)
         else:
             count(optimizer)
 
-    when_imported("torch._dynamo", lambda dynamo: _after_graph.deliver("optimizer", count))
+    when_imported(
+        "torch._dynamo",
+        "Counting compiled optimizers' steps",
+        lambda dynamo: _after_graph.deliver("optimizer", count),
+    )
     optimizers.register_optimizer_step_post_hook(after_step)

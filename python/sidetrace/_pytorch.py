@@ -9,41 +9,51 @@ import sys
 from typing import Any
 
 from sidetrace import _dynamo, _dynolog, _native, _observer, _optimizers
-from sidetrace._imports import when_imported
+from sidetrace._hooks import turn_off, when_imported
 from sidetrace._process import start_server
+
+
+_FOLLOWING_RANK = "Reading the rank from torch.distributed"
 
 
 def _follow_rank(groups: Any) -> None:
     def read_rank() -> None:
-        with contextlib.suppress(Exception):
+        try:
+            if not groups.is_initialized():
+                return
             group = groups.group.WORLD
             _native.set_rank(group.rank(), group.size(), str(groups.get_backend(group)))
+        except Exception as error:  # the launcher's RANK still serves
+            turn_off(_FOLLOWING_RANK, error)
+        with contextlib.suppress(OSError):
             if _dynolog.is_started():
                 _dynolog.start_dynolog()
             if os.environ.get("SIDETRACE_JOB"):
                 start_server()  # a rank that was forked has none yet
 
-    # PyTorch has no hook for this. Without the function, the launcher's RANK still serves.
-    if set_default_group := getattr(groups, "_update_default_pg", None):
+    set_default_group = groups._update_default_pg  # PyTorch has no hook for this
 
-        @functools.wraps(set_default_group)
-        def set_and_read(*args: Any, **kwargs: Any) -> Any:
-            result = set_default_group(*args, **kwargs)
-            read_rank()
-            return result
+    @functools.wraps(set_default_group)
+    def set_and_read(*args: Any, **kwargs: Any) -> Any:
+        result = set_default_group(*args, **kwargs)
+        read_rank()
+        return result
 
-        groups._update_default_pg = set_and_read
+    groups._update_default_pg = set_and_read
     read_rank()
 
 
-def attach(torch: Any) -> None:
+def _observe_operators(torch: Any) -> None:
     library, command = _observer.plan(torch)
     environment = [key + b"=" + value for key, value in os.environb.items()]
     hold, release = (functools.partial(_native.hold_loader, is_held) for is_held in (True, False))
     os.register_at_fork(before=hold, after_in_parent=release, after_in_child=release)
     _native.add_pytorch(os.fsencode(library), list(map(os.fsencode, command)), environment)
-    _optimizers.count_steps(torch)
-    when_imported("torch._dynamo", _dynamo.show_compilations)
-    when_imported("torch._dynamo", _dynamo.keep_graphs_whole)
-    if groups := sys.modules.get("torch.distributed.distributed_c10d"):
-        _follow_rank(groups)
+
+
+def attach(torch: Any) -> None:
+    when_imported("torch", "Recording operators", _observe_operators)
+    when_imported("torch", "Counting optimizers' steps", _optimizers.count_steps)
+    when_imported("torch._dynamo", "Showing compilations", _dynamo.show_compilations)
+    when_imported("torch._dynamo", "Keeping compiled graphs whole", _dynamo.keep_graphs_whole)
+    when_imported("torch.distributed.distributed_c10d", _FOLLOWING_RANK, _follow_rank)

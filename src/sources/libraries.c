@@ -3,26 +3,29 @@
 #include <dlfcn.h>
 #include <link.h>
 
-struct search {
-    const char *prefix;
-    char *path;
-};
+#include "base/safe_read.h"
 
-static int match(struct dl_phdr_info *library, size_t size, void *context)
-{
-    (void)size;
-    const struct search *search = context;
-    const char *slash = strrchr(library->dlpi_name, '/');
-    if (!text_starts(text_of(slash ? slash + 1 : library->dlpi_name), search->prefix))
-        return 0;
-    if (search->path)
-        copy_text(search->path, PATH_MAX, text_of(library->dlpi_name));
-    return 1;
-}
+/* A list that is being changed could lead in a circle. */
+enum { MOST_LIBRARIES = 65536 };
 
+/* Not dl_iterate_phdr. A thread may hold its lock while it waits for the GIL, as threadpoolctl does,
+ * and a fork leaves that lock held in the child. */
 bool library_is_loaded(const char *prefix, char *path)
 {
-    return dl_iterate_phdr(match, &(struct search){prefix, path}) != 0;
+    struct link_map entry = {.l_next = _r_debug.r_map};
+    for (int seen = 0; entry.l_next && seen < MOST_LIBRARIES; seen++) {
+        char name[PATH_MAX];
+        if (safe_read(&entry, (uintptr_t)entry.l_next, sizeof entry) != sizeof entry)
+            return false;
+        name[safe_read(name, (uintptr_t)entry.l_name, sizeof name - 1)] = '\0';
+        const char *slash = strrchr(name, '/');
+        if (!text_starts(text_of(slash ? slash + 1 : name), prefix))
+            continue;
+        if (path)
+            copy_text(path, PATH_MAX, text_of(name));
+        return true;
+    }
+    return false;
 }
 
 void *library_loaded(const char *prefix)

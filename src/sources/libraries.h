@@ -5,7 +5,7 @@
 
 #include "base/util.h"
 
-/* Whether a library whose file name begins so is loaded. It does not wait for a dlopen under way.
+/* Whether a library whose file name begins so is loaded. It takes no lock.
  * `path` gets PATH_MAX bytes, and may be NULL. */
 bool library_is_loaded(const char *prefix, char *path);
 /* The handle of such a library, or NULL. It loads nothing. */
