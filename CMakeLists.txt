@@ -44,22 +44,39 @@ if(SIDETRACE_PYTHON OR SKBUILD)
 endif()
 include(cmake/vendors.cmake)
 
-# What only the command needs stays out of the library that jobs load.
-file(GLOB tool_sources CONFIGURE_DEPENDS src/analysis/*.c src/formats/json_reader*.c src/formats/read.c)
-file(GLOB server_sources src/control/server.c src/control/session.c src/remote/listen.c src/sources/built_in.c
-     src/dynolog/poller.c)
-file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
-file(GLOB core_sources CONFIGURE_DEPENDS src/*/*.c)
-list(REMOVE_ITEM core_sources ${tool_sources} ${server_sources} ${command_sources})
+# A target for each directory. A file may include only from its own and those before it.
+set(library_layers base record model request runtime journal timeline writers capture ring children
+                   sources protocol client flight server dynolog)
+set(tool_layers readers analysis findings rewrite web render)
+set(command_layers sidecar cli)
 
-add_library(sidetrace_core OBJECT ${core_sources})
-target_link_libraries(sidetrace_core PUBLIC sidetrace_internal)
+add_library(sidetrace_tool_headers INTERFACE)
+target_include_directories(sidetrace_tool_headers INTERFACE tools)
+target_link_libraries(sidetrace_tool_headers INTERFACE sidetrace_internal)
+
+# Sets `objects` to those of these directories of `root`.
+function(add_layers objects root headers)
+  set(all)
+  foreach(layer ${ARGN})
+    file(GLOB files CONFIGURE_DEPENDS ${root}/${layer}/*.c)
+    add_library(layer_${layer} OBJECT ${files} ${${layer}_generated})
+    target_link_libraries(layer_${layer} PRIVATE ${headers})
+    list(APPEND all $<TARGET_OBJECTS:layer_${layer}>)
+  endforeach()
+  set(${objects} ${all} PARENT_SCOPE)
+endfunction()
 
 include(cmake/embed.cmake)
-add_library(sidetrace_tools STATIC ${tool_sources} ${web_source} $<TARGET_OBJECTS:sidetrace_core> ${vendor_objects})
-target_link_libraries(sidetrace_tools PUBLIC sidetrace_internal m)
+add_layers(library_objects src sidetrace_internal ${library_layers})
+# Constructors, which only a job should run.
+add_layers(startup_objects src sidetrace_internal startup)
+add_layers(tool_objects tools sidetrace_tool_headers ${tool_layers})
+add_layers(command_objects tools sidetrace_tool_headers ${command_layers})
 
-add_library(sidetrace SHARED ${server_sources} $<TARGET_OBJECTS:sidetrace_core> ${vendor_objects})
+add_library(sidetrace_tools STATIC ${tool_objects} ${library_objects} ${vendor_objects})
+target_link_libraries(sidetrace_tools PUBLIC sidetrace_tool_headers m)
+
+add_library(sidetrace SHARED ${library_objects} ${vendor_objects} ${startup_objects})
 add_library(sidetrace::sidetrace ALIAS sidetrace)
 target_link_libraries(sidetrace PRIVATE $<BUILD_INTERFACE:sidetrace_internal>)
 target_include_directories(sidetrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
@@ -68,15 +85,15 @@ target_include_directories(sidetrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_D
 target_link_options(sidetrace PRIVATE LINKER:-z,nodelete LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/sidetrace.map)
 set_target_properties(sidetrace PROPERTIES SOVERSION 0 LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/sidetrace.map)
 
-add_executable(sidetrace_command ${command_sources})
+add_executable(sidetrace_command ${command_objects})
 target_link_libraries(sidetrace_command PRIVATE sidetrace_tools)
-target_compile_definitions(sidetrace_command PRIVATE BOOTSTRAP_FROM_BIN="../share/sidetrace/bootstrap")
+target_compile_definitions(layer_cli PRIVATE BOOTSTRAP_FROM_BIN="../share/sidetrace/bootstrap")
 set_target_properties(sidetrace_command PROPERTIES OUTPUT_NAME sidetrace RUNTIME_OUTPUT_DIRECTORY bin)
 configure_file(python/bootstrap/sitecustomize.py share/sidetrace/bootstrap/sitecustomize.py COPYONLY)
 
 if(SIDETRACE_PYTHON OR SKBUILD)
   file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.c)
-  Python_add_library(_native MODULE WITH_SOABI ${native_sources} src/base/lock.c src/base/map.c src/base/thread.c)
+  Python_add_library(_native MODULE WITH_SOABI ${native_sources} src/runtime/lock.c src/base/map.c src/runtime/thread.c)
   target_sources(_native PRIVATE src/base/buffer.c src/base/escape.c src/base/json_pull.c src/base/number.c src/model/metadata.c)
   target_link_libraries(_native PRIVATE sidetrace sidetrace_internal ${CMAKE_DL_LIBS})
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN")

@@ -7,9 +7,9 @@ export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 MAKEFLAGS += --no-print-directory
 
-C_FILES = $(shell find include src python tests examples bench -name '*.[ch]' -o -name '*.cpp')
+C_FILES = $(shell find include src tools python tests examples bench -name '*.[ch]' -o -name '*.cpp')
 PACKAGE_FILES := CMakeLists.txt pyproject.toml \
-	$(shell find cmake include src python -type f -not -name '*.pyc')
+	$(shell find cmake include src tools python -type f -not -name '*.pyc')
 
 .PHONY: demo test test-c test-python test-oldest test-newest test-gpu test-arm stress soak lint format bench clean
 .DELETE_ON_ERROR:

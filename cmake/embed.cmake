@@ -1,5 +1,5 @@
-# Turns each file in src/web into a `struct text` named after it: report.css becomes web_report_css.
-file(GLOB web_files CONFIGURE_DEPENDS src/web/*.html src/web/*.css src/web/*.js)
+# Turns each file in tools/web into a `struct text` named after it: report.css becomes web_report_css.
+file(GLOB web_files CONFIGURE_DEPENDS tools/web/*.html tools/web/*.css tools/web/*.js)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${web_files})
 
 set(definitions "#include \"web/files.h\"\n")
@@ -12,5 +12,5 @@ foreach(path IN LISTS web_files)
          "const struct text ${name} = {(const char *)${name}_bytes, sizeof ${name}_bytes};\n")
 endforeach()
 
-set(web_source ${PROJECT_BINARY_DIR}/web_files.c)
-file(CONFIGURE OUTPUT ${web_source} CONTENT "${definitions}" @ONLY)
+set(web_generated ${PROJECT_BINARY_DIR}/web_files.c)
+file(CONFIGURE OUTPUT ${web_generated} CONTENT "${definitions}" @ONLY)

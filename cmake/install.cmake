@@ -14,7 +14,7 @@ else()
   file(RELATIVE_PATH library_folders ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 endif()
 list(JOIN library_folders "\",\"" library_folders)
-target_compile_definitions(sidetrace_command PRIVATE "LIBRARY_FOLDERS_FROM_BIN=\"${library_folders}\",\"..\"")
+target_compile_definitions(layer_cli PRIVATE "LIBRARY_FOLDERS_FROM_BIN=\"${library_folders}\",\"..\"")
 
 if(SKBUILD)
   # A wheel holds no links, so the library is there under its soname alone.

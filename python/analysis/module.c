@@ -4,8 +4,8 @@
 #include <Python.h>
 
 #include "analysis/summary.h"
-#include "formats/convert.h"
-#include "formats/read.h"
+#include "writers/convert.h"
+#include "readers/read.h"
 #include "rows.h"
 
 static PyObject *raise_fault(const struct fault *fault)

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/lock.h"
+#include "runtime/lock.h"
 #include "base/util.h"
 
 static struct {

@@ -1,7 +1,7 @@
 /* PyTorch as a source. */
 #include "native.h"
 
-#include "base/thread.h"
+#include "runtime/thread.h"
 #include "base/util.h"
 #include "loader.h"
 

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "base/fault.h"
+#include "base/error.h"
 
 int write_all(int fd, const void *bytes, size_t length);
 

@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "base/fault.h"
+#include "base/error.h"
 #include "sidetrace_source.h"
 
 /* How far a host's wall clock is ahead of the requester's. */

@@ -2,10 +2,10 @@
 
 #include <stdio.h>
 
-#include "base/lock.h"
-#include "base/thread.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
 #include "capture/drain.h"
-#include "capture/flight.h"
+#include "flight/recorder.h"
 #include "capture/sources.h"
 #include "record/recorder.h"
 

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "formats/format.h"
+#include "writers/format.h"
 
 enum { MOST_ATTEMPTS = 1000, IN_USE = 1, LEFT_BEHIND, TRY_AGAIN };
 

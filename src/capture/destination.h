@@ -3,9 +3,9 @@
 
 #include <limits.h>
 
-#include "base/fault.h"
+#include "base/error.h"
 #include "base/own_fds.h"
-#include "capture/process.h"
+#include "runtime/identity.h"
 
 struct destination {
     char output[PATH_MAX];

@@ -5,14 +5,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/lock.h"
-#include "base/thread.h"
-#include "capture/children.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
+#include "children/parent_side.h"
 #include "capture/destination.h"
-#include "capture/flight.h"
-#include "capture/look_back.h"
-#include "flight/ring_copy.h"
-#include "formats/convert.h"
+#include "flight/recorder.h"
+#include "flight/snapshot_reader.h"
+#include "ring/ring_copy.h"
+#include "writers/convert.h"
 #include "journal/writer.h"
 #include "model/report.h"
 #include "record/clock.h"

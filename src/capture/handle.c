@@ -1,7 +1,7 @@
 /* What the holder of a capture can do with it, from any thread. */
-#include "base/lock.h"
-#include "base/thread.h"
-#include "capture/notify.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
+#include "runtime/callbacks.h"
 #include "capture/state.h"
 #include "model/report.h"
 

@@ -1,9 +1,9 @@
 /* Turns what happened to a capture into its outcome, reason and message. Pure. */
 #pragma once
 
-#include "base/fault.h"
+#include "base/error.h"
 #include "capture/window.h"
-#include "flight/range.h"
+#include "ring/range.h"
 
 struct capture_facts {
     struct window window;     /* closed */

@@ -1,7 +1,7 @@
 #include "capture/sink.h"
 
-#include "base/lock.h"
-#include "base/thread.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
 #include "record/clock.h"
 #include "record/names.h"
 

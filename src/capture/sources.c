@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/thread.h"
+#include "runtime/thread.h"
 
 #define DEFAULT_PREPARE_TIMEOUT_NS (30 * SECOND)
 #define DEFAULT_CALL_TIMEOUT_NS (5 * SECOND)

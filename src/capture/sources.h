@@ -2,9 +2,9 @@
  * nothing else. Every function here needs captures_lock. */
 #pragma once
 
-#include "base/bell.h"
+#include "base/eventcount.h"
 #include "capture/capture.h"
-#include "capture/machine.h"
+#include "capture/lifecycle.h"
 
 struct source {
     struct sidetrace_source table; /* fixed, with the default timeouts filled in */

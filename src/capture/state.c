@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "capture/notify.h"
-#include "capture/process.h"
+#include "runtime/callbacks.h"
+#include "runtime/identity.h"
 #include "model/report.h"
 
 /* Stages are held back until the journal exists, so that an unwritable output is refused rather

@@ -7,7 +7,7 @@
 #include <pthread.h>
 
 #include "capture/capture.h"
-#include "capture/machine.h"
+#include "capture/lifecycle.h"
 #include "capture/outcome.h"
 #include "capture/sink.h"
 #include "record/clock.h"

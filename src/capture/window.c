@@ -1,6 +1,6 @@
 #include "capture/window.h"
 
-#include "base/lock.h"
+#include "runtime/lock.h"
 #include "model/activities.h"
 #include "record/clock.h"
 #include "record/recorder.h"

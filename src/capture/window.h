@@ -6,7 +6,7 @@
 #pragma once
 
 #include "capture/schedule.h"
-#include "capture/usage.h"
+#include "runtime/step_rusage.h"
 #include "record/pool.h"
 
 /* Read it through window_look. */

@@ -3,18 +3,18 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/bell.h"
+#include "base/eventcount.h"
 #include "base/buffer.h"
 #include "base/files.h"
-#include "base/lock.h"
-#include "base/thread.h"
-#include "capture/notify.h"
-#include "capture/process.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
+#include "runtime/callbacks.h"
+#include "runtime/identity.h"
 #include "capture/window.h"
-#include "dynolog/lineage.h"
-#include "dynolog/mailbox.h"
-#include "dynolog/order.h"
-#include "sources/copies.h"
+#include "dynolog/rank_detection.h"
+#include "dynolog/socket.h"
+#include "dynolog/submit.h"
+#include "sources/single_instance.h"
 #include "sources/libraries.h"
 
 #define KINETO_VARIABLE "KINETO_USE_DAEMON"

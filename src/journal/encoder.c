@@ -4,7 +4,7 @@
 
 #include "journal/format.h"
 #include "record/names.h"
-#include "record/titles.h"
+#include "record/thread_names.h"
 
 /* No slot takes more, apart from the texts that it defines. */
 enum { MOST_BYTES_PER_SLOT = 32 };

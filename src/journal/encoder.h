@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "journal/tally.h"
+#include "journal/event_counts.h"
 #include "record/pool.h"
 
 struct encoder {

@@ -5,7 +5,7 @@
 #include "base/own_fds.h"
 #include "journal/encoder.h"
 #include "journal/format.h"
-#include "journal/tally.h"
+#include "journal/event_counts.h"
 #include "model/trace.h"
 #include "record/pool.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/fault.h"
+#include "base/error.h"
 
 /* "other" for a bit that has no name. */
 const char *activity_name(unsigned bit);

@@ -1,7 +1,7 @@
 /* The report of a request: its changes, and its JSON. */
 #pragma once
 
-#include "base/fault.h"
+#include "base/error.h"
 #include "base/json_pull.h"
 #include "sidetrace.h"
 

@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-#include "base/wiped.h"
+#include "base/wipe_on_fork.h"
 
 enum {
     ARENA_WORDS = NAMES_SIZE / sizeof(uint32_t),

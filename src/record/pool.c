@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "base/wiped.h"
+#include "base/wipe_on_fork.h"
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23 /* older kernels refuse it, which is harmless */

@@ -1,7 +1,7 @@
 /* One capture's memory: a fixed set of chunks that threads fill and one thread drains. No locks. */
 #pragma once
 
-#include "base/bell.h"
+#include "base/eventcount.h"
 #include "record/record.h"
 
 #define POOL_MIN_SIZE (4 * KIB)

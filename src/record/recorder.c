@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "base/wiped.h"
+#include "base/wipe_on_fork.h"
 #include "record/clock.h"
 #include "record/names.h"
 

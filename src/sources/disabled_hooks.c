@@ -2,7 +2,7 @@
  */
 #include <stdio.h>
 
-#include "base/lock.h"
+#include "runtime/lock.h"
 #include "capture/capture.h"
 #include "sidetrace_private.h"
 

@@ -8,7 +8,7 @@
 
 #include <pthread.h>
 
-#include "base/bell.h"
+#include "base/eventcount.h"
 #include "base/map.h"
 #include "record/record.h"
 #include "sidetrace_source.h"

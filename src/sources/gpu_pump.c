@@ -3,8 +3,8 @@
 #include <stdatomic.h>
 
 #include "base/buffer.h"
-#include "base/lock.h"
-#include "base/thread.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
 #include "capture/sink.h"
 #include "record/recorder.h"
 #include "sources/gpu_internal.h"

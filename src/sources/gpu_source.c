@@ -6,11 +6,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/lock.h"
-#include "base/thread.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
 #include "capture/capture.h"
 #include "capture/sink.h"
-#include "capture/units.h"
+#include "request/units.h"
 #include "sources/gpu_internal.h"
 #include "sources/libraries.h"
 

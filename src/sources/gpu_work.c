@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "base/lock.h"
+#include "runtime/lock.h"
 #include "capture/sink.h"
 #include "record/names.h"
 #include "sources/gpu_internal.h"

@@ -10,10 +10,10 @@
 #include <sys/stat.h>
 
 #include "base/files.h"
-#include "base/lock.h"
-#include "capture/notify.h"
+#include "runtime/lock.h"
+#include "runtime/callbacks.h"
 #include "sidetrace_source.h"
-#include "sources/copies.h"
+#include "sources/single_instance.h"
 
 #define ENTRY_POINT "sidetrace_plugin"
 #define CANNOT_LOAD "cannot load the plug-in %s"

@@ -13,17 +13,17 @@ foreach(source ${test_sources})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
 
-target_sources(test_remote PRIVATE ${server_sources})
+target_sources(test_remote PRIVATE ${startup_objects})
 
 find_library(static_zlib libz.a REQUIRED)
-target_sources(test_scarcity PRIVATE ${server_sources})
+target_sources(test_scarcity PRIVATE ${startup_objects})
 target_link_libraries(test_scarcity PRIVATE -Wl,--whole-archive ${static_zlib} -Wl,--no-whole-archive)
 foreach(function malloc calloc realloc reallocarray mmap64 pthread_create)
   target_link_options(test_scarcity PRIVATE LINKER:--wrap=${function})
 endforeach()
 
 # The stress test must fail on a state machine whose guard lets a second stop through.
-set(machine ${PROJECT_SOURCE_DIR}/src/capture/machine.c)
+set(machine ${PROJECT_SOURCE_DIR}/src/capture/lifecycle.c)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${machine})
 file(READ ${machine} guarded)
 string(REPLACE "if (source->call != CALL_NONE)" "if (source->call != CALL_NONE && source->call != CALL_STOP)"

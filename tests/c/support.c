@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "formats/read.h"
+#include "readers/read.h"
 
 static char scratch[] = "/tmp/sidetrace-test-XXXXXX";
 

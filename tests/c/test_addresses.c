@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "remote/address.h"
-#include "remote/agreement.h"
+#include "protocol/address.h"
+#include "client/start_step.h"
 
 static void lists_of_hosts_expand(void **state)
 {

@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "capture/flight.h"
+#include "flight/recorder.h"
 
 static _Atomic bool must_end;
 static _Atomic int64_t rounds;

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "base/escape.h"
-#include "formats/read.h"
+#include "readers/read.h"
 #include "journal/format.h"
 #include "model/report.h"
 

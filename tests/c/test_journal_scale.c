@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "formats/json_writer.h"
-#include "formats/read.h"
+#include "writers/json_writer.h"
+#include "readers/read.h"
 #include "journal/writer.h"
 #include "model/report.h"
 #include "record/names.h"

@@ -7,11 +7,11 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "capture/request.h"
-#include "dynolog/config.h"
+#include "request/fields.h"
+#include "request/kineto_config.h"
 #include "dynolog/datagram.h"
-#include "dynolog/mailbox.h"
-#include "dynolog/placement.h"
+#include "dynolog/socket.h"
+#include "dynolog/output_path.h"
 
 static struct config config;
 

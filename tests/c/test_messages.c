@@ -1,7 +1,7 @@
 /* A message that lacks what its kind needs is refused, and not read as zeros. */
 #include "support.h"
 
-#include "control/protocol.h"
+#include "protocol/protocol.h"
 
 static void assert_command_lacks(const char *line, const char *key)
 {

@@ -11,7 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "control/sockets.h"
+#include "protocol/sockets.h"
 #include "model/report.h"
 
 enum { HAD_A_FAILURE = 40, HAD_NONE, SPANS = 300 };

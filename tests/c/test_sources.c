@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/lock.h"
+#include "runtime/lock.h"
 
 #define ACTIVITIES (SIDETRACE_KERNEL | SIDETRACE_GPU_MEMCPY)
 #define TIMEOUT_NS (500 * MILLISECOND)

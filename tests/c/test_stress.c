@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "capture/machine.h"
+#include "capture/lifecycle.h"
 #include "model/report.h"
 
 enum { CAPTURES_PER_PROCESS = 10, RACE_MICROSECONDS = 2000, JOB_STATUS = 42 };

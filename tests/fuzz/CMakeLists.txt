@@ -4,7 +4,7 @@ file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz_*.c)
 if(NOT SIDETRACE_FUZZ)
   # Built so that the compiler's warnings and the linter see them.
   add_library(fuzz_objects OBJECT ${fuzz_sources} checks.c)
-  target_link_libraries(fuzz_objects PRIVATE sidetrace_internal)
+  target_link_libraries(fuzz_objects PRIVATE sidetrace_tool_headers)
   return()
 endif()
 

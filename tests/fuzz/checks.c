@@ -7,9 +7,9 @@
 #include <unistd.h>
 #include <wchar.h>
 
-#include "analysis/findings.h"
-#include "analysis/summary_json.h"
-#include "analysis/summary_text.h"
+#include "findings/findings.h"
+#include "render/summary_json.h"
+#include "render/summary_text.h"
 #include "base/json_pull.h"
 
 void check_failed(const char *condition, const char *file, int line)

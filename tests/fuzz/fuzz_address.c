@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "remote/address.h"
+#include "protocol/address.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

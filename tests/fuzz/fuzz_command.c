@@ -1,7 +1,7 @@
 /* A client's message. One that is accepted survives another trip through the protocol. */
 #include "checks.h"
 
-#include "control/protocol.h"
+#include "protocol/protocol.h"
 
 /* False if the line is refused. */
 static bool encode_again(struct text line, struct buffer *out)

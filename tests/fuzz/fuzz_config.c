@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "capture/request.h"
-#include "dynolog/config.h"
+#include "request/fields.h"
+#include "request/kineto_config.h"
 
 static int translate(struct config *config, struct text text, struct sidetrace_request *request,
                      bool is_from_dynolog)

@@ -1,7 +1,7 @@
 /* What dynolog sends: the text that is found is exactly the payload, and is safe to parse. */
 #include "checks.h"
 
-#include "dynolog/config.h"
+#include "request/kineto_config.h"
 #include "dynolog/datagram.h"
 
 static void check_reply(struct text datagram)

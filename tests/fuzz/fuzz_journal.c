@@ -5,10 +5,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "formats/json_writer.h"
-#include "formats/xspace.h"
+#include "writers/json_writer.h"
+#include "writers/xspace.h"
 #include "journal/format.h"
-#include "journal/reader.h"
+#include "timeline/reader.h"
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t max_size);
 

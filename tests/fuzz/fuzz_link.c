@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "control/link.h"
+#include "protocol/line_stream.h"
 
 /* A line's length stands in for the size in a `file` answer. */
 static void take_all(struct link *link, size_t *announced, struct buffer *taken)

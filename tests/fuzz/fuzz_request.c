@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-#include "capture/flight_options.h"
-#include "capture/request.h"
-#include "control/protocol.h"
+#include "flight/options.h"
+#include "request/fields.h"
+#include "protocol/protocol.h"
 
 static void check_as_flight_option(const char *field, const char *value)
 {

@@ -8,10 +8,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "analysis/cut.h"
-#include "analysis/diff_text.h"
-#include "analysis/merge.h"
-#include "analysis/page.h"
+#include "rewrite/cut.h"
+#include "render/diff_text.h"
+#include "rewrite/merge.h"
+#include "render/page.h"
 #include "base/files.h"
 
 enum task { MERGE, CUT_STEPS, CUT_TIME, COPY, ANALYSE, TASK_COUNT };

@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "formats/json_reader.h"
-#include "formats/json_writer.h"
+#include "readers/json_reader.h"
+#include "writers/json_writer.h"
 
 struct copy {
     struct trace_sink sink; /* first, so that the sink is the copy */

@@ -13,7 +13,7 @@ from traces import load
 def compile_and_step(change=""):
     import torch
 
-    exec(change)
+    exec(change, {})
     import sidetrace
 
     weight = torch.ones(3, requires_grad=True)

@@ -102,6 +102,7 @@ def test_pip_installs_from_a_git_url_and_needs_no_pytorch(tmp_path):
         "include",
         "python",
         "src",
+        "tools",
     ]
     Path("repository").mkdir()
     run(["cp", "-r", *(ROOT / name for name in needed), "repository"])

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/lock.h"
+#include "runtime/lock.h"
 
 enum { USUAL_COUNT = 32, MOST_BUFFERS = 64, SMALLEST = 4 * KIB, LARGEST = MIB };
 /* Before CUDA 12.9 it is not safe to decline. So when ours run out, which ends the capture, these

@@ -3,8 +3,8 @@
 #include <dlfcn.h>
 
 #include "record/names.h"
-#include "record/titles.h"
-#include "sources/copies.h"
+#include "record/thread_names.h"
+#include "sources/single_instance.h"
 #include "sources/nvtx/categories.h"
 #include "sources/nvtx/ranges.h"
 

@@ -2,7 +2,7 @@
  * outlive an unload, since records may still be on their way. */
 #include <stdlib.h>
 
-#include "base/lock.h"
+#include "runtime/lock.h"
 #include "sources/rocprofiler/tool.h"
 
 #define MOST_BYTES (64 * MIB)

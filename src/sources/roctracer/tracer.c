@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/lock.h"
+#include "runtime/lock.h"
 
 struct roctracer roctracer;
 

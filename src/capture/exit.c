@@ -1,0 +1,101 @@
+/* The end of the process. */
+#include <stdlib.h>
+
+#include "runtime/lock.h"
+#include "flight/recorder.h"
+#include "runtime/callbacks.h"
+#include "capture/state.h"
+
+/* Longer than a source's default deadline, whose passing counts as progress. */
+#define STALL_PATIENCE_NS (10 * SECOND)
+/* For a source that is still preparing or was set aside. No trace depends on it. */
+#define STRAGGLER_PATIENCE_NS SECOND
+#define LOG_PATIENCE_NS (2 * SECOND)
+
+/* A plain fact, which orders nothing. */
+static _Atomic int64_t progress_ns;
+static struct bell progressed;
+static _Atomic bool is_awaited;
+
+void captures_note_progress(void)
+{
+    atomic_store(&progress_ns, monotonic_ns());
+    /* If this misses the flag, sidetrace_finish has yet to look, and sees what has changed. */
+    if (atomic_load(&is_awaited))
+        bell_ring(&progressed);
+}
+
+bool captures_are_finishing(void)
+{
+    HOLD(&captures_lock);
+    return captures.is_finishing;
+}
+
+static void end_windows(void)
+{
+    HOLD(&captures_lock);
+    if (!captures.is_finishing)
+        captures_note_progress();
+    captures.is_finishing = true;
+    for (sidetrace_capture *capture = captures.oldest; capture; capture = capture->next) {
+        window_close(&capture->window, END_EXIT);
+        bell_ring(&capture->changed);
+    }
+}
+
+/* How long to wait after the last progress: 0 if there is nothing to wait for. */
+static int64_t patience_ns(void)
+{
+    HOLD(&captures_lock);
+    int64_t patience = 0;
+    for (const sidetrace_capture *capture = captures.oldest; capture; capture = capture->next)
+        if (!capture->machine.is_retired && !captures.has_finished)
+            patience =
+                MAX(patience, capture->is_finished ? STRAGGLER_PATIENCE_NS : STALL_PATIENCE_NS);
+    return patience;
+}
+
+static void leave_the_rest(void)
+{
+    HOLD(&captures_lock);
+    captures.has_finished = true;
+    for (sidetrace_capture *capture = captures.oldest; capture; capture = capture->next) {
+        if (!capture->is_finished && !capture->is_seen) {
+            capture->is_seen = true;
+            notify_log(
+                SIDETRACE_LOG_ERROR,
+                "capture %.8s made no progress for 10 s, and the job exits without it.%s%s%s",
+                capture->report.id,
+                capture->journal[0] ? " To recover it, run: sidetrace convert " : "",
+                capture->journal, capture->journal[0] ? " -o OUTPUT" : "");
+        }
+        capture_log_if_unseen(capture);
+    }
+}
+
+void sidetrace_finish(void)
+{
+    KEEP_ERRNO();
+    if (lock_is_held())
+        return; /* a signal handler has called exit inside sidetrace; the journal remains */
+    atomic_store(&is_awaited, true);
+    flight_finish();
+    end_windows();
+    for (bool is_waiting = true; is_waiting;) {
+        uint32_t rings = bell_count(&progressed);
+        int64_t patience = patience_ns();
+        is_waiting = bell_wait(&progressed, rings, atomic_load(&progress_ns) + patience);
+    }
+    leave_the_rest();
+    flight_end_well();
+    notify_flush(monotonic_ns() + LOG_PATIENCE_NS);
+}
+
+void captures_finish_at_exit(void)
+{
+    /* As late as can be: handlers run in reverse, and this must come before the destructors of
+     * whatever the sources use. */
+    static _Atomic bool is_registered;
+    if (!atomic_exchange(&is_registered, true) && atexit(sidetrace_finish) != 0)
+        atomic_store(&is_registered, false);
+}

@@ -1,0 +1,171 @@
+/* The child's side: it records whenever its parent's board says so. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
+#include "capture/capture.h"
+#include "children/parent_side.h"
+#include "capture/drain.h"
+#include "runtime/identity.h"
+#include "request/fields.h"
+#include "capture/window.h"
+
+#define LOOK_EVERY_NS SECOND
+enum { START_PATIENCE_MS = 1000, END_PATIENCE_MS = 5000 };
+
+/* Guards what follows, until the thread runs; then it is the thread's. captures_lock comes after.
+ */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct board_handle parent = {.file = {-1, 0}};
+static struct seat *seat;
+static sidetrace_capture *capture;
+static bool has_family;
+
+/* A pool ends its workers this way as soon as their results are in. */
+static void drain_and_die(int number)
+{
+    if (lock_is_held()) { /* the drain may need that lock */
+        lock_defer_signal(number);
+        return;
+    }
+    drain_await_round();
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+static void replace_termination(void (*expected)(int), void (*wanted)(int))
+{
+    struct sigaction present;
+    if (sigaction(SIGTERM, NULL, &present) == 0 && present.sa_handler == expected)
+        sigaction(SIGTERM, &(struct sigaction){.sa_handler = wanted}, NULL);
+}
+
+/* A rank is captured for itself, and often in the same request as its parent. */
+static bool is_a_rank(void)
+{
+    struct process_identity process = process_identify();
+    return window_has_stepped_here() || process.has_own_rank ||
+           (process.rank_origin == RANK_FROM_ENVIRONMENT && process.rank != parent.page->rank);
+}
+
+static void begin(uint64_t serial, bool opens_at_once)
+{
+    const struct board *board = parent.page;
+    char output[PATH_MAX];
+    struct sidetrace_request request = request_details_of(&board->request);
+    request.output = output;
+    atomic_store(&seat->joined, serial);
+    if (path_format(output, "%.*s/%d.sidetrace", (int)sizeof board->folder - 1, board->folder,
+                    getpid()) != 0 ||
+        atomic_load(&board->capture) != serial || is_a_rank())
+        return;
+    struct capture_options options = {.is_for_parent = true, .opens_at_once = opens_at_once};
+    drain_expect_rounds();
+    if (capture_submit(&request, options, &capture, &(struct fault){0}) != 0)
+        capture = NULL;
+    if (!capture || sidetrace_capture_wait(capture, SIDETRACE_STAGE_COLLECT,
+                                           opens_at_once ? 0 : START_PATIENCE_MS) == -ECANCELED)
+        atomic_fetch_add(&parent.page->absent, !captures_are_finishing());
+    replace_termination(SIG_DFL, drain_and_die);
+}
+
+static void follow(bool opens_at_once)
+{
+    struct board *board = parent.page;
+    bool is_orphan = capture && kill((pid_t)board->pid, 0) != 0;
+    uint64_t serial = is_orphan ? 0 : atomic_load(&board->capture);
+    if (capture && serial != atomic_load(&seat->joined)) {
+        sidetrace_capture_stop(capture);
+        sidetrace_capture_wait(capture, SIDETRACE_STAGE_DONE, END_PATIENCE_MS);
+        sidetrace_capture_release(capture);
+        capture = NULL;
+        replace_termination(drain_and_die, SIG_DFL);
+    }
+    if (serial > atomic_load(&seat->answered)) {
+        begin(serial, opens_at_once);
+        atomic_store(&seat->answered, serial);
+    }
+    uint64_t activities = atomic_load(&board->activities);
+    if (capture) {
+        sidetrace_toggle(activities, true);
+        sidetrace_toggle(~activities, false);
+    } else {
+        atomic_store(&seat->joined, 0);
+    }
+    bell_ring(&board->replied);
+}
+
+static void *run_follower(void *unused)
+{
+    thread_become_background("sidetrace-child");
+    for (;;) {
+        uint32_t rings = bell_count(&parent.page->posted);
+        follow(false);
+        bell_wait(&parent.page->posted, rings, capture ? monotonic_ns() + LOOK_EVERY_NS : NEVER);
+    }
+    return unused;
+}
+
+static void join_parent(void)
+{
+    const char *place = secure_getenv(BOARD_VARIABLE);
+    if (!parent.page && !(place && board_open(&parent, place)))
+        return;
+    seat = parent.page->pid != getpid() ? board_take_seat(&parent) : NULL;
+    if (seat)
+        follow(true); /* here, so that its very first events are recorded */
+    if (!seat || thread_start(run_follower, NULL) != 0) {
+        atomic_fetch_add(&parent.page->absent, 1);
+        board_close(&parent);
+    }
+}
+
+bool process_is_a_worker(void)
+{
+    HOLD(&lock);
+    return parent.page && !is_a_rank();
+}
+
+void sidetrace_link_processes(void)
+{
+    KEEP_ERRNO();
+    HOLD(&lock);
+    const char *choice = getenv("SIDETRACE_CHILDREN");
+    if (has_family || (choice && strcmp(choice, "0") == 0))
+        return;
+    has_family = true;
+    process_read_environment();
+    struct process_identity process = process_identify();
+    /* First, since its own children join through it. */
+    bool has_board =
+        board_create(&own_board, process.rank_origin == RANK_NONE ? SIDETRACE_UNSET : process.rank);
+    join_parent();
+    char place[64];
+    snprintf(place, sizeof place, "/proc/%d/fd/%d", getpid(), own_board.file.fd);
+    if (has_board)
+        setenv(BOARD_VARIABLE, place, 1);
+}
+
+static void become_child(void)
+{
+    KEEP_ERRNO();
+    pthread_mutex_init(&lock, NULL);
+    if (own_board.page) {
+        board_close(&parent);
+        parent = own_board;
+        own_board = (struct board_handle){.file = NO_FD};
+    }
+    if (capture)
+        replace_termination(drain_and_die, SIG_DFL);
+    capture = NULL;
+    has_family = false;
+}
+
+__attribute__((constructor(101))) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, become_child);
+}

@@ -1,0 +1,178 @@
+#include "client/discovery.h"
+
+#include <dirent.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/files.h"
+#include "protocol/sockets.h"
+
+int64_t parent_of(int64_t pid)
+{
+    char path[PATH_MAX];
+    char status[512];
+    path_format(path, "/proc/%" PRId64 "/stat", pid);
+    read_small_file(path, status, sizeof status, NULL);
+    const char *name_end = strrchr(status, ')'); /* "pid (name) S parent ..." */
+    return name_end && strlen(name_end) > 4 ? strtoll(name_end + 4, NULL, 10) : 0;
+}
+
+static int connect_all(process_list *found, const char *folder, struct fault *fault)
+{
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return fault_system(fault, -errno, "cannot read %s", folder);
+    int err = 0;
+    for (const struct dirent *entry; err == 0 && (entry = readdir(listing));) {
+        int pid = socket_name_pid(entry->d_name);
+        int fd = pid != 0 ? socket_connect(folder, entry->d_name) : -ENOENT;
+        if (fd == -ENOENT || fd == -ECONNREFUSED || fd == -EACCES)
+            continue;
+        struct found_process *process = ARRAY_PUSH(found);
+        if (!process) {
+            err = fault_system(fault, -ENOMEM, "cannot list the jobs");
+            continue;
+        }
+        process->link.fd = fd;
+        process->status.process.pid = pid;
+        process->status.process.rank = process->status.step = SIDETRACE_UNSET;
+        if (fd < 0)
+            fault_system(&process->fault, fd, "cannot connect");
+        else
+            client_send(&process->link, &(struct command){.operation = OP_STATUS}, &process->fault);
+    }
+    closedir(listing);
+    return err;
+}
+
+static void collect_answers(process_list *found)
+{
+    int64_t deadline_ns = monotonic_ns() + ANSWER_PATIENCE_NS;
+    size_t alive = 0;
+    for (size_t at = 0; at < found->count; at++) {
+        struct found_process *process = &found->items[at];
+        struct answer answer;
+        if (process->fault.code == 0 &&
+            client_receive(&process->link, &answer, deadline_ns, &process->fault) == 0) {
+            if (answer.type == ANSWER_STATUS)
+                process->status = answer.status;
+            else
+                fault_set(&process->fault, -EPROTO, "%.700s", answer.message);
+        }
+        process->parent = parent_of(process->status.process.pid);
+        if (process->fault.code == -EPIPE)
+            client_close(&process->link);
+        else
+            found->items[alive++] = *process;
+    }
+    found->count = alive;
+}
+
+static struct found_process *nearest_ancestor(const process_list *found,
+                                              const struct found_process *process)
+{
+    int64_t pid = process->parent;
+    for (int generation = 0; pid > 0 && generation < 64; generation++, pid = parent_of(pid))
+        for (size_t at = 0; at < found->count; at++)
+            if (found->items[at].status.process.pid == pid)
+                return &found->items[at];
+    return NULL;
+}
+
+static bool is_surely_a_rank(const struct found_process *process)
+{
+    return process->status.step >= 0 || process->status.process.rank_origin == RANK_FROM_PROGRAM;
+}
+
+/* Every Python process under `sidetrace run` listens, and children inherit their parent's RANK. */
+static void mark_auxiliaries(process_list *found)
+{
+    for (struct found_process *process = found->items; process < found->items + found->count;
+         process++) {
+        struct found_process *ancestor = nearest_ancestor(found, process);
+        if (!ancestor || strcmp(ancestor->status.job, process->status.job) != 0 ||
+            !process->status.job[0])
+            continue;
+        const struct process_identity *own = &process->status.process;
+        const struct process_identity *above = &ancestor->status.process;
+        bool has_own_rank = own->rank_origin != RANK_NONE &&
+                            above->rank_origin != RANK_FROM_PROGRAM &&
+                            (above->rank_origin == RANK_NONE || own->rank != above->rank);
+        if (!is_surely_a_rank(process) && !has_own_rank)
+            process->is_auxiliary = true;
+        else if (!is_surely_a_rank(ancestor))
+            ancestor->is_auxiliary = true;
+    }
+}
+
+static bool are_one_job(const struct found_process *left, const struct found_process *right)
+{
+    const struct process_identity *one = &left->status.process;
+    const struct process_identity *other = &right->status.process;
+    if (left->status.job[0] && strcmp(left->status.job, right->status.job) == 0)
+        return true;
+    /* One that is stopped can say nothing, and is taken to belong with its siblings. */
+    if (left->fault.code != 0 || right->fault.code != 0)
+        return left->parent == right->parent &&
+               MAX(one->facts.world_size, other->facts.world_size) > 1;
+    /* Ranks that started their own servers, or that each had a `sidetrace run` of their own. */
+    return left->parent == right->parent && one->facts.world_size == other->facts.world_size &&
+           one->rank != other->rank;
+}
+
+static int by_job_and_rank(const void *left, const void *right)
+{
+    const struct found_process *one = left;
+    const struct found_process *other = right;
+    if (one->job != other->job)
+        return one->job < other->job ? -1 : 1;
+    if (one->status.process.rank != other->status.process.rank)
+        return one->status.process.rank < other->status.process.rank ? -1 : 1;
+    return one->status.process.pid < other->status.process.pid ? -1 : 1;
+}
+
+static void group_into_jobs(process_list *found)
+{
+    for (size_t at = 0; at < found->count; at++)
+        found->items[at].job = (size_t)found->items[at].status.process.pid;
+    for (struct found_process *process = found->items; process < found->items + found->count;
+         process++) {
+        for (const struct found_process *other = found->items; other < process; other++) {
+            if (other->job == process->job || !are_one_job(other, process))
+                continue;
+            size_t kept = MIN(other->job, process->job);
+            size_t merged = MAX(other->job, process->job);
+            for (size_t at = 0; at < found->count; at++)
+                found->items[at].job = found->items[at].job == merged ? kept : found->items[at].job;
+        }
+    }
+    qsort(found->items, found->count, sizeof *found->items, by_job_and_rank);
+}
+
+int discover(process_list *found, struct fault *fault)
+{
+    char folder[PATH_MAX];
+    int err = sockets_folder(folder, false, fault);
+    if (err == 0)
+        err = discover_in(folder, found, fault);
+    return err == -ENOENT ? 0 : err;
+}
+
+int discover_in(const char *folder, process_list *found, struct fault *fault)
+{
+    int err = connect_all(found, folder, fault);
+    if (err != 0 || found->count == 0)
+        return err;
+    collect_answers(found);
+    mark_auxiliaries(found);
+    group_into_jobs(found);
+    return 0;
+}
+
+void process_list_free(process_list *found)
+{
+    for (size_t at = 0; at < found->count; at++)
+        client_close(&found->items[at].link);
+    free(found->items);
+    *found = (process_list){0};
+}

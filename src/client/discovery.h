@@ -1,0 +1,27 @@
+/* Finds the user's processes that can be captured, and tells which of them make up a job. */
+#pragma once
+
+#include "client/connection.h"
+
+struct found_process {
+    struct link link;
+    struct job_status status; /* of one that did not answer, only the pid is known */
+    struct fault fault;       /* why it did not answer */
+    const char *reason;       /* for that in a report, if not "unreachable" */
+    char address[272];        /* of the port through which it was reached; empty if it is local */
+    struct clock_offset clock;
+    int64_t parent;
+    size_t job; /* equal for the processes of one job */
+    /* Not a rank: a launcher above the ranks, or a worker or tool below one. */
+    bool is_auxiliary;
+};
+
+/* Ordered by job and rank. */
+typedef ARRAY(struct found_process) process_list;
+
+int discover(process_list *found, struct fault *fault);
+int discover_in(const char *folder, process_list *found, struct fault *fault);
+void process_list_free(process_list *found);
+
+/* The parent of a process, or 0. */
+int64_t parent_of(int64_t pid);

@@ -1,0 +1,90 @@
+#include "client/trace_options.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/files.h"
+#include "request/fields.h"
+
+#define YEAR_S INT64_C(31622400)
+
+static int check_ranges(const struct sidetrace_trace_options *options, struct fault *fault)
+{
+    const struct {
+        const char *name;
+        int64_t value, least, most;
+    } numbers[] = {
+        {"duration_ms", options->duration_ms, 1, 1000 * YEAR_S},
+        {"num_tracing_attempts", options->num_tracing_attempts, 1, INT32_MAX},
+        {"host_tracer_level", options->host_tracer_level, 0, 3},
+        {"device_tracer_level", options->device_tracer_level, 0, 1},
+        {"delay_ms", options->delay_ms, 0, 1000 * YEAR_S},
+    };
+    for (size_t at = 0; at < COUNT_OF(numbers); at++)
+        if (numbers[at].value < numbers[at].least || numbers[at].value > numbers[at].most)
+            return fault_set(
+                fault, -EINVAL, "%s: must be from %" PRId64 " to %" PRId64 ", but is %" PRId64,
+                numbers[at].name, numbers[at].least, numbers[at].most, numbers[at].value);
+    if (!(options->timeout_s >= 0 && options->timeout_s <= (double)YEAR_S))
+        return fault_set(fault, -EINVAL, "timeout_s: must be from 0 to a year");
+    if (!(options->interval_s >= 1e-3 && options->interval_s <= (double)YEAR_S))
+        return fault_set(fault, -EINVAL, "interval_s: must be from 0.001 to a year");
+    return 0;
+}
+
+static int make_request(struct command *command, const char *logdir,
+                        const struct sidetrace_trace_options *options, struct fault *fault)
+{
+    int64_t level = options->host_tracer_level;
+    uint64_t of_host = level == 0 ? 0 : level == 1 ? SIDETRACE_USER_ANNOTATION : SIDETRACE_CPU;
+    struct sidetrace_request *request = &command->request;
+    sidetrace_request_init(request);
+    if (options->request &&
+        request_accept(&(struct sidetrace_request){0}, options->request, fault) != 0)
+        return fault->code;
+    if (options->request)
+        copy_sized(request, sizeof *request, options->request, options->request->size);
+    request->size = sizeof *request;
+    if (request->output)
+        return fault_set(fault, -EINVAL, "output: give it as logdir");
+    if (request->steps == 0 && request->duration_ns == 0 && !request_looks_back(request))
+        request->duration_ns = options->duration_ms * MILLISECOND;
+    if (options->delay_ms != 0)
+        request->delay_ns = options->delay_ms * MILLISECOND;
+    if (request->activities == 0 && !request_looks_back(request))
+        request->activities = of_host | (options->device_tracer_level ? SIDETRACE_GPU : 0);
+    if (request->activities == 0 && !request_looks_back(request))
+        return fault_set(fault, -EINVAL, "host_tracer_level and device_tracer_level: both are 0");
+    if (!logdir || !*logdir || path_absolute(command->output, logdir) != 0)
+        return fault_set(fault, -EINVAL,
+                         "logdir: the path is empty or too long, or the working folder is gone");
+    request->output = command->output;
+    return request_accept(&(struct sidetrace_request){0}, request, fault);
+}
+
+int trace_plan_make(struct trace_plan *plan, const char *service_addr, const char *logdir,
+                    const struct sidetrace_trace_options *given, struct fault *fault)
+{
+    struct sidetrace_trace_options options;
+    sidetrace_trace_options_init(&options);
+    if (given &&
+        (given->size < sizeof options || !copy_sized(&options, sizeof options, given, given->size)))
+        return fault_set(fault, -EINVAL,
+                         "size: not set, or a newer release's; use sidetrace_trace_options_init");
+    if (check_ranges(&options, fault) != 0 ||
+        make_request(&plan->command, logdir, &options, fault) != 0 ||
+        address_list_parse(service_addr ? service_addr : "", &plan->hosts, fault) != 0 ||
+        (options.ranks && rank_list_parse(options.ranks, &plan->ranks, fault) != 0) ||
+        token_source_init(&plan->token, options.token_file, fault) != 0)
+        return fault->code;
+    plan->attempts = options.num_tracing_attempts;
+    plan->rounds = (int64_t)(options.timeout_s / options.interval_s) + 1;
+    plan->interval_ns = (int64_t)(options.interval_s * (double)SECOND);
+    return 0;
+}
+
+void trace_plan_free(struct trace_plan *plan)
+{
+    free(plan->hosts.items);
+    free(plan->ranks.items);
+}

@@ -1,0 +1,113 @@
+#include "flight/snapshot.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "runtime/lock.h"
+#include "runtime/thread.h"
+#include "capture/capture.h"
+#include "journal/writer.h"
+
+#define SPREAD_PATIENCE_NS SECOND
+
+/* Guards `saved`. It comes after the flight recorder's lock, and before captures_lock. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct saved {
+    int64_t files;
+    int64_t bytes;
+    bool was_refused;
+    unsigned spreading;
+} saved;
+static struct bell spread_ended;
+
+struct errand {
+    alarm_spreader *spread;
+    struct alarm alarm;
+};
+
+static void *run_spreader(void *argument)
+{
+    struct errand *errand = argument;
+    thread_become_background("sidetrace-alarm");
+    errand->spread(&errand->alarm);
+    free(errand);
+    HOLD(&lock);
+    saved.spreading--;
+    bell_ring(&spread_ended);
+    return NULL;
+}
+
+static void start_spreader(alarm_spreader *spread, const struct alarm *alarm)
+{
+    struct errand *errand = malloc(sizeof *errand);
+    if (!errand)
+        return;
+    *errand = (struct errand){spread, *alarm};
+    if (thread_start(run_spreader, errand) == 0)
+        saved.spreading++;
+    else
+        free(errand);
+}
+
+int saving_begin(const struct alarm *alarm, const struct sidetrace_flight *options,
+                 alarm_spreader *spread, sidetrace_capture **handle)
+{
+    HOLD(&lock);
+    bool is_capped = options && strcmp(alarm->cue.trigger, "crash") != 0;
+    struct capture_options how = {.cue = alarm->cue};
+    struct sidetrace_request request = SIDETRACE_REQUEST(.output = options ? options->output : NULL,
+                                                         .last_steps = alarm->last_steps);
+    if (is_capped && (saved.files >= options->max_files || saved.bytes >= options->max_bytes)) {
+        how.refusal = "The flight recorder has saved as much as max_files and max_bytes allow.";
+        if (saved.was_refused && !handle)
+            return 0; /* it has been said */
+        saved.was_refused = true;
+    } else if (is_capped) {
+        request.max_size = MAX(MIN(options->max_bytes - saved.bytes, 4 * GIB), JOURNAL_MIN_SIZE);
+    }
+    sidetrace_capture *capture = NULL;
+    int err = capture_submit(&request, how, &capture, &(struct fault){0});
+    if (err == 0 && sidetrace_capture_wait(capture, SIDETRACE_STAGE_COLLECT, 0) != -ECANCELED) {
+        saved.files++;
+        if (spread && !alarm->is_heard)
+            start_spreader(spread, alarm);
+    }
+    if (handle)
+        *handle = capture;
+    else
+        sidetrace_capture_release(capture);
+    return err;
+}
+
+void saving_count_file(const char *path)
+{
+    struct stat file;
+    int64_t size = stat(path, &file) == 0 ? file.st_size : 0;
+    HOLD(&lock);
+    saved.bytes += size;
+}
+
+static bool is_spreading(void)
+{
+    HOLD(&lock);
+    return saved.spreading > 0;
+}
+
+void saving_finish(void)
+{
+    int64_t deadline_ns = monotonic_ns() + SPREAD_PATIENCE_NS;
+    uint32_t rings = bell_count(&spread_ended);
+    while (is_spreading() && bell_wait(&spread_ended, rings, deadline_ns))
+        rings = bell_count(&spread_ended);
+}
+
+static void forget_parent(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    saved = (struct saved){0};
+}
+
+__attribute__((constructor(101))) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_parent);
+}

@@ -1,0 +1,146 @@
+#include "flight/triggers.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { IGNORED_STEPS = 5, LEAST_SAMPLES = 5, NEIGHBOURS = 2 };
+/* Less than this is the scheduler's noise, however short the steps are. */
+#define LEAST_EXCESS_NS (20 * MILLISECOND)
+/* Ranks that report within this time report the same thing. */
+#define ECHO_NS (5 * SECOND)
+
+static int shortest_first(const void *left, const void *right)
+{
+    int64_t one = *(const int64_t *)left;
+    int64_t other = *(const int64_t *)right;
+    return (one > other) - (one < other);
+}
+
+static int64_t sample_count(const struct triggers *triggers)
+{
+    return MAX(MIN(triggers->steps_seen - IGNORED_STEPS, MEDIAN_OF), 0);
+}
+
+static int64_t median_ns(const struct triggers *triggers)
+{
+    int64_t sorted[MEDIAN_OF];
+    size_t count = (size_t)sample_count(triggers);
+    memcpy(sorted, triggers->durations, sizeof sorted);
+    qsort(sorted, count, sizeof *sorted, shortest_first);
+    return sorted[count / 2];
+}
+
+static bool is_slow(const struct triggers *triggers, int64_t duration_ns)
+{
+    const struct sidetrace_flight *options = &triggers->options;
+    if (options->slow_step_ns != 0 && duration_ns >= options->slow_step_ns)
+        return true;
+    if (options->slow_step_factor == 0 || duration_ns < LEAST_EXCESS_NS ||
+        sample_count(triggers) < LEAST_SAMPLES)
+        return false;
+    int64_t usual_ns = median_ns(triggers);
+    return (double)duration_ns >= options->slow_step_factor * (double)usual_ns &&
+           duration_ns - usual_ns >= LEAST_EXCESS_NS;
+}
+
+static bool is_cool(const struct triggers *triggers, enum trigger_kind kind, int64_t least_ns,
+                    int64_t now_ns)
+{
+    int64_t cooldown_ns = kind == TRIGGER_OTHER ? 0 : triggers->options.cooldown_ns;
+    return triggers->saved_ns[kind] == 0 ||
+           now_ns - triggers->saved_ns[kind] >= MAX(cooldown_ns, least_ns);
+}
+
+static void await_neighbours(struct triggers *triggers, const struct alarm *alarm, int64_t now_ns)
+{
+    triggers->waiting = *alarm;
+    triggers->saved_ns[TRIGGER_SLOW_STEP] = now_ns;
+    triggers->saved_until_step = alarm->cue.until_step;
+    triggers->waits_until_ns = now_ns + SECOND + median_ns(triggers) * 2 * NEIGHBOURS;
+}
+
+static void note_slow_step(struct triggers *triggers, struct timed_step step, int64_t now_ns)
+{
+    struct alarm alarm = {
+        {"slow_step", .until_step = step.number + NEIGHBOURS + 1, .slow_step = step.number + 1},
+        .last_steps = 2 * NEIGHBOURS + 1};
+    int length =
+        snprintf(alarm.cue.message, sizeof alarm.cue.message, "Step %" PRId64 " took %.1f ms",
+                 step.number, (double)step.duration_ns / MILLISECOND);
+    snprintf(alarm.cue.message + length, sizeof alarm.cue.message - (size_t)length,
+             sample_count(triggers) > 0 ? ", where the median is %.1f ms." : ".",
+             (double)median_ns(triggers) / MILLISECOND);
+    await_neighbours(triggers, &alarm, now_ns);
+}
+
+void triggers_add_step(struct triggers *triggers, struct timed_step step, int64_t now_ns)
+{
+    if (triggers->steps_seen >= IGNORED_STEPS) {
+        bool is_saved = step.number < triggers->saved_until_step &&
+                        step.number >= triggers->saved_until_step - (2 * NEIGHBOURS + 1);
+        if (!is_saved && triggers->waits_until_ns == 0 &&
+            is_cool(triggers, TRIGGER_SLOW_STEP, 0, now_ns) && is_slow(triggers, step.duration_ns))
+            note_slow_step(triggers, step, now_ns);
+        triggers->durations[(triggers->steps_seen - IGNORED_STEPS) % MEDIAN_OF] = step.duration_ns;
+    }
+    triggers->steps_seen++;
+}
+
+static int64_t quiet_since_ns(const struct triggers *triggers, const struct step_status *steps)
+{
+    return MAX(steps->began_ns, triggers->began_ns);
+}
+
+bool triggers_hear(struct triggers *triggers, const struct alarm *alarm,
+                   const struct step_status *steps)
+{
+    int64_t now_ns = steps->moment.now_ns;
+    if (alarm->cue.slow_step != 0) {
+        if (triggers->waits_until_ns == 0 && alarm->cue.slow_step > triggers->saved_until_step)
+            await_neighbours(triggers, alarm, now_ns);
+        return false;
+    }
+    enum trigger_kind kind = strcmp(alarm->cue.trigger, "hang") == 0 ? TRIGGER_HANG : TRIGGER_OTHER;
+    if (!is_cool(triggers, kind, ECHO_NS, now_ns))
+        return false;
+    triggers->saved_ns[kind] = now_ns;
+    if (kind == TRIGGER_HANG)
+        triggers->hang_since_ns = quiet_since_ns(triggers, steps);
+    return true;
+}
+
+void triggers_note_snapshot(struct triggers *triggers, int64_t now_ns)
+{
+    triggers->saved_ns[TRIGGER_OTHER] = now_ns;
+}
+
+static bool has_new_hang(const struct triggers *triggers, const struct step_status *steps)
+{
+    int64_t since_ns = quiet_since_ns(triggers, steps);
+    return triggers->options.hang_ns != 0 && since_ns != triggers->hang_since_ns &&
+           steps->moment.now_ns - since_ns >= triggers->options.hang_ns &&
+           (steps->moment.has_stepped || !triggers->may_never_step) &&
+           is_cool(triggers, TRIGGER_HANG, 0, steps->moment.now_ns);
+}
+
+bool triggers_next(struct triggers *triggers, const struct step_status *steps, bool is_end,
+                   struct alarm *alarm)
+{
+    int64_t now_ns = steps->moment.now_ns;
+    if (triggers->waits_until_ns != 0 && (is_end || now_ns >= triggers->waits_until_ns ||
+                                          steps->moment.step >= triggers->waiting.cue.until_step)) {
+        triggers->waits_until_ns = 0;
+        *alarm = triggers->waiting;
+        return true;
+    }
+    if (is_end || !has_new_hang(triggers, steps))
+        return false;
+    triggers->hang_since_ns = quiet_since_ns(triggers, steps);
+    triggers->saved_ns[TRIGGER_HANG] = now_ns;
+    *alarm = (struct alarm){.cue.trigger = "hang"};
+    snprintf(alarm->cue.message, sizeof alarm->cue.message,
+             "Step %" PRId64 " has not ended for %.1f s.", steps->moment.step,
+             (double)(now_ns - triggers->hang_since_ns) / SECOND);
+    return true;
+}

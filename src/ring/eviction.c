@@ -1,0 +1,118 @@
+/* Chooses the chunks that the ring gives up, and keeps what their loss would hide. */
+#include <stdlib.h>
+
+#include "base/map.h"
+#include "runtime/thread.h"
+#include "ring/ring.h"
+
+/* Threads that have exited count as one owner, or many short ones could crowd out the living. */
+enum { EXITED = 0 };
+
+struct shares {
+    struct map positions; /* from a living thread's tid to its place in `counts` */
+    ARRAY(size_t) counts; /* of sealed chunks */
+};
+
+static size_t *share_of(const struct shares *shares, const struct held_chunk *held)
+{
+    return &shares->counts.items[map_get(&shares->positions, (uint64_t)held->chunk->thread.tid)];
+}
+
+static bool count_shares(struct shares *shares, const chunk_list *list)
+{
+    if (!ARRAY_PUSH(&shares->counts))
+        return false;
+    for (const struct held_chunk *held = list->items; held < list->items + list->count; held++) {
+        uint64_t tid = (uint64_t)held->chunk->thread.tid;
+        if (map_get(&shares->positions, tid) == EXITED && thread_is_alive((int)tid) &&
+            !(map_put(&shares->positions, tid, shares->counts.count) &&
+              ARRAY_PUSH(&shares->counts)))
+            return false;
+    }
+    for (size_t at = 0; at < list->count; at++)
+        *share_of(shares, &list->items[at]) += list->items[at].is_sealed;
+    return true;
+}
+
+/* The most that each owner may keep, if that many chunks are to be freed. */
+static size_t fair_share(const struct shares *shares, size_t wanted, size_t held)
+{
+    size_t low = 0;
+    for (size_t high = held; low < high;) {
+        size_t middle = (low + high + 1) / 2;
+        size_t freed = 0;
+        for (size_t at = 0; at < shares->counts.count; at++)
+            freed += MAX(shares->counts.items[at], middle) - middle;
+        if (freed >= wanted)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return low;
+}
+
+struct floors {
+    struct ring_header *header;
+    const struct open_spans *in_use;
+};
+
+/* A new one takes the place of the one that has gone longest without a change. */
+static struct open_spans *floor_of(void *context, uint32_t serial)
+{
+    const struct floors *floors = context;
+    struct open_spans *stalest = NULL;
+    for (size_t at = 0; at < RING_FLOORS; at++) {
+        struct open_spans *floor = &floors->header->floors[at];
+        if (floor->serial == serial)
+            return floor;
+        if (floor != floors->in_use &&
+            (!stalest ||
+             (stalest->serial != 0 && (floor->serial == 0 || floor->ticks < stalest->ticks))))
+            stalest = floor;
+    }
+    if (stalest)
+        *stalest = (struct open_spans){.serial = serial};
+    return stalest;
+}
+
+static void evict(struct ring *ring, const struct held_chunk *held)
+{
+    struct ring_header *header = ring->header;
+    struct floors floors = {header, NULL};
+    struct open_spans *floor =
+        held->chunk->thread.is_sink ? NULL : floor_of(&floors, held->chunk->thread.serial);
+    floors.in_use = floor;
+    for (const struct slot *head = held->first; head < held->end;
+         head = next_record(head, held->end)) {
+        if (floor)
+            open_spans_pass(floor, head, floor_of, &floors);
+        else
+            header->lost_sink_ns = MAX(header->lost_sink_ns, sink_record_ns(head));
+    }
+    if (floor)
+        header->lost_ticks = MAX(header->lost_ticks, floor->ticks);
+    pool_give_back(ring->pool, held->chunk);
+}
+
+void ring_make_room(struct ring *ring)
+{
+    size_t usable = ring->pool->chunk_count - ring->pool->lent_chunks;
+    size_t most_held = usable - ring->pool->chunk_count / 4;
+    chunk_list list = {0};
+    struct shares shares = {0};
+    if (ring_list(ring, &list) && list.count > most_held && count_shares(&shares, &list)) {
+        /* Each keeps one, even if idle threads' open chunks leave no room for that. */
+        size_t share = fair_share(&shares, list.count - most_held, list.count);
+        share = MAX(share, 1);
+        for (const struct held_chunk *held = list.items; held < list.items + list.count; held++) {
+            size_t *count = share_of(&shares, held);
+            if (held->is_sealed && *count > share) {
+                evict(ring, held);
+                --*count;
+            }
+        }
+    }
+    free(list.items);
+    free(shares.counts.items);
+    map_free(&shares.positions);
+}

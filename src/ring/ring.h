@@ -1,0 +1,88 @@
+/* The flight recorder's memory: a pool whose chunks are kept until room is needed.
+ *
+ * Threads record straight into it, and it lies with the names in a memory file. So whoever holds
+ * that file can read every published record after the process has died.
+ *
+ * The caller serialises all that is not recording. */
+#pragma once
+
+#include <limits.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "ring/open_spans.h"
+#include "model/trace.h"
+#include "record/clock.h"
+#include "record/pool.h"
+
+/* From here up its chunks are as large as any pool's, so any record fits. */
+#define RING_MIN_SIZE (2 * MIB)
+enum { RING_CLOCK_PAIRS = 4096, RING_FLOORS = 256 };
+
+struct ring_header {
+    char magic[32];
+    size_t header_size;
+    size_t slots_offset;
+    sidetrace_name clipped_key;
+    _Atomic bool needs_saving; /* if the process dies; a plain fact */
+
+    /* For the snapshot of a dead process. */
+    struct trace_info info;
+    char output[PATH_MAX];
+
+    uint64_t began_ticks;
+    uint64_t lost_ticks;  /* of the newest record that is gone, or 0 */
+    int64_t lost_sink_ns; /* the same for what sinks delivered, on the monotonic clock */
+    bool is_off;          /* so the newest past is missing */
+    uint64_t pair_count;
+    int64_t dropped[RING_CLOCK_PAIRS]; /* the pool's count at each pair */
+    struct clock_pair pairs[RING_CLOCK_PAIRS];
+    struct open_spans floors[RING_FLOORS]; /* before each thread's oldest record */
+};
+
+struct ring {
+    struct ring_header *header;
+    uint32_t *names;
+    struct pool *pool;
+    const struct slot *slots; /* the pool's own pointers hold only in the process that made it */
+};
+
+/* Returns the descriptor, or -ENOENT for a ring in plain memory. On an error `fault` is set. A ring
+ * is never unmapped. */
+int ring_create(struct ring *ring, int64_t size, struct bell *alarm, struct fault *fault);
+/* A dead process's. Its names replace this process's. 0 or a negative errno. */
+int ring_adopt(struct ring *ring, int fd);
+
+struct held_chunk {
+    struct chunk *chunk;
+    const struct slot *first;
+    const struct slot *end;
+    uint32_t age;
+    bool is_sealed;
+};
+
+typedef ARRAY(struct held_chunk) chunk_list;
+
+/* Oldest first, and of each thread all up to some record. False without memory. */
+bool ring_list(const struct ring *ring, chunk_list *list);
+/* Keeps a quarter of it free, at the cost of the threads that hold most. */
+void ring_make_room(struct ring *ring);
+/* Call it about once a second. */
+void ring_note_clocks(struct ring *ring);
+/* NULL if none of that thread's records is gone. */
+const struct open_spans *ring_floor(const struct ring *ring, uint32_t serial);
+
+/* The record after this one; `end` if that would be past it, as in memory that a crash damaged. */
+static inline const struct slot *next_record(const struct slot *head, const struct slot *end)
+{
+    return head + MIN(1 + (ptrdiff_t)head->following, end - head);
+}
+
+/* When a sink's record began on the monotonic clock, or 0 if it has no time. */
+static inline int64_t sink_record_ns(const struct slot *head)
+{
+    _Static_assert((int)TIMED_START_NS == (int)WORK_START_NS, "both begin with their start");
+    return head->kind == RECORD_TIMED || head->kind == RECORD_WORK
+               ? (int64_t)slot_first_arg(head)[WORK_START_NS].value
+               : 0;
+}

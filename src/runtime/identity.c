@@ -1,0 +1,88 @@
+#include "runtime/identity.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "runtime/lock.h"
+#include "request/units.h"
+
+/* Guards `known`. No other lock is taken under it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct process_identity known = {.facts.world_size = 1};
+
+/* The innermost launcher comes first: torchrun may itself run under Slurm. */
+static const struct {
+    const char *rank;
+    const char *world_size;
+} launchers[] = {
+    {"RANK", "WORLD_SIZE"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+    {"PMI_RANK", "PMI_SIZE"},
+    {"SLURM_PROCID", "SLURM_NTASKS"},
+};
+
+static int64_t count_in(const char *variable)
+{
+    const char *text = getenv(variable);
+    int64_t count;
+    return text && parse_count(text, &count) == 0 && count < INT_MAX ? count : SIDETRACE_UNSET;
+}
+
+void process_read_environment(void)
+{
+    HOLD(&lock);
+    for (size_t at = 0; at < COUNT_OF(launchers) && known.rank_origin != RANK_FROM_PROGRAM; at++) {
+        int64_t rank = count_in(launchers[at].rank);
+        if (rank >= 0) {
+            known.rank = rank;
+            known.rank_origin = RANK_FROM_ENVIRONMENT;
+            known.facts.world_size = MAX(count_in(launchers[at].world_size), rank + 1);
+            int64_t local_rank = at == 0 ? count_in("LOCAL_RANK") : SIDETRACE_UNSET;
+            bool knows_node = local_rank >= 0 && local_rank <= rank;
+            known.first_local_rank = knows_node ? rank - local_rank : 0;
+            known.local_world_size = knows_node ? MAX(count_in("LOCAL_WORLD_SIZE"), 0) : 0;
+            return;
+        }
+    }
+}
+
+int sidetrace_set_rank(int rank, int world_size, const char *backend)
+{
+    if (rank < 0 || rank >= world_size)
+        return -EINVAL;
+    HOLD(&lock);
+    known.rank = rank;
+    known.rank_origin = RANK_FROM_PROGRAM;
+    known.has_own_rank = true;
+    known.facts.world_size = world_size;
+    COPY_STRING(known.facts.backend, backend ? backend : "");
+    return 0;
+}
+
+struct process_identity process_identify(void)
+{
+    lock_take(&lock);
+    struct process_identity identity = known;
+    lock_give(&lock);
+    identity.pid = getpid();
+    gethostname(identity.host, sizeof identity.host - 1);
+    COPY_STRING(identity.facts.name, program_invocation_short_name);
+    return identity;
+}
+
+const char *sidetrace_version(void)
+{
+    return SIDETRACE_VERSION;
+}
+
+static void forget_parent(void)
+{
+    known.has_own_rank = false;
+    pthread_mutex_init(&lock, NULL);
+}
+
+__attribute__((constructor(101))) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_parent);
+}

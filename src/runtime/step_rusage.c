@@ -1,0 +1,50 @@
+#include "runtime/step_rusage.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/files.h"
+
+static _Atomic int64_t resident_bytes; /* orders nothing */
+static _Thread_local char this_thread;
+
+void usage_sample_memory(void)
+{
+    char pages[128];
+    const char *second = read_small_file("/proc/self/statm", pages, sizeof pages, NULL) == 0
+                             ? strchr(pages, ' ')
+                             : NULL;
+    atomic_store(&resident_bytes, second ? strtoll(second, NULL, 10) * sysconf(_SC_PAGESIZE) : 0);
+}
+
+size_t usage_advance(struct usage *usage, struct sidetrace_arg args[USAGE_MOST_ARGS])
+{
+    static const char *const keys[USAGE_COUNTS] = {"thread CPU ns", "voluntary switches",
+                                                   "involuntary switches", "minor faults",
+                                                   "major faults"};
+    KEEP_ERRNO();
+    struct rusage system = {0};
+    getrusage(RUSAGE_THREAD, &system);
+    struct usage before = *usage;
+    *usage = (struct usage){&this_thread,
+                            {clock_ns(CLOCK_THREAD_CPUTIME_ID), system.ru_nvcsw, system.ru_nivcsw,
+                             system.ru_minflt, system.ru_majflt}};
+    size_t count = 0;
+    for (; count < USAGE_COUNTS && before.thread == usage->thread &&
+           before.counts[USAGE_CPU_NS] <= usage->counts[USAGE_CPU_NS];
+         count++)
+        args[count] = (struct sidetrace_arg){sidetrace_intern(keys[count]),
+                                             SIDETRACE_ARG_INT,
+                                             {usage->counts[count] - before.counts[count]},
+                                             0};
+    int64_t resident = atomic_load(&resident_bytes);
+    if (resident > 0)
+        args[count++] = (struct sidetrace_arg){
+            sidetrace_intern("resident bytes"), SIDETRACE_ARG_INT, {resident}, 0};
+    for (size_t at = 0; at < count; at++)
+        if (args[at].key == 0)
+            return 0; /* the names are used up, and the step must not be lost for that */
+    return count;
+}

@@ -1,0 +1,53 @@
+#include "runtime/thread.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+int thread_start(void *(*run)(void *), void *argument)
+{
+    /* The mask is inherited. It also turns SIGPIPE and SIGXFSZ into plain errors. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    int err = pthread_create(&thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (err == 0)
+        pthread_detach(thread);
+    return -err;
+}
+
+void thread_become_background(const char *name)
+{
+    prctl(PR_SET_NAME, name);
+    /* A batch thread has its full share of the CPU, but waking it does not evict the waker. */
+    struct sched_param priority = {0};
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &priority);
+}
+
+/* Changed only while the child has one thread. */
+static unsigned forks;
+
+bool thread_is_alive(int tid)
+{
+    return syscall(SYS_tgkill, getpid(), tid, 0) == 0;
+}
+
+unsigned fork_depth(void)
+{
+    return forks;
+}
+
+static void count_fork(void)
+{
+    forks++;
+}
+
+__attribute__((constructor(101))) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, count_fork);
+}

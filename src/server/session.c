@@ -1,0 +1,170 @@
+#include "server/session.h"
+
+#include "base/files.h"
+#include "flight/recorder.h"
+#include "capture/window.h"
+
+static void answer_plainly(struct session *session, const char *reason, const char *message)
+{
+    struct answer answer = {.type = reason ? ANSWER_ERROR : ANSWER_OK};
+    COPY_STRING(answer.reason, reason ? reason : "");
+    COPY_STRING(answer.message, reason ? message : "");
+    answer_encode(&session->link.outgoing, &answer);
+}
+
+void session_refuse(struct session *session, const char *reason, const char *message)
+{
+    answer_plainly(session, reason, message);
+    if (own_fd_is_intact(session->socket))
+        link_send(&session->link);
+}
+
+static void read_command_line(char *command, size_t size)
+{
+    size_t length;
+    read_small_file("/proc/self/cmdline", command, size, &length);
+    for (size_t at = 0; at + 1 < length; at++)
+        if (command[at] == '\0')
+            command[at] = ' ';
+}
+
+static void answer_status(struct session *session, const char *job)
+{
+    struct answer answer = {.type = ANSWER_STATUS};
+    struct job_status *status = &answer.status;
+    struct step_status steps = window_step_status();
+    status->process = process_identify();
+    COPY_STRING(status->job, job);
+    read_command_line(status->command, sizeof status->command);
+    status->step = steps.moment.has_stepped ? steps.moment.step : SIDETRACE_UNSET;
+    status->step_ns = steps.moment.step_ns;
+    COPY_STRING(status->step_source, steps.source);
+    activities_format(steps.silenced, status->paused, sizeof status->paused);
+    status->has_flight = flight_find_places(&status->threads);
+    status->has_capture = captures_latest(&status->capture);
+    answer_encode(&session->link.outgoing, &answer);
+}
+
+static void let_go_of_capture(struct session *session)
+{
+    if (!session->capture)
+        return;
+    capture_commit(session->capture, SIDETRACE_UNSET, 0);
+    capture_dismiss_courier(session->capture, NULL);
+    sidetrace_capture_release(session->capture);
+    session->capture = NULL;
+}
+
+static void send_news(struct session *session, bool only_if_changed)
+{
+    struct answer answer = {.type = ANSWER_NEWS};
+    capture_read_news(session->capture, &answer.news);
+    if (only_if_changed && answer.news.revision == session->sent_revision)
+        return;
+    session->sent_revision = answer.news.revision;
+    answer_encode(&session->link.outgoing, &answer);
+    if (answer.news.is_finished) {
+        sidetrace_capture_release(session->capture);
+        session->capture = NULL;
+    }
+}
+
+static void begin_capture(struct session *session, const struct command *command)
+{
+    struct fault fault = {0};
+    struct capture_options options = {.clock = command->clock,
+                                      .hold = command->hold,
+                                      .cue.until_step = command->cue.until_step,
+                                      .add_rank = command->add_rank,
+                                      .has_courier = !command->detach};
+    session->has_asked = true;
+    if (capture_submit(&command->request, options, &session->capture, &fault) == 0)
+        send_news(session, false);
+    else
+        answer_plainly(session, fault.code == -EINVAL ? "invalid" : "resources", fault.text);
+}
+
+/* On a connection that has asked for a capture, these mean that capture, and news is the answer. */
+static void steer_own_capture(struct session *session, const struct command *command)
+{
+    if (command->operation == OP_STOP)
+        sidetrace_capture_stop(session->capture);
+    else if (command->operation == OP_CANCEL)
+        sidetrace_capture_cancel(session->capture);
+    else if (command->operation == OP_WRITTEN)
+        capture_dismiss_courier(session->capture, &command->report);
+    else if (command->operation == OP_COMMIT)
+        capture_commit(session->capture, command->request.start_step, command->request.start_at_ns);
+    else if (command->operation == OP_NEWS)
+        send_news(session, false);
+    else
+        answer_plainly(session, "protocol", "this connection already has a capture");
+}
+
+static bool toggle(const struct command *command)
+{
+    if (!window_step_status().has_window)
+        return false;
+    sidetrace_toggle(command->activities, command->on);
+    return true;
+}
+
+static void obey(struct session *session, const struct command *command, const char *job)
+{
+    enum operation operation = command->operation;
+    if (operation == OP_STATUS) {
+        answer_status(session, job);
+    } else if (operation >= OP_HELLO) {
+        answer_plainly(session, "protocol", "that operation is for a node's TCP port");
+    } else if (session->has_asked) {
+        if (session->capture)
+            steer_own_capture(session, command);
+    } else if (operation == OP_ALARM) {
+        flight_hear(&(struct alarm){command->cue, command->request.last_steps, true});
+        answer_plainly(session, NULL, NULL);
+    } else if (operation == OP_CAPTURE) {
+        begin_capture(session, command);
+    } else {
+        bool is_done = operation == OP_TOGGLE ? toggle(command)
+                                              : (operation == OP_STOP || operation == OP_CANCEL) &&
+                                                    captures_end_current(operation == OP_CANCEL);
+        answer_plainly(session, is_done ? NULL : "no_capture", "no capture is under way");
+    }
+}
+
+bool session_serve(struct session *session, bool is_readable, const char *job)
+{
+    struct link *link = &session->link;
+    if (!own_fd_is_intact(session->socket))
+        return false;
+    int received = is_readable ? link_receive(link) : 0;
+    if (received == -EMSGSIZE) {
+        session_refuse(session, "too_large", "a message may be at most 256 KiB");
+        return false;
+    }
+    /* Nothing more is done for a client that has not taken its answers, which bounds its memory. */
+    struct text line;
+    while (link_send(link) == 0) {
+        if (link->outgoing.length > 0)
+            return received == 0;
+        if (!link_next_line(link, &line)) {
+            if (session->capture && received == 0)
+                send_news(session, true);
+            return link_send(link) == 0 && received == 0;
+        }
+        struct command command;
+        struct fault fault = {0};
+        if (command_decode(line, &command, &fault) == 0)
+            obey(session, &command, job);
+        else
+            answer_plainly(session, fault.code == -EINVAL ? "invalid" : "protocol", fault.text);
+    }
+    return false;
+}
+
+void session_end(struct session *session)
+{
+    let_go_of_capture(session);
+    own_fd_close(&session->socket);
+    link_free(&session->link);
+}

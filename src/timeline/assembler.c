@@ -1,0 +1,238 @@
+#include "timeline/assembler.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "model/activities.h"
+
+void assembler_init(struct assembler *assembler, struct trace_sink *sink, int64_t pid,
+                    struct timeline *timeline, const struct tally *tally, const int64_t *shifts_ns)
+{
+    *assembler = (struct assembler){.outlet = {.sink = sink, .pid = pid},
+                                    .timeline = timeline,
+                                    .tally = tally,
+                                    .shifts_ns = shifts_ns};
+    assembler->spans.outlet = assembler->work.streams.outlet = &assembler->outlet;
+    assembler->spans.window_start_ns = timeline_unix_ns(
+        timeline, timeline->opened_ticks != 0 ? timeline->opened_ticks : timeline->closed_ticks);
+    assembler->spans.window_end_ns =
+        timeline_unix_ns(timeline, MAX(timeline->closed_ticks, tally->last_ticks));
+}
+
+/* A step goes on its thread's row if it nests there, and otherwise on a row of steps. */
+static void send_step(struct assembler *assembler, int64_t number,
+                      struct thread_row *nesting_thread, struct trace_event *step, int64_t end_ns)
+{
+    char name[48];
+    snprintf(name, sizeof name, STEP_NAME_PREFIX "%" PRId64, number);
+    step->kind = EVENT_SPAN;
+    step->category = TEXT("user_annotation");
+    step->name = text_of(name);
+    step->duration_ns = MAX(end_ns - step->start_ns, 0);
+    step->id = ++assembler->spans.last_id;
+    if (nesting_thread)
+        spans_send_on_thread(&assembler->spans, nesting_thread, step);
+    else
+        outlet_send_on_lane(&assembler->outlet, &assembler->step_lanes, TEXT("steps"), step);
+}
+
+static void send_ended_step(struct assembler *assembler, struct thread_row *thread,
+                            const struct journal_record *record,
+                            const struct step_boundary *boundary, int64_t end_ns)
+{
+    struct step_start start = assembler->step;
+    if (boundary->ended_began_ticks == assembler->timeline->opened_ticks && start.ticks == 0)
+        start = (struct step_start){.thread = thread, .time_ns = thread->step_start_ns};
+    else if (boundary->ended_began_ticks != start.ticks)
+        start = (struct step_start){
+            .time_ns =
+                timeline_unix_ns(assembler->timeline, boundary->ended_began_ticks) + TIME_GAP_NS};
+    bool nests = start.thread == thread && start.innermost == thread_row_innermost(thread);
+    struct trace_event step = {.start_ns = start.time_ns,
+                               .is_clipped = boundary->flags & STEP_ENDED_CLIPPED,
+                               .args = record->args,
+                               .arg_count = record->arg_count};
+    send_step(assembler, boundary->ended, nests ? thread : NULL, &step, end_ns);
+}
+
+static void add_boundary(struct assembler *assembler, struct thread_row *thread,
+                         const struct journal_record *record, int64_t time_ns)
+{
+    struct step_boundary boundary = step_boundary_of(record->ticks, record->fields);
+    if (tally_shows_ended_step(assembler->tally, &boundary))
+        send_ended_step(assembler, thread, record, &boundary, time_ns);
+    int64_t next_ns = thread_row_step(thread, time_ns);
+    if (record->ticks >= assembler->step.ticks)
+        assembler->step =
+            (struct step_start){thread, record->ticks, next_ns, thread_row_innermost(thread)};
+}
+
+static void add_flows(struct assembler *assembler, const struct thread_row *thread,
+                      const struct journal_record *begin, int64_t time_ns)
+{
+    const struct trace_arg *mark = launch_mark_of(begin);
+    if (mark && !launches_add(&assembler->work.launches,
+                              &(struct launch){(uint64_t)mark->integer, begin->ticks, time_ns,
+                                               thread->tid, thread_row_origin(thread),
+                                               .is_in_a_span = thread_row_innermost(thread) != 0}))
+        outlet_fail(&assembler->outlet, -ENOMEM);
+    for (const struct trace_arg *arg = begin->args;
+         arg < begin->args + begin->arg_count && arg != mark; arg++) {
+        struct flow_point point = {arg->key, (uint64_t)arg->integer, thread->tid, time_ns};
+        if (arg->type == SIDETRACE_ARG_FLOW_FROM)
+            flows_add_start(&assembler->flows, &assembler->outlet, &point);
+        else if (arg->type == SIDETRACE_ARG_FLOW_TO)
+            flows_add_end(&assembler->flows, &assembler->outlet, &point);
+    }
+}
+
+static struct trace_event event_of(enum trace_event_kind kind, const struct journal_record *record,
+                                   int64_t time_ns)
+{
+    return (struct trace_event){.kind = kind,
+                                .category = text_of(activity_name(record->activity)),
+                                .name = record->name,
+                                .start_ns = time_ns,
+                                .args = record->args,
+                                .arg_count = record->arg_count};
+}
+
+static lane_group *lanes_titled(struct assembler *assembler, struct text title)
+{
+    uint64_t hash = hash_text(title);
+    uint64_t known = map_get(&assembler->timed_positions, hash);
+    if (known != 0)
+        return &assembler->timed_rows.items[known - 1];
+    lane_group *added = ARRAY_PUSH(&assembler->timed_rows);
+    return added && map_put(&assembler->timed_positions, hash, assembler->timed_rows.count) ? added
+                                                                                            : NULL;
+}
+
+static void add_timed(struct assembler *assembler, const struct journal_record *record)
+{
+    struct trace_event span =
+        event_of(EVENT_SPAN, record,
+                 timeline_from_monotonic(assembler->timeline, record->fields[TIMED_START_NS]));
+    int64_t end_ns = timeline_from_monotonic(assembler->timeline, record->fields[TIMED_END_NS]);
+    span.self_ns = span.duration_ns = MAX(end_ns - span.start_ns, 0);
+    lane_group *lanes = lanes_titled(assembler, record->row);
+    if (lanes)
+        outlet_send_on_lane(&assembler->outlet, lanes, record->row, &span);
+    else
+        outlet_fail(&assembler->outlet, -ENOMEM);
+}
+
+static void add_work(struct assembler *assembler, const struct journal_record *record)
+{
+    const int64_t *fields = record->fields;
+    struct trace_event span = event_of(
+        EVENT_SPAN, record, timeline_from_monotonic(assembler->timeline, fields[WORK_START_NS]));
+    if (UINT64_C(1) << record->activity != SIDETRACE_CUDA_SYNC)
+        span.start_ns += assembler->shifts_ns[fields[WORK_DEVICE]];
+    span.self_ns = span.duration_ns = fields[WORK_DURATION_NS];
+    work_add(&assembler->work, record, &span);
+}
+
+static void add_device(struct assembler *assembler, const struct journal_record *record)
+{
+    struct trace_arg args[RECORD_MAX_ARGS + 1];
+    struct trace_event device = event_of(EVENT_DEVICE, record, 0);
+    device.args = memcpy(args, record->args, record->arg_count * sizeof *args);
+    uint64_t index = record->arg_count > 0 && args[0].type == SIDETRACE_ARG_INT
+                         ? (uint64_t)args[0].integer
+                         : RECORD_MOST_DEVICES;
+    if (index < RECORD_MOST_DEVICES && assembler->shifts_ns[index] != 0)
+        args[device.arg_count++] = (struct trace_arg){
+            TEXT("clockShiftNs"), SIDETRACE_ARG_INT, {assembler->shifts_ns[index]}};
+    outlet_send(&assembler->outlet, &device);
+}
+
+static void add_metadata(struct assembler *assembler, const struct journal_record *record,
+                         int64_t time_ns)
+{
+    struct trace_event member = event_of(EVENT_METADATA, record, time_ns);
+    outlet_send(&assembler->outlet, &member);
+}
+
+static void add_point(struct assembler *assembler, struct thread_row *thread,
+                      const struct journal_record *record, int64_t time_ns)
+{
+    struct trace_event event =
+        event_of(record->kind == RECORD_INSTANT ? EVENT_INSTANT : EVENT_COUNTER, record, time_ns);
+    if (record->activity == ACTIVITY_DEVICE)
+        add_device(assembler, record);
+    else if (record->activity == ACTIVITY_GC)
+        spans_add_gc_result(thread, record);
+    else if (record->activity == ACTIVITY_LAUNCH)
+        add_flows(assembler, thread, record, time_ns);
+    else if (record->activity == ACTIVITY_METADATA)
+        add_metadata(assembler, record, time_ns);
+    else
+        spans_send_on_thread(&assembler->spans, thread, &event);
+}
+
+void assembler_add(struct assembler *assembler, struct thread_row *thread,
+                   const struct journal_record *record)
+{
+    int64_t time_ns =
+        thread_row_stamp(thread, timeline_unix_ns(assembler->timeline, record->ticks));
+    switch (record->kind) {
+    case RECORD_BEGIN:
+        spans_begin(&assembler->spans, thread, record, time_ns);
+        add_flows(assembler, thread, record, time_ns);
+        break;
+    case RECORD_END:
+        spans_end(&assembler->spans, thread, record->begins_ago, time_ns);
+        break;
+    case RECORD_END_OTHER:
+        spans_end_foreign(&assembler->spans,
+                          &(struct foreign_end){(uint32_t)record->fields[END_OTHER_THREAD],
+                                                (uint64_t)record->fields[END_OTHER_INDEX],
+                                                time_ns});
+        break;
+    case RECORD_INSTANT:
+    case RECORD_COUNTER:
+        add_point(assembler, thread, record, time_ns);
+        break;
+    case RECORD_WORK:
+        add_work(assembler, record);
+        break;
+    case RECORD_STEP:
+        add_boundary(assembler, thread, record, time_ns);
+        break;
+    case RECORD_TIMED:
+        add_timed(assembler, record);
+        break;
+    case RECORD_KINDS:
+        break;
+    }
+}
+
+void assembler_next_round(struct assembler *assembler)
+{
+    spans_next_round(&assembler->spans);
+    flows_next_round(&assembler->flows, &assembler->outlet);
+}
+
+void assembler_finish(struct assembler *assembler)
+{
+    assembler_next_round(assembler);
+    assembler_next_round(assembler);
+    spans_finish(&assembler->spans);
+    struct step_start *start = &assembler->step;
+    if (start->thread && tally_shows_unfinished_step(assembler->tally)) {
+        struct trace_event step = {.start_ns = start->time_ns, .is_unfinished = true};
+        int64_t end_ns = start->thread->step_end_ns;
+        send_step(assembler, assembler->tally->last.begun,
+                  start->innermost == 0 ? start->thread : NULL, &step, end_ns);
+    }
+    work_finish(&assembler->work);
+    spans_free(&assembler->spans);
+    flows_free(&assembler->flows);
+    free(assembler->step_lanes.items);
+    for (size_t at = 0; at < assembler->timed_rows.count; at++)
+        free(assembler->timed_rows.items[at].items);
+    free(assembler->timed_rows.items);
+    map_free(&assembler->timed_positions);
+}

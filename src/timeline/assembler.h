@@ -1,0 +1,39 @@
+/* Turns a journal's records into the event stream. */
+#pragma once
+
+#include "timeline/flows.h"
+#include "timeline/spans.h"
+#include "journal/event_counts.h"
+#include "timeline/clock_map.h"
+#include "timeline/device_work.h"
+
+/* The last step boundary read, and how things stood on its thread. */
+struct step_start {
+    struct thread_row *thread;
+    uint64_t ticks;
+    int64_t time_ns;
+    uint64_t innermost;
+};
+
+struct assembler {
+    struct outlet outlet;
+    struct timeline *timeline;
+    const struct tally *tally; /* of the whole journal */
+    const int64_t *shifts_ns;  /* of each device */
+    struct work work;
+    struct spans spans;
+    struct flows flows;
+    struct step_start step;
+    lane_group step_lanes;
+    ARRAY(lane_group) timed_rows;
+    struct map timed_positions; /* from a title's hash to its position plus one */
+};
+
+void assembler_init(struct assembler *assembler, struct trace_sink *sink, int64_t pid,
+                    struct timeline *timeline, const struct tally *tally, const int64_t *shifts_ns);
+/* The caller sees errors in assembler->outlet.error. */
+void assembler_add(struct assembler *assembler, struct thread_row *thread,
+                   const struct journal_record *record);
+void assembler_next_round(struct assembler *assembler);
+/* Sends what is left, and frees the assembler. */
+void assembler_finish(struct assembler *assembler);

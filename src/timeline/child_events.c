@@ -1,0 +1,53 @@
+#include "timeline/child_events.h"
+
+static struct child_events *events_of(struct trace_sink *sink)
+{
+    return (struct child_events *)((char *)sink - offsetof(struct child_events, sink));
+}
+
+static int pass(struct child_events *events, struct trace_event event)
+{
+    if (event.id != 0)
+        event.id = (int64_t)((uint64_t)event.id + (uint64_t)events->id_offset);
+    return events->parent ? events->parent->event(events->parent, &event) : 0;
+}
+
+static int name_process(struct trace_sink *sink, const struct trace_info *info)
+{
+    return pass(events_of(sink), (struct trace_event){.kind = EVENT_CHILD_NAME,
+                                                      .name = text_of(info->process.name),
+                                                      .pid = info->report.pid});
+}
+
+static bool is_inside(const struct child_events *events, const struct trace_event *event)
+{
+    return event->start_ns >= events->start_ns && event->start_ns <= events->end_ns;
+}
+
+static int filter(struct trace_sink *sink, const struct trace_event *event)
+{
+    struct child_events *events = events_of(sink);
+    if (event->kind == EVENT_FLOW_START) { /* its end comes next, and its texts last until then */
+        events->arrow_start = *event;
+        return 0;
+    }
+    if (event->kind == EVENT_FLOW_END) {
+        if (!is_inside(events, &events->arrow_start) || !is_inside(events, event))
+            return 0;
+        int err = pass(events, events->arrow_start);
+        return err ? err : pass(events, *event);
+    }
+    if (event->kind > EVENT_COUNTER)
+        return pass(events, *event);
+    if (!is_inside(events, event) || text_is(event->category, "paused") ||
+        text_starts(event->name, STEP_NAME_PREFIX))
+        return 0;
+    events->count += trace_event_is_counted(event);
+    return pass(events, *event);
+}
+
+struct trace_sink *child_events_sink(struct child_events *events)
+{
+    events->sink = (struct trace_sink){.begin = name_process, .event = filter};
+    return &events->sink;
+}

@@ -1,0 +1,76 @@
+#include "timeline/emitter.h"
+
+/* Above every thread id that Linux gives. */
+#define FIRST_MADE_TID 5000000
+
+enum { MOST_TRIES = 64 };
+
+void outlet_fail(struct outlet *outlet, int error)
+{
+    if (outlet->error == 0)
+        outlet->error = error;
+}
+
+void outlet_send(struct outlet *outlet, struct trace_event *event)
+{
+    event->pid = outlet->pid;
+    if (outlet->error == 0)
+        outlet->error = outlet->sink->event(outlet->sink, event);
+}
+
+void outlet_name_row(struct outlet *outlet, int64_t tid, struct text title)
+{
+    outlet_send(outlet, &(struct trace_event){.kind = EVENT_ROW_NAME, .tid = tid, .name = title});
+}
+
+int64_t outlet_add_row(struct outlet *outlet, struct text title)
+{
+    int64_t tid = FIRST_MADE_TID + outlet->made_rows++;
+    outlet_name_row(outlet, tid, title);
+    return tid;
+}
+
+static bool fits(const struct lane *lane, int64_t start_ns, int64_t end_ns)
+{
+    bool follows = start_ns >= lane->end_ns + TIME_GAP_NS;
+    bool encloses =
+        start_ns <= lane->start_ns - TIME_GAP_NS && end_ns >= lane->end_ns + TIME_GAP_NS;
+    return follows || encloses;
+}
+
+/* The first rows are preferred, and the others take turns: trying all would make many overlapping
+ * spans quadratic. Gives the count if none fits. */
+static size_t find_lane(lane_group *lanes, int64_t start_ns, int64_t end_ns)
+{
+    size_t preferred = MIN(lanes->count, MOST_TRIES);
+    size_t others = lanes->count - preferred;
+    for (size_t at = 0; at < preferred; at++)
+        if (fits(&lanes->items[at], start_ns, end_ns))
+            return at;
+    for (size_t tries = 0; tries < MIN(others, MOST_TRIES); tries++) {
+        size_t at = preferred + lanes->turn;
+        lanes->turn = lanes->turn + 1 < others ? lanes->turn + 1 : 0;
+        if (fits(&lanes->items[at], start_ns, end_ns))
+            return at;
+    }
+    return lanes->count;
+}
+
+void outlet_send_on_lane(struct outlet *outlet, lane_group *lanes, struct text title,
+                         struct trace_event *span)
+{
+    int64_t end_ns = span->start_ns + span->duration_ns;
+    size_t at = find_lane(lanes, span->start_ns, end_ns);
+    if (at == lanes->count) {
+        if (!ARRAY_PUSH(lanes)) {
+            outlet_fail(outlet, -ENOMEM);
+            return;
+        }
+        lanes->items[at] = (struct lane){outlet_add_row(outlet, title), span->start_ns, end_ns};
+    }
+    struct lane *lane = &lanes->items[at];
+    lane->start_ns = MIN(lane->start_ns, span->start_ns);
+    lane->end_ns = end_ns;
+    span->tid = lane->tid;
+    outlet_send(outlet, span);
+}

@@ -1,0 +1,36 @@
+#include "timeline/launches.h"
+
+#include <sys/mman.h>
+
+enum { TABLE_SIZE = 1 << 18 };
+
+const struct trace_arg *launch_mark_of(const struct journal_record *record)
+{
+    const struct trace_arg *last = record->kind != RECORD_END && record->arg_count > 0
+                                       ? &record->args[record->arg_count - 1]
+                                       : NULL;
+    return last && last->type == SIDETRACE_ARG_FLOW_FROM && text_is(last->key, LAUNCH_FLOW) ? last
+                                                                                            : NULL;
+}
+
+bool launches_add(struct launches *launches, const struct launch *launch)
+{
+    if (!launches->table)
+        launches->table = zeroed_pages(TABLE_SIZE * sizeof *launch);
+    if (launches->table)
+        launches->table[launch->correlation % TABLE_SIZE] = *launch;
+    return launches->table != NULL;
+}
+
+struct launch *launches_find(const struct launches *launches, uint64_t correlation)
+{
+    struct launch *launch = launches->table ? &launches->table[correlation % TABLE_SIZE] : NULL;
+    return launch && launch->ticks != 0 && launch->correlation == correlation ? launch : NULL;
+}
+
+void launches_free(struct launches *launches)
+{
+    if (launches->table)
+        munmap(launches->table, TABLE_SIZE * sizeof *launches->table);
+    launches->table = NULL;
+}

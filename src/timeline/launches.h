@@ -1,0 +1,26 @@
+/* Remembers recent calls that queued work on a device, until that work is read. */
+#pragma once
+
+#include "timeline/spans.h"
+
+struct launch {
+    uint64_t correlation;
+    uint64_t ticks; /* 0 in a free place */
+    int64_t time_ns;
+    int64_t tid;
+    struct span_origin origin;
+    bool is_in_a_span; /* so that an arrow can start there */
+    bool has_arrow;
+};
+
+/* A table in which newer launches replace older ones. A zeroed one is empty. */
+struct launches {
+    struct launch *table;
+};
+
+/* The argument that makes a record a launch, or NULL. */
+const struct trace_arg *launch_mark_of(const struct journal_record *record);
+/* False without memory. */
+bool launches_add(struct launches *launches, const struct launch *launch);
+struct launch *launches_find(const struct launches *launches, uint64_t correlation);
+void launches_free(struct launches *launches);

@@ -1,0 +1,343 @@
+#include "timeline/reader.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "timeline/assembler.h"
+#include "timeline/child_events.h"
+#include "journal/info.h"
+#include "timeline/device_clock_shift.h"
+#include "model/report.h"
+
+struct extent {
+    int64_t start;
+    int64_t end;
+};
+
+/* The first pass checks every block and learns the clock, the counts and the report, which a trace
+ * needs before its events. The second sends the events. */
+struct reader {
+    int fd;
+    int depth; /* a child's journal lies inside its parent's */
+    struct extent extent;
+    ARRAY(struct extent) children;
+    int64_t child_events;
+    int64_t offset;   /* of the block being read */
+    int64_t good_end; /* where the first pass stopped */
+    bool is_damaged;
+    bool has_damaged_child;
+    struct buffer payload;
+    struct decoder decoder;
+    struct timeline timeline;
+    struct tally tally;
+    struct skew skew;
+    int64_t dropped;
+    struct trace_sink *sink;
+    struct trace_info *info;
+};
+
+enum { END_OF_JOURNAL = 1, DEEPEST_CHILD = 4 };
+
+/* The part of the work that the first pass stands for. */
+static const double SURVEY_SHARE = 0.1;
+
+static int read_exactly(const struct reader *reader, void *bytes, size_t length, int64_t offset)
+{
+    if (offset + (int64_t)length > reader->extent.end)
+        return END_OF_JOURNAL;
+    for (size_t done = 0; done < length;) {
+        ssize_t got =
+            pread(reader->fd, (char *)bytes + done, length - done, offset + (int64_t)done);
+        if (got == 0)
+            return END_OF_JOURNAL;
+        if (got < 0 && errno != EINTR)
+            return -errno;
+        done += (size_t)MAX(got, 0);
+    }
+    return 0;
+}
+
+bool journal_has_magic(int fd)
+{
+    char magic[sizeof JOURNAL_MAGIC - 1];
+    ssize_t got = pread(fd, magic, sizeof magic, 0);
+    return got > 0 && memcmp(magic, JOURNAL_MAGIC, (size_t)got) == 0;
+}
+
+/* 0, END_OF_JOURNAL, -EBADMSG or another negative errno. */
+static int read_block(struct reader *reader, struct block_header *header)
+{
+    int err = read_exactly(reader, header, sizeof *header, reader->offset);
+    if (err)
+        return err;
+    if (header->header_crc != block_header_crc(header) || header->length > JOURNAL_MAX_BLOCK)
+        return -EBADMSG;
+    reader->payload.length = 0;
+    if (!buffer_reserve(&reader->payload, header->length))
+        return -ENOMEM;
+    reader->payload.length = header->length;
+    err = read_exactly(reader, reader->payload.bytes, header->length,
+                       reader->offset + (int64_t)sizeof *header);
+    return err == 0 && header->payload_crc != journal_crc(reader->payload.bytes, header->length)
+               ? -EBADMSG
+               : err;
+}
+
+/* Where the journal lies that the block just read announces. */
+static struct extent child_at(const struct reader *reader, int64_t start)
+{
+    uint64_t length;
+    memcpy(&length, reader->payload.bytes, sizeof length);
+    return (struct extent){start,
+                           start + (int64_t)MIN(length, (uint64_t)(reader->extent.end - start))};
+}
+
+static int survey_child(struct reader *reader)
+{
+    if (reader->payload.length != sizeof(uint64_t))
+        return -EBADMSG;
+    struct extent *child = ARRAY_PUSH(&reader->children);
+    if (child)
+        *child = child_at(reader, reader->offset +
+                                      (int64_t)(sizeof(struct block_header) + sizeof(uint64_t)));
+    return child ? 0 : -ENOMEM;
+}
+
+static int advance(struct reader *reader, const struct block_header *header, double done_before,
+                   double share)
+{
+    reader->offset += (int64_t)sizeof *header + header->length;
+    if (header->type == BLOCK_CHILD)
+        reader->offset = child_at(reader, reader->offset).end;
+    double fraction = done_before + share * (double)reader->offset /
+                                        (double)MAX(reader->extent.end, reader->offset);
+    return reader->sink->progress ? reader->sink->progress(reader->sink, fraction) : 0;
+}
+
+static int survey_records(struct reader *reader)
+{
+    struct tally tally = reader->tally;
+    struct journal_thread thread;
+    struct journal_record record;
+    decoder_begin_block(&reader->decoder, buffer_text(&reader->payload), &thread);
+    while (decoder_next(&reader->decoder, &record)) {
+        if (skew_add(&reader->skew, &reader->timeline, &record) != 0)
+            return -ENOMEM;
+        tally_record(&tally, record.kind, record.activity, record.ticks);
+        if (record.kind == RECORD_STEP) {
+            struct step_boundary boundary = step_boundary_of(record.ticks, record.fields);
+            tally_step(&tally, &boundary);
+        }
+    }
+    if (reader->decoder.error == 0)
+        reader->tally = tally;
+    return reader->decoder.error;
+}
+
+static int survey_block(struct reader *reader, uint32_t type)
+{
+    if (type == BLOCK_RECORDS)
+        return survey_records(reader);
+    if (type == BLOCK_CHILD)
+        return survey_child(reader);
+    if (type == BLOCK_INFO)
+        return info_decode(buffer_text(&reader->payload), reader->info);
+    struct checkpoint checkpoint;
+    if (type != BLOCK_CHECKPOINT || reader->payload.length != sizeof checkpoint)
+        return -EBADMSG;
+    memcpy(&checkpoint, reader->payload.bytes, sizeof checkpoint);
+    int err = timeline_add(&reader->timeline, &checkpoint);
+    if (err == 0)
+        reader->dropped = checkpoint.dropped;
+    return err;
+}
+
+static int survey(struct reader *reader)
+{
+    struct block_header header;
+    int err = 0;
+    reader->offset = reader->extent.start + (int64_t)sizeof(struct journal_header);
+    while (err == 0 && (err = read_block(reader, &header)) == 0 &&
+           (err = survey_block(reader, header.type)) == 0)
+        err = advance(reader, &header, 0, SURVEY_SHARE);
+    reader->good_end = reader->offset;
+    launches_free(&reader->skew.launches);
+    reader->is_damaged = err == -EBADMSG;
+    decoder_reset(&reader->decoder);
+    return err == END_OF_JOURNAL || reader->is_damaged ? 0 : err;
+}
+
+static void describe_cut(struct reader *reader, int64_t window_ns)
+{
+    struct sidetrace_report *report = &reader->info->report;
+    enum sidetrace_stage stage = reader->timeline.opened_ticks != 0
+                                     ? SIDETRACE_STAGE_COLLECT
+                                     : MIN(report->stage, SIDETRACE_STAGE_COLLECT);
+    if (stage == SIDETRACE_STAGE_COLLECT)
+        report->stages[stage].duration_ns = window_ns;
+    report->dropped = reader->dropped;
+    if (reader->has_damaged_child)
+        report_set_outcome(
+            report, SIDETRACE_OUTCOME_TRUNCATED, stage, "damaged",
+            "The journal is damaged in a child process's part. The trace holds the rest; "
+            "copy the journal again if there is an original.");
+    else if (reader->is_damaged)
+        report_set_outcome(
+            report, SIDETRACE_OUTCOME_TRUNCATED, stage, "damaged",
+            "The journal is damaged at byte %" PRId64 " of %" PRId64
+            ". The trace holds what came before; copy the journal again if there is an original.",
+            reader->good_end, reader->extent.end);
+    else
+        report_set_outcome(
+            report, SIDETRACE_OUTCOME_TRUNCATED, stage, "killed",
+            "The journal ends before its capture did: the job was killed, or the file was cut or "
+            "is still being written. The trace holds what was recorded until then.");
+}
+
+static void settle_report(struct reader *reader, const struct sidetrace_report *known,
+                          int64_t window_ns)
+{
+    struct sidetrace_report *report = &reader->info->report;
+    if (known && known->outcome != SIDETRACE_OUTCOME_RUNNING &&
+        report->outcome == SIDETRACE_OUTCOME_RUNNING) {
+        *report = *known;
+        report->dropped += MAX(known->events - reader->tally.events, 0);
+        if (report->outcome != SIDETRACE_OUTCOME_TRUNCATED)
+            describe_cut(reader, window_ns); /* the job wrote more than is here */
+    } else if (report->outcome == SIDETRACE_OUTCOME_RUNNING || reader->has_damaged_child) {
+        describe_cut(reader, window_ns);
+    }
+    tally_fill_report(&reader->tally, report);
+    report->events += reader->child_events;
+}
+
+static void assemble_records(struct reader *reader, struct assembler *assembler)
+{
+    struct journal_thread identity;
+    struct journal_record record;
+    decoder_begin_block(&reader->decoder, buffer_text(&reader->payload), &identity);
+    struct thread_row *thread = spans_thread(&assembler->spans, &identity);
+    while (thread && assembler->outlet.error == 0 && decoder_next(&reader->decoder, &record))
+        assembler_add(assembler, thread, &record);
+    outlet_fail(&assembler->outlet, thread ? reader->decoder.error : -ENOMEM);
+}
+
+static int read_journal(struct reader *reader, const char *path,
+                        const struct sidetrace_report *known, struct fault *fault);
+
+/* NOLINTBEGIN(misc-no-recursion): no deeper than DEEPEST_CHILD */
+/* Without a sink it counts their events, which the report needs before any is sent. */
+static int read_children(struct reader *reader, const struct spans *window, struct trace_sink *sink)
+{
+    for (size_t at = 0; at < reader->children.count && reader->depth < DEEPEST_CHILD; at++) {
+        struct extent extent = reader->children.items[at];
+        struct trace_info info;
+        /* A journal has fewer ids than bytes, so its place in the file keeps them apart. */
+        struct child_events events = {sink, window->window_start_ns, window->window_end_ns,
+                                      .id_offset = extent.start - reader->extent.start};
+        struct reader child = {.fd = reader->fd,
+                               .depth = reader->depth + 1,
+                               .extent = extent,
+                               .sink = child_events_sink(&events),
+                               .info = &info};
+        int err = read_journal(&child, "", NULL, &(struct fault){0});
+        if (err != 0 && err != -ENODATA && err != -EBADMSG && err != -EPROTO)
+            return err;
+        reader->has_damaged_child |=
+            child.is_damaged || child.has_damaged_child || (err && err != -ENODATA);
+        reader->child_events += sink ? 0 : events.count;
+    }
+    return 0;
+}
+
+static int assemble(struct reader *reader, const struct sidetrace_report *known)
+{
+    struct assembler assembler;
+    struct outlet *outlet = &assembler.outlet;
+    assembler_init(&assembler, reader->sink, reader->info->report.pid, &reader->timeline,
+                   &reader->tally, reader->skew.shifts_ns);
+    reader->info->start_ns = assembler.spans.window_start_ns;
+    outlet_fail(outlet, read_children(reader, &assembler.spans, NULL));
+    settle_report(reader, known, assembler.spans.window_end_ns - assembler.spans.window_start_ns);
+    if (reader->sink->begin && outlet->error == 0)
+        outlet_fail(outlet, reader->sink->begin(reader->sink, reader->info));
+    for (reader->offset = reader->extent.start + (int64_t)sizeof(struct journal_header);
+         outlet->error == 0 && reader->offset < reader->good_end;) {
+        struct block_header header;
+        int err = read_block(reader, &header);
+        if (err == 0 && header.type == BLOCK_RECORDS)
+            assemble_records(reader, &assembler);
+        else if (err == 0 && header.type == BLOCK_CHECKPOINT)
+            assembler_next_round(&assembler);
+        if (err == 0)
+            err = advance(reader, &header, SURVEY_SHARE, 1 - SURVEY_SHARE);
+        outlet_fail(outlet, err == END_OF_JOURNAL ? -EIO : err);
+    }
+    assembler_finish(&assembler);
+    return outlet->error != 0 ? outlet->error
+                              : read_children(reader, &assembler.spans, reader->sink);
+}
+
+static int check_header(struct reader *reader, const char *path, struct fault *fault)
+{
+    struct journal_header header = {0};
+    int err = read_exactly(reader, &header, sizeof header, reader->extent.start);
+    if (err < 0)
+        return fault_system(fault, err, "cannot read %s", path);
+    if (err == END_OF_JOURNAL)
+        return fault_set(fault, -ENODATA, "%s ends inside its header and holds no capture", path);
+    if (memcmp(header.magic, JOURNAL_MAGIC, sizeof header.magic) != 0 || header.version == 0)
+        return fault_set(fault, -EBADMSG, "%s is not a sidetrace journal", path);
+    if (header.version > JOURNAL_VERSION)
+        return fault_set(fault, -EPROTO,
+                         "%s is a journal of version %" PRIu32 ", and sidetrace " SIDETRACE_VERSION
+                         " reads up to version %d; upgrade sidetrace",
+                         path, header.version, JOURNAL_VERSION);
+    return 0;
+}
+
+static int read_journal(struct reader *reader, const char *path,
+                        const struct sidetrace_report *known, struct fault *fault)
+{
+    memset(reader->info, 0, sizeof *reader->info);
+    int err = check_header(reader, path, fault);
+    if (err)
+        return err;
+    err = survey(reader);
+    if (err == 0 && reader->info->report.size == 0) {
+        err = fault_set(fault, -ENODATA, "%s %s inside its first block and holds no capture", path,
+                        reader->is_damaged ? "is damaged" : "ends");
+    } else if (err != 0 || (err = assemble(reader, known)) != 0) {
+        fault_system(fault, err, "cannot read %s", path);
+    }
+    buffer_free(&reader->payload);
+    decoder_reset(&reader->decoder);
+    timeline_free(&reader->timeline);
+    free(reader->children.items);
+    return err;
+}
+/* NOLINTEND(misc-no-recursion) */
+
+int journal_read(int fd, const char *path, const struct sidetrace_report *known,
+                 struct trace_sink *sink, struct trace_info *info, struct fault *fault)
+{
+    struct stat file;
+    if (fstat(fd, &file) != 0)
+        return fault_system(fault, -errno, "cannot read %s", path);
+    struct reader reader = {.fd = fd, .extent.end = file.st_size, .sink = sink, .info = info};
+    return read_journal(&reader, path, known, fault);
+}
+
+int journal_read_info(const char *path, struct trace_info *info)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    int err = journal_read(fd, path, NULL, &(struct trace_sink){.event = trace_sink_ignore}, info,
+                           &(struct fault){0});
+    close(fd);
+    return err;
+}

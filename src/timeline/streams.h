@@ -1,0 +1,28 @@
+/* Puts a device's work on rows. It comes in any order, and what overlaps gets another row. */
+#pragma once
+
+#include "base/map.h"
+#include "timeline/emitter.h"
+#include "record/record.h"
+
+struct stream_row;
+
+/* Set the outlet and zero the rest. */
+struct streams {
+    struct outlet *outlet;
+    ARRAY(struct stream_row) rows;
+    struct map positions; /* from a device and tid to a position plus one */
+    bool is_named[RECORD_MOST_DEVICES];
+};
+
+struct stream_place {
+    int64_t device;
+    int64_t stream; /* SIDETRACE_UNSET for the whole device */
+    bool is_wait;
+};
+
+/* Sets the span's pid and tid. */
+void streams_send(struct streams *streams, struct stream_place place, struct trace_event *span);
+/* Sends an event whose pid and tid are set, whatever it overlaps. */
+void streams_send_as_placed(struct streams *streams, struct trace_event *event);
+void streams_free(struct streams *streams);

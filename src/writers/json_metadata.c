@@ -1,0 +1,49 @@
+#include "writers/json_metadata.h"
+
+#include <stdlib.h>
+
+#include "base/escape.h"
+#include "model/metadata.h"
+
+enum { MOST_BYTES = 16 * MIB };
+
+int json_metadata_add(struct json_metadata *metadata, const struct trace_event *event)
+{
+    /* Checked again, since a journal may come from anywhere. */
+    if (event->arg_count != 1 || event->args->type != SIDETRACE_ARG_JSON ||
+        metadata->size > MOST_BYTES || metadata_check(event->name, event->args->text) != 0)
+        return 0;
+    uint64_t hash = hash_text(event->name);
+    uint64_t known = map_get(&metadata->positions, hash);
+    struct metadata_member *member =
+        known != 0 ? &metadata->members.items[known - 1] : ARRAY_PUSH(&metadata->members);
+    if (!member || (known == 0 && !map_put(&metadata->positions, hash, metadata->members.count)))
+        return -ENOMEM;
+    if (known != 0 && member->time_ns > event->start_ns)
+        return 0;
+    metadata->size -= member->text.capacity;
+    member->time_ns = event->start_ns;
+    member->text.length = 0;
+    json_add_text(&member->text, event->name);
+    buffer_add_string(&member->text, ": ");
+    for (size_t at = 0; at < event->args->text.length; at++) /* white space becomes spaces */
+        buffer_add_byte(&member->text, (char)MAX(event->args->text.bytes[at], ' '));
+    buffer_add_string(&member->text, ",\n");
+    metadata->size += member->text.capacity;
+    return member->text.failed ? -ENOMEM : 0;
+}
+
+void json_metadata_write(const struct json_metadata *metadata, struct buffer *out)
+{
+    for (size_t at = 0; at < metadata->members.count; at++)
+        buffer_add(out, metadata->members.items[at].text.bytes,
+                   metadata->members.items[at].text.length);
+}
+
+void json_metadata_free(struct json_metadata *metadata)
+{
+    for (size_t at = 0; at < metadata->members.count; at++)
+        buffer_free(&metadata->members.items[at].text);
+    free(metadata->members.items);
+    map_free(&metadata->positions);
+}

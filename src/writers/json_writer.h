@@ -1,0 +1,24 @@
+/* Writes the event stream as Kineto's Chrome-trace JSON. */
+#pragma once
+
+#include "base/buffer.h"
+#include "writers/json_metadata.h"
+#include "writers/outfile.h"
+#include "model/trace.h"
+
+/* Set the file and zero the rest. */
+struct json_writer {
+    struct outfile *file;
+    struct buffer pending;
+    struct buffer devices;
+    struct json_metadata metadata;
+    int64_t base_ns;
+    int64_t start_ns;
+    bool has_entries;
+};
+
+/* Each returns 0 or a negative errno. */
+int json_writer_begin(struct json_writer *writer, const struct trace_info *info);
+int json_writer_event(struct json_writer *writer, const struct trace_event *event);
+int json_writer_end(struct json_writer *writer);
+void json_writer_free(struct json_writer *writer);

@@ -1,0 +1,25 @@
+/* A file, plain or gzipped, that replaces the older one of its name only once it is whole. */
+#pragma once
+
+#include <limits.h>
+#include <zlib.h>
+
+#include "base/error.h"
+#include "base/own_fds.h"
+
+struct outfile {
+    const char *path;
+    char temporary[PATH_MAX];
+    struct own_fd own;
+    bool compresses;
+    z_stream deflater;
+    int error; /* the first, as a negative errno */
+};
+
+/* Makes missing folders. The path must outlive the file. */
+int outfile_open(struct outfile *file, const char *path, bool compress, struct fault *fault);
+int outfile_write(struct outfile *file, struct text bytes);
+/* Changes bytes that were written before, in a file that is not compressed. */
+int outfile_overwrite(struct outfile *file, int64_t offset, struct text bytes);
+/* Puts the file in place if `keep` is set and all went well. Returns file->error. */
+int outfile_close(struct outfile *file, bool keep, struct fault *fault);

@@ -1,0 +1,247 @@
+/* Writes the event stream in Perfetto's format: here, each event is encoded. See perfetto.h. */
+#include "base/escape.h"
+#include "base/map.h"
+#include "writers/perfetto.h"
+#include "model/report.h"
+
+enum {
+    RUN_SIZE = 4 * MIB,
+    MOST_TEXTS = 1 << 16, /* then they are forgotten, and a text that comes again gets a new id */
+};
+enum text_table { CATEGORIES = 1, EVENT_NAMES, ARG_KEYS, ARG_TEXTS = 29 };
+enum { INTERNED_ID = 1, INTERNED_TEXT };
+enum { OWNER_PID = 1, OWNER_TID, OWNER_THREAD_NAME = 5, OWNER_PROCESS_NAME };
+enum { ARG_KEY = 1, ARG_BOOL, ARG_INT = 4, ARG_DOUBLE, ARG_TEXT_ID = 17 };
+enum { LEGACY_PHASE = 2, LEGACY_ID = 6, LEGACY_BINDS_TO_ENCLOSING = 12 };
+enum { CHROME_METADATA = 2, METADATA_NAME = 1, METADATA_TEXT };
+
+struct perfetto_writer {
+    struct perfetto_packets packets;
+    struct perfetto_timeline timeline;
+    struct map text_ids; /* from a text's hash, with its table */
+    int64_t last_ids[ARG_TEXTS + 1];
+    struct map tracks; /* from a hash of what a track stands for, to its uuid */
+    struct buffer fields;
+    struct buffer title;
+};
+
+static int64_t id_of(struct perfetto_writer *writer, enum text_table table, struct text text)
+{
+    uint64_t key = hash_text(text) ^ table;
+    int64_t id = (int64_t)map_get(&writer->text_ids, key);
+    if (id != 0)
+        return id;
+    if (writer->text_ids.count == MOST_TEXTS)
+        map_free(&writer->text_ids);
+    id = ++writer->last_ids[table];
+    if (!map_put(&writer->text_ids, key, (uint64_t)id))
+        perfetto_fail(&writer->packets, -ENOMEM);
+    struct buffer *out = perfetto_begin_packet(&writer->packets, PACKET_INTERNED);
+    size_t entry = proto_begin(out, table);
+    proto_add_integer(out, INTERNED_ID, id);
+    proto_add_string(out, INTERNED_TEXT, text);
+    proto_end(out, entry);
+    perfetto_end_packet(&writer->packets);
+    return id;
+}
+
+/* Gives the uuid of a track, and tells whether it is new. */
+static bool take_track(struct perfetto_writer *writer, unsigned kind, int64_t pid, int64_t detail,
+                       int64_t *uuid)
+{
+    uint64_t key = hash_add(hash_add(kind, pid), detail);
+    *uuid = (int64_t)map_get(&writer->tracks, key);
+    if (*uuid != 0)
+        return false;
+    *uuid = perfetto_add_track(&writer->timeline);
+    if (*uuid != 0 && !map_put(&writer->tracks, key, (uint64_t)*uuid))
+        perfetto_fail(&writer->packets, -ENOMEM);
+    return true;
+}
+
+/* The track of a process or a thread. It is described at first sight, and again to name it. */
+static int64_t owned_track(struct perfetto_writer *writer, unsigned kind, int64_t pid, int64_t tid,
+                           struct text name)
+{
+    int64_t uuid;
+    if (!take_track(writer, kind, pid, tid, &uuid) && name.length == 0)
+        return uuid;
+    struct buffer *out = perfetto_begin_packet(&writer->packets, PACKET_TRACK);
+    proto_add_integer(out, TRACK_UUID, uuid);
+    size_t owner = proto_begin(out, kind);
+    proto_add_integer(out, OWNER_PID, (int32_t)pid);
+    if (kind == TRACK_THREAD)
+        proto_add_integer(out, OWNER_TID, (int32_t)tid);
+    if (name.length > 0)
+        proto_add_string(out, kind == TRACK_THREAD ? OWNER_THREAD_NAME : OWNER_PROCESS_NAME, name);
+    proto_end(out, owner);
+    perfetto_end_packet(&writer->packets);
+    return uuid;
+}
+
+static void add_arg(struct perfetto_writer *writer, const struct trace_arg *arg)
+{
+    if (arg->type == SIDETRACE_ARG_FLOW_FROM || arg->type == SIDETRACE_ARG_FLOW_TO)
+        return;
+    struct buffer *out = &writer->fields;
+    size_t begun = proto_begin(out, TRACK_EVENT_ARG);
+    proto_add_integer(out, ARG_KEY, id_of(writer, ARG_KEYS, arg->key));
+    if (arg->type == SIDETRACE_ARG_INT)
+        proto_add_integer(out, ARG_INT, arg->integer);
+    else if (arg->type == SIDETRACE_ARG_BOOL)
+        proto_add_integer(out, ARG_BOOL, arg->integer != 0);
+    else if (arg->type == SIDETRACE_ARG_DOUBLE)
+        proto_add_double(out, ARG_DOUBLE, arg->real);
+    else if (arg->type == SIDETRACE_ARG_TEXT || arg->type == SIDETRACE_ARG_JSON)
+        proto_add_integer(out, ARG_TEXT_ID, id_of(writer, ARG_TEXTS, arg->text));
+    else
+        proto_add_integer(out, ARG_TEXT_ID, id_of(writer, ARG_TEXTS, TEXT("null")));
+    proto_end(out, begun);
+}
+
+static void add_slice_fields(struct perfetto_writer *writer, const struct trace_event *event)
+{
+    bool lasts = event->kind == EVENT_SPAN && event->duration_ns > 0;
+    proto_add_integer(&writer->fields, TRACK_EVENT_TYPE, lasts ? TYPE_BEGIN : TYPE_INSTANT);
+    if (event->is_clipped)
+        add_arg(writer, &(struct trace_arg){TEXT("clipped"), SIDETRACE_ARG_BOOL, {1}});
+    if (event->is_unfinished)
+        add_arg(writer, &(struct trace_arg){TEXT("unfinished"), SIDETRACE_ARG_BOOL, {1}});
+    for (size_t at = 0; at < event->arg_count; at++)
+        add_arg(writer, &event->args[at]);
+    if (event->id != 0)
+        add_arg(writer, &(struct trace_arg){TEXT("External id"), SIDETRACE_ARG_INT, {event->id}});
+}
+
+/* This form finds its slice by time, as in JSON. The newer one would have to be inside the slice's
+ * own packet, and has no name. */
+static void add_flow_fields(struct buffer *out, const struct trace_event *point)
+{
+    size_t legacy = proto_begin(out, TRACK_EVENT_LEGACY);
+    proto_add_integer(out, LEGACY_PHASE, point->kind == EVENT_FLOW_START ? 's' : 'f');
+    proto_add_integer(out, LEGACY_BINDS_TO_ENCLOSING, true);
+    proto_add_integer(out, LEGACY_ID, point->id);
+    proto_end(out, legacy);
+}
+
+static void add_to_row(struct perfetto_writer *writer, const struct trace_event *event)
+{
+    struct buffer *out = &writer->fields;
+    if (event->category.length > 0)
+        proto_add_integer(out, TRACK_EVENT_CATEGORY, id_of(writer, CATEGORIES, event->category));
+    proto_add_integer(out, TRACK_EVENT_NAME, id_of(writer, EVENT_NAMES, event->name));
+    if (event->kind == EVENT_SPAN || event->kind == EVENT_INSTANT)
+        add_slice_fields(writer, event);
+    else
+        add_flow_fields(out, event);
+    int64_t row = owned_track(writer, TRACK_THREAD, event->pid, event->tid, TEXT(""));
+    perfetto_place(&writer->timeline, row, event, out);
+}
+
+/* Titled as Perfetto titles a counter from JSON. */
+static int64_t counter_track(struct perfetto_writer *writer, const struct trace_event *counter,
+                             struct text key)
+{
+    uint64_t name = hash_add(hash_text(counter->name), (int64_t)hash_text(key));
+    int64_t uuid;
+    if (!take_track(writer, TRACK_COUNTER, counter->pid, (int64_t)name, &uuid))
+        return uuid;
+    struct buffer *title = &writer->title;
+    title->length = 0;
+    buffer_add(title, counter->name.bytes, counter->name.length);
+    buffer_add_byte(title, ' ');
+    buffer_add(title, key.bytes, key.length);
+    int64_t process = owned_track(writer, TRACK_PROCESS, counter->pid, 0, TEXT(""));
+    struct buffer *out = perfetto_begin_packet(&writer->packets, PACKET_TRACK);
+    proto_add_integer(out, TRACK_UUID, uuid);
+    proto_add_integer(out, TRACK_PARENT, process);
+    proto_add_string(out, TRACK_NAME, buffer_text(title));
+    proto_add_bytes(out, TRACK_COUNTER, TEXT(""));
+    perfetto_end_packet(&writer->packets);
+    return uuid;
+}
+
+static void add_counter(struct perfetto_writer *writer, const struct trace_event *counter)
+{
+    for (size_t at = 0; at < counter->arg_count; at++) {
+        const struct trace_arg *arg = &counter->args[at];
+        if (arg->type == SIDETRACE_ARG_INT)
+            proto_add_integer(&writer->fields, TRACK_EVENT_INT, arg->integer);
+        else if (arg->type == SIDETRACE_ARG_DOUBLE)
+            proto_add_double(&writer->fields, TRACK_EVENT_DOUBLE, arg->real);
+        else
+            continue;
+        proto_add_integer(&writer->fields, TRACK_EVENT_TYPE, TYPE_COUNTER);
+        perfetto_place(&writer->timeline, counter_track(writer, counter, arg->key), counter,
+                       &writer->fields);
+    }
+}
+
+static void add_metadata(struct perfetto_writer *writer, struct text name, struct text value)
+{
+    struct buffer *out = perfetto_begin_packet(&writer->packets, PACKET_CHROME_EVENTS);
+    size_t entry = proto_begin(out, CHROME_METADATA);
+    proto_add_string(out, METADATA_NAME, name);
+    proto_add_string(out, METADATA_TEXT, value);
+    proto_end(out, entry);
+    perfetto_end_packet(&writer->packets);
+}
+
+static int status_of(const struct perfetto_writer *writer)
+{
+    return writer->title.failed ? -ENOMEM : writer->packets.file->error;
+}
+
+static int take_event(void *state, const struct trace_event *event)
+{
+    struct perfetto_writer *writer = state;
+    if (event->kind == EVENT_COUNTER)
+        add_counter(writer, event);
+    else if (event->kind <= EVENT_FLOW_END)
+        add_to_row(writer, event);
+    else if (event->kind == EVENT_ROW_NAME)
+        owned_track(writer, TRACK_THREAD, event->pid, event->tid, event->name);
+    else if (event->kind == EVENT_CHILD_NAME || event->kind == EVENT_DEVICE_NAME)
+        owned_track(writer, TRACK_PROCESS, event->pid, 0, event->name);
+    else if (event->kind == EVENT_METADATA && event->arg_count == 1 &&
+             event->args->type == SIDETRACE_ARG_JSON)
+        add_metadata(writer, event->name, event->args->text);
+    return status_of(writer);
+}
+
+static int begin(void *state, struct outfile *file, const struct trace_info *info)
+{
+    struct perfetto_writer *writer = state;
+    writer->packets.file = file;
+    writer->timeline.packets = &writer->packets;
+    writer->timeline.sorter = (struct sorter){.beside = file->path, .run_size = RUN_SIZE};
+    perfetto_begin_sequence(&writer->packets);
+    if (info->report.pid != SIDETRACE_UNSET)
+        owned_track(writer, TRACK_PROCESS, info->report.pid, 0, text_of(info->process.name));
+    if (trace_has_report(info)) {
+        struct sidetrace_report report = info->report;
+        COPY_STRING(report.output, file->path);
+        report_add_json(&writer->title, &report, json_add_text);
+        add_metadata(writer, TEXT("sidetrace"), buffer_text(&writer->title));
+    }
+    return status_of(writer);
+}
+
+static int end(void *state, struct trace_sink *sink)
+{
+    return perfetto_write_timeline(&((struct perfetto_writer *)state)->timeline, sink);
+}
+
+static void free_writer(void *state)
+{
+    struct perfetto_writer *writer = state;
+    perfetto_packets_free(&writer->packets);
+    perfetto_timeline_free(&writer->timeline);
+    map_free(&writer->text_ids);
+    map_free(&writer->tracks);
+    buffer_free(&writer->fields);
+    buffer_free(&writer->title);
+}
+
+const struct trace_writer perfetto_format = {sizeof(struct perfetto_writer), begin, take_event, end,
+                                             free_writer};

@@ -1,0 +1,77 @@
+/* What the files of the XSpace writer share.
+ *
+ * An XSpace is one message: planes, which hold lines, which hold events in the order of their
+ * starts. So xspace_writer.c encodes each event as a piece for a sorter, and xspace_layout.c puts
+ * the sorted pieces in their messages. */
+#pragma once
+
+#include "base/protobuf.h"
+#include "base/sorter.h"
+#include "writers/writer.h"
+
+/* The schema's field numbers. A map's entry has a key and a value; metadata, an id and a name. */
+enum { XSPACE_PLANE = 1, XSPACE_WARNING = 3, XSPACE_HOST = 4 };
+enum { XPLANE_ID = 1, XPLANE_NAME, XPLANE_LINE, XPLANE_EVENT_NAME, XPLANE_STAT_NAME, XPLANE_STAT };
+enum { XLINE_ID = 1, XLINE_NAME = 2, XLINE_EVENT = 4 };
+enum { XEVENT_NAME = 1, XEVENT_OFFSET_PS, XEVENT_DURATION_PS, XEVENT_STAT };
+enum { XSTAT_KEY = 1, XSTAT_DOUBLE, XSTAT_UINT, XSTAT_INT, XSTAT_STRING, XSTAT_REFERENCE = 7 };
+enum { XENTRY_KEY = 1, XENTRY_VALUE, XMETADATA_ID = 1, XMETADATA_NAME };
+
+/* The keys of stats that the layout adds. Other names get the ids after them. */
+enum xspace_stat {
+    STAT_ROOT = 1,
+    STAT_PRODUCER_TYPE,
+    STAT_PRODUCER,
+    STAT_CONSUMER_TYPE,
+    STAT_CONSUMER,
+    STAT_START_TIME,
+    STAT_STOP_TIME,
+    STAT_REPORT,
+    STAT_FIRST_FREE,
+};
+
+/* Plane 0 is the host, and plane N + 1 is device N. */
+enum { HOST_PLANE, MOST_PLANES = 65 };
+
+/* The words of a piece's key. A longer event sorts before the ones inside it. */
+enum { KEY_PLANE, KEY_LINE, KEY_START_NS, KEY_MINUS_DURATION_NS };
+/* As a line or a start, it marks fields of the plane or the line itself. */
+#define OWN_FIELDS INT64_MIN
+
+/* The last byte of an event's piece. The job's own steps are spans with the argument `_r`. If there
+ * are any, XProf gets those as its steps, and else the counted ones. */
+enum xspace_role { ROLE_COUNTED_STEP, ROLE_OWN_STEP, ROLE_OTHER };
+
+struct xspace_step {
+    int64_t start_ns;
+    int64_t end_ns;
+};
+
+typedef ARRAY(struct xspace_step) xspace_steps;
+
+struct xspace_pieces {
+    struct sorter sorter;
+    int64_t size;
+    int64_t start_ns;
+    int64_t end_ns;
+    bool has_events[MOST_PLANES];
+    xspace_steps steps[ROLE_OTHER];
+};
+
+/* Adds an entry to one of a plane's two tables of names. */
+void xspace_add_name(struct buffer *out, unsigned table, int64_t id, struct text name);
+void xspace_add_integer_stat(struct buffer *out, unsigned field, int64_t key, unsigned type,
+                             int64_t value);
+int xspace_lay_out(struct xspace_pieces *pieces, const struct trace_info *info,
+                   struct outfile *file, struct trace_sink *sink);
+
+/* The event's argument of that key and type, or NULL. */
+const struct trace_arg *xspace_find_arg(const struct trace_event *event, const char *key,
+                                        enum sidetrace_arg_type type);
+
+enum { MOST_GPU_STATS = 6 };
+
+/* Fills in the stats by which XProf knows a launch, its work, or a device, and returns their count.
+ * Their text is kept in `room`. */
+size_t xspace_gpu_stats(const struct trace_event *event, struct trace_arg stats[MOST_GPU_STATS],
+                        struct buffer *room);

@@ -1,0 +1,60 @@
+/* One event, as the analyses see it. */
+#pragma once
+
+#include "analysis/arithmetic.h"
+#include "base/string_table.h"
+#include "model/trace.h"
+
+#define SHAPES_KEY "Input Dims"
+
+enum call_kind {
+    CALL_OPERATOR,
+    CALL_ANNOTATION,
+    CALL_STEP,
+    CALL_VENDOR,
+    CALL_PYTHON,
+    CALL_MEMORY,
+    CALL_DEVICE_WORK,
+    CALL_DEVICE_ANNOTATION,
+    CALL_OTHER,
+};
+
+struct usage {
+    int64_t time_ns; /* on the host */
+    int64_t device_ns;
+    int64_t bytes; /* allocated less freed */
+    int64_t device_bytes;
+};
+
+struct call {
+    enum call_kind kind;
+    bool is_backward;
+    bool is_hidden; /* what it used counts as its parent's */
+    const struct text *name;
+    const struct text *shapes; /* JSON, or empty */
+    int64_t pid;
+    int64_t tid;
+    int64_t start_ns;
+    int64_t id;
+    int64_t sequence; /* autograd's, or SIDETRACE_UNSET */
+    int64_t flops;
+    struct usage total;
+    struct usage self;
+
+    /* Set by call_tree_link. */
+    struct call *parent; /* of a device's work, the call that launched it */
+    struct call *frame;  /* the innermost Python call around it, or around its forward operator */
+    size_t children;
+};
+
+/* The names of Kineto's categories, but "step", "memory" and "device_work" for those kinds. */
+const char *call_kind_name(enum call_kind kind);
+enum call_kind call_kind_of(const struct trace_event *event);
+bool read_step_number(struct text name, int64_t *number);
+/* The keys that call_from_event reads, as `trace_sink.wanted_args` takes them. */
+extern const char *const call_args[];
+/* Its own usage is all of its total so far. False without memory. */
+bool call_from_event(struct call *call, const struct trace_event *event, struct labels *labels,
+                     bool keeps_shapes);
+
+void usage_add(struct usage *sum, struct usage more);

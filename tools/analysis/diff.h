@@ -1,0 +1,36 @@
+/* What changed between two jobs, per step. */
+#pragma once
+
+#include "analysis/job_totals.h"
+
+enum side { BEFORE, AFTER, SIDES };
+
+struct change {
+    enum call_kind kind;
+    const struct text *name;
+    double calls[SIDES];
+    int64_t self_ns[SIDES];
+};
+
+/* A zeroed one is empty. */
+struct diff {
+    struct labels labels;
+    struct pool pools[SIDES];
+    bool is_per_step;             /* else neither side has a whole step, and all is per trace */
+    int64_t time_ns[SIDES];       /* the median step, or the mean trace */
+    ARRAY(struct change) changes; /* largest first */
+};
+
+/* Each job needs a trace. Free the diff even if this fails. */
+int diff_jobs(struct diff *diff, const struct job jobs[SIDES], struct fault *fault);
+void diff_free(struct diff *diff);
+
+static inline int64_t growth_ns(const int64_t time_ns[SIDES])
+{
+    return saturating_subtract(time_ns[AFTER], time_ns[BEFORE]);
+}
+
+static inline double growth_share(const int64_t time_ns[SIDES])
+{
+    return share_of(growth_ns(time_ns), time_ns[BEFORE]);
+}

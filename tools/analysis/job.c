@@ -1,0 +1,84 @@
+#include "analysis/job.h"
+
+#include "findings/findings.h"
+#include "analysis/stragglers.h"
+#include "base/parallel.h"
+#include "readers/read.h"
+
+static void read_trace(void *traces, size_t index)
+{
+    struct job_trace *trace = (struct job_trace *)traces + index;
+    if (trace_read(trace->path, &trace->summary.sink, &trace->info, &trace->fault) == 0 &&
+        summary_finish(&trace->summary) != 0)
+        fault_system(&trace->fault, -ENOMEM, "cannot sum up %s", trace->path);
+    if (trace->fault.code != 0) {
+        summary_free(&trace->summary);
+        summary_init(&trace->summary);
+    }
+}
+
+static int set_failures_aside(struct job *job)
+{
+    int err = 0;
+    size_t kept = 0;
+    for (size_t at = 0; at < job->traces.count; at++) {
+        const struct job_trace *trace = &job->traces.items[at];
+        struct job_trace *place =
+            trace->fault.code == 0 ? &job->traces.items[kept++] : ARRAY_PUSH(&job->failures);
+        if (place)
+            memmove(place, trace, sizeof *place);
+        else
+            err = -ENOMEM;
+    }
+    job->traces.count = kept;
+    return err;
+}
+
+static int by_rank(const void *left, const void *right)
+{
+    return compare_integers(((const struct job_trace *)left)->info.report.rank,
+                            ((const struct job_trace *)right)->info.report.rank);
+}
+
+static bool ranks_differ(const struct job *job)
+{
+    for (size_t one = 0; one < job->traces.count; one++)
+        for (size_t other = 0; other < one; other++)
+            if (by_rank(&job->traces.items[one], &job->traces.items[other]) == 0)
+                return false;
+    return true;
+}
+
+int job_analyse(struct job *job, char *const *paths, size_t count, bool by_shape)
+{
+    static const char *const no_args[] = {NULL};
+    static const char *const only_shapes[] = {SHAPES_KEY, NULL};
+    *job = (struct job){0};
+    for (size_t at = 0; at < count; at++) {
+        struct job_trace *trace = ARRAY_PUSH(&job->traces);
+        if (!trace)
+            return -ENOMEM;
+        trace->path = paths[at];
+        summary_init(&trace->summary);
+        trace->summary.options.by_shape = by_shape;
+        trace->summary.sink.wanted_args = by_shape ? only_shapes : no_args;
+    }
+    parallel_for(count, processor_count(), read_trace, job->traces.items);
+    int err = set_failures_aside(job);
+    job->has_ranks = job->traces.count > 1 && ranks_differ(job);
+    if (err == 0 && job->has_ranks) {
+        qsort(job->traces.items, job->traces.count, sizeof *job->traces.items, by_rank);
+        err = standings_compare(job);
+    }
+    return err ? err : findings_draw(job);
+}
+
+void job_free(struct job *job)
+{
+    for (size_t at = 0; at < job->traces.count; at++)
+        summary_free(&job->traces.items[at].summary);
+    free(job->traces.items);
+    free(job->failures.items);
+    free(job->findings.items);
+    *job = (struct job){0};
+}

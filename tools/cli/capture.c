@@ -1,0 +1,244 @@
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "render/summary_text.h"
+#include "base/files.h"
+#include "request/fields.h"
+#include "cli/commands.h"
+#include "cli/config_file.h"
+#include "cli/interrupts.h"
+#include "cli/targets.h"
+#include "model/report.h"
+#include "client/coordinator.h"
+
+enum { DEFAULT_STEPS = 3, TOP_OPERATORS = 10 };
+
+struct capture_run {
+    struct crew crew;
+    struct target_options options;
+    bool until_stopped;
+    struct config_file config;
+    process_list targets;
+    struct summary summary; /* of the first target */
+};
+
+struct flag_name {
+    char text[32];
+};
+
+static struct flag_name flag_of(const char *field)
+{
+    struct flag_name flag;
+    snprintf(flag.text, sizeof flag.text, "--%s", field);
+    for (char *underscore; (underscore = strchr(flag.text, '_'));)
+        *underscore = '-';
+    return flag;
+}
+
+static void print_help(void)
+{
+    static const char *const placeholders[] = {
+        [FIELD_FLAG] = "",          [FIELD_COUNT] = "N",   [FIELD_DURATION] = "TIME",
+        [FIELD_WALL_TIME] = "WHEN", [FIELD_SIZE] = "SIZE", [FIELD_ACTIVITIES] = "LIST",
+        [FIELD_PATH] = "PATH, -o"};
+    puts(
+        "Usage: sidetrace capture [OPTIONS]\n\n"
+        "Captures every rank of a running job, and prints each trace's path and the top "
+        "operators.\n"
+        "By default it takes 3 steps if the job steps, and else 1 s. Ctrl-C stops the capture and\n"
+        "keeps the trace; a second one leaves the writing to the job.\n");
+    for (const struct request_field *field = request_fields; field->name; field++) {
+        struct flag_name flag = flag_of(field->name);
+        printf("  %s %-*s %s\n", flag.text, 20 - (int)strlen(flag.text), placeholders[field->type],
+               field->help);
+    }
+    puts(CONFIG_HELP
+         "  --until-stopped       record until Ctrl-C or 'sidetrace stop'\n"
+         "  --detach              return once the job has accepted; the job writes the "
+         "trace\n" TARGET_HELP "  --json                print the reports, one to a line\n\n"
+         "Examples:\n"
+         "  sidetrace capture --steps 3\n"
+         "  sidetrace capture --hosts 'node[01-16]:9012' --ranks 0-7 --steps 3\n"
+         "  sidetrace capture --duration 500ms --delay 10s -o traces/\n"
+         "  sidetrace capture --start-step 1000 --steps 5 --warmup-steps 2 --detach -o t.json.gz");
+}
+
+static bool take_field(struct arguments *arguments, struct sidetrace_request *request,
+                       struct config_file *config)
+{
+    const char *name = NULL;
+    const char *value = NULL;
+    for (const struct request_field *field = request_fields; field->name && !name; field++)
+        if (field->type == FIELD_FLAG
+                ? take_flag(arguments, flag_of(field->name).text)
+                : take_value(arguments, flag_of(field->name).text, &value) ||
+                      (field->type == FIELD_PATH && take_value(arguments, "-o", &value)))
+            name = field->name;
+    struct fault fault = {0};
+    if (name && request_set(request, name, value ? value : "true", &fault) != 0)
+        refuse_usage(arguments, "%s", fault.text);
+    if (name)
+        config_file_note_flag(config, name, value ? value : "true");
+    return name != NULL;
+}
+
+static void read_arguments(struct arguments *arguments, struct capture_run *run)
+{
+    struct sidetrace_request *request = &run->crew.command.request;
+    sidetrace_request_init(request);
+    while (arguments_left(arguments)) {
+        if (take_flag(arguments, "--detach"))
+            run->crew.command.detach = true;
+        else if (take_flag(arguments, "--until-stopped"))
+            run->until_stopped = true;
+        else if (!take_target_option(arguments, &run->options) &&
+                 !take_value(arguments, "--config", &run->config.path) &&
+                 !take_field(arguments, request, &run->config))
+            refuse_argument(arguments);
+    }
+    if (run->until_stopped && (request->steps != 0 || request->duration_ns != 0))
+        refuse_usage(arguments, "--until-stopped cannot be combined with --steps or --duration");
+    config_file_apply(&run->config, arguments, request, run->until_stopped);
+    if (run->crew.command.detach && run->options.hosts.count > 0)
+        refuse_usage(arguments,
+                     "--detach cannot be combined with --hosts: the trace streams back here");
+    int err = path_absolute(run->crew.command.output, request->output ? request->output : ".");
+    if (err)
+        refuse_usage(arguments, "output: cannot find the path from the working folder: %s",
+                     strerror(-err));
+    request->output = run->crew.command.output;
+    struct fault fault = {0};
+    if (request_accept(&(struct sidetrace_request){0}, request, &fault) != 0)
+        refuse_usage(arguments, "%s", fault.text);
+}
+
+static void choose_default_length(struct capture_run *run)
+{
+    struct sidetrace_request *request = &run->crew.command.request;
+    if (run->until_stopped || request->steps != 0 || request->duration_ns != 0 ||
+        request_looks_back(request))
+        return;
+    bool by_steps =
+        request->start_step != SIDETRACE_UNSET || request->align != 0 || request->warmup_steps != 0;
+    for (size_t at = 0; at < run->targets.count; at++)
+        by_steps |= run->targets.items[at].status.step >= 0;
+    if (by_steps)
+        request->steps = DEFAULT_STEPS;
+    else
+        request->duration_ns = SECOND;
+}
+
+/* Shows the rank that is furthest behind. */
+static void show_progress(const struct crew *crew, int percent)
+{
+    const struct sidetrace_report *slowest = NULL;
+    for (size_t at = 0; at < crew->targets->count; at++)
+        if (crew->is_followed[at] &&
+            (!slowest || crew->members[at].news.report.stage < slowest->stage))
+            slowest = &crew->members[at].news.report;
+    if (!slowest && percent >= 0)
+        progress_show("write: %d%%", percent);
+    if (!slowest || slowest->stage == SIDETRACE_STAGE_DONE)
+        return;
+    double seconds = (double)slowest->stages[slowest->stage].duration_ns / SECOND;
+    if (slowest->stage == SIDETRACE_STAGE_PENDING)
+        progress_show("pending: %.1f s, waiting for the sources or the start", seconds);
+    else
+        progress_show("%s: %.1f s, %" PRId64 " events (Ctrl-C stops and keeps the trace)",
+                      sidetrace_stage_name(slowest->stage), seconds, slowest->events);
+}
+
+static enum crew_order check_interrupts(const struct crew *crew, int percent)
+{
+    if (crew->shows_progress)
+        show_progress(crew, percent);
+    return interrupts_count() > 1    ? ORDER_LEAVE
+           : interrupts_count() == 1 ? ORDER_STOP
+                                     : ORDER_GO_ON;
+}
+
+static void print_results(struct capture_run *run)
+{
+    const struct member *members = run->crew.members;
+    for (const struct member *member = members; member < members + run->targets.count; member++) {
+        const struct sidetrace_report *report = &member->news.report;
+        bool needs_label = run->targets.count > 1 && (report->rank >= 0 || report->pid >= 0);
+        complain_of_outcome(needs_label ? process_label(member->process).text : "", report);
+        if (report->output[0] && member->state == MEMBER_DONE)
+            say("%s", report->output);
+        if (report->trigger[0] && report->output[0])
+            say("  the ring reached back %.3f s", (double)report->reach_ns / SECOND);
+    }
+    if (!members->has_written || !outcome_has_trace(members->news.report.outcome))
+        return;
+    struct buffer text = {0};
+    buffer_add_byte(&text, '\n');
+    if (run->targets.count > 1)
+        buffer_printf(&text, "On %s:\n", process_label(run->targets.items).text);
+    summary_finish(&run->summary);
+    summary_add_table(&text, &run->summary, TOP_OPERATORS);
+    print_buffer(&text);
+}
+
+static enum exit_status conclude(struct capture_run *run, bool wants_json)
+{
+    const struct member *members = run->crew.members;
+    size_t complete = 0;
+    bool has_trace = false;
+    for (const struct member *member = members; member < members + run->targets.count; member++) {
+        const struct sidetrace_report *report = &member->news.report;
+        bool is_done = member->state == MEMBER_DONE;
+        bool is_accepted = is_done && report->outcome == SIDETRACE_OUTCOME_RUNNING;
+        complete += is_accepted || (is_done && report->outcome == SIDETRACE_OUTCOME_COMPLETE);
+        has_trace |= is_accepted || (is_done && outcome_has_trace(report->outcome));
+        if (!is_done && member->process->address[0])
+            complain("%s: left unconverted in %s", process_label(member->process).text,
+                     member->news.journal);
+        else if (!is_done)
+            complain("%s: left to the job, which writes %s; if the job is gone, convert %s",
+                     process_label(member->process).text, report->output, member->news.journal);
+        if (wants_json)
+            print_report_json(report);
+    }
+    if (!wants_json)
+        print_results(run);
+    if (interrupts_count() > 1 && !has_trace)
+        return EXIT_FAILED;
+    return complete == run->targets.count ? EXIT_COMPLETE
+           : has_trace                    ? EXIT_INCOMPLETE
+                                          : exit_status_of(members->news.report.outcome);
+}
+
+static enum exit_status capture_targets(struct capture_run *run, bool wants_json)
+{
+    choose_default_length(run);
+    for (size_t at = 0; at < run->targets.count; at++)
+        config_catch_up(&run->config.config, &run->crew.command.request,
+                        run->targets.items[at].status.step);
+    run->crew.targets = &run->targets;
+    run->crew.observer = wants_json ? NULL : &run->summary.sink;
+    run->crew.check = check_interrupts;
+    run->crew.shows_progress = progress_is_shown();
+    interrupts_catch();
+    int err = crew_run(&run->crew);
+    if (err)
+        complain("cannot follow the capture: %s", strerror(-err));
+    return err ? EXIT_FAILED : conclude(run, wants_json);
+}
+
+static int run_capture(struct arguments *arguments)
+{
+    static struct capture_run run;
+    read_arguments(arguments, &run);
+    summary_init(&run.summary);
+    enum exit_status status = choose_targets(&run.targets, &run.options, ONLY_JOB);
+    if (status == EXIT_COMPLETE)
+        status = capture_targets(&run, arguments->wants_json);
+    crew_free(&run.crew);
+    summary_free(&run.summary);
+    process_list_free(&run.targets);
+    return (int)status;
+}
+
+const struct subcommand capture_command = {"capture", "capture a running job, by steps or by time",
+                                           print_help, run_capture};

@@ -1,0 +1,141 @@
+#include "rewrite/cut.h"
+#include "request/units.h"
+#include "cli/interrupts.h"
+#include "cli/trace_output.h"
+#include "writers/format.h"
+#include "writers/outfile.h"
+#include "readers/read.h"
+
+static void print_help(void)
+{
+    puts("Usage: sidetrace convert INPUT -o OUTPUT [OPTIONS]\n\n"
+         "Writes a trace, or a part of it, in another format. The input is JSON from sidetrace or\n"
+         "Kineto, or a journal, also that of a killed job. It stays as it is.\n\n"
+         "  --output PATH, -o     a .json, .json.gz, .pftrace or .xplane.pb file, or a folder\n"
+         "  --steps N[-M]         keep these steps, with the GPU work that they launched\n"
+         "  --from TIME           keep what runs from this long after the first event\n"
+         "  --to TIME             keep what runs until this long after the first event\n"
+         "  --min-duration TIME   leave out shorter spans\n"
+         "  --json                print the trace's report\n\n"
+         "Examples:\n"
+         "  sidetrace convert t.json.partial.sidetrace -o t.json\n"
+         "  sidetrace convert huge.json.gz --steps 5-7 --min-duration 10us -o small.pftrace");
+}
+
+static int copy_bytes(const char *input, struct outfile *file, struct fault *fault)
+{
+    gzFile stream = gzopen(input, "rbe");
+    char bytes[64 * KIB];
+    int got = stream ? 0 : -1;
+    while (stream && interrupts_count() == 0 && (got = gzread(stream, bytes, sizeof bytes)) > 0 &&
+           outfile_write(file, (struct text){bytes, (size_t)got}) == 0)
+        continue;
+    int err = interrupts_count() > 0 ? -EINTR : got < 0 ? -EIO : 0;
+    gzclose(stream);
+    return err ? fault_system(fault, err, "cannot read %s", input) : 0;
+}
+
+/* Between two forms of one format nothing is translated, so nothing can be lost. */
+static int copy_trace(struct conversion *conversion, struct fault *fault)
+{
+    struct outfile file;
+    if (outfile_open(&file, conversion->output, format_of(conversion->output) == FORMAT_JSON_GZ,
+                     fault) != 0)
+        return fault->code;
+    outfile_close(&file, copy_bytes(conversion->journal, &file, fault) == 0, fault);
+    return fault->code;
+}
+
+static int convert(const struct arguments *arguments, struct conversion *conversion,
+                   struct cut *cut, struct fault *fault)
+{
+    bool from_journal;
+    int err = check_input(cut->path, &from_journal, fault);
+    if (err)
+        return err;
+    enum format format = format_of(conversion->output);
+    if (format == FORMAT_JOURNAL && !from_journal)
+        return fault_set(fault, -EINVAL, "%s is not a journal, and only a capture can make one",
+                         cut->path);
+    bool is_same_format =
+        from_journal ? format == FORMAT_JOURNAL : format == FORMAT_JSON || format == FORMAT_JSON_GZ;
+    if (!is_same_format || !cut_keeps_everything(cut))
+        return write_source(arguments, conversion, &cut->source, fault);
+    if (trace_read_info(cut->path, &conversion->info, fault) != 0)
+        return fault->code;
+    /* A copy of damaged JSON would open no better than it does. */
+    return !from_journal && conversion->info.warning[0]
+               ? write_source(arguments, conversion, &cut->source, fault)
+               : copy_trace(conversion, fault);
+}
+
+static bool take_time(struct arguments *arguments, const char *flag, int64_t *time_ns)
+{
+    const char *text;
+    if (!take_value(arguments, flag, &text))
+        return false;
+    if (parse_duration(text, time_ns) != 0 || *time_ns < 0)
+        refuse_usage(arguments, "%s takes a time such as 10us, 500ms or 2s, not '%s'", flag, text);
+    return true;
+}
+
+static bool take_steps(struct arguments *arguments, struct cut *cut)
+{
+    const char *text;
+    if (!take_value(arguments, "--steps", &text))
+        return false;
+    char first[32];
+    const char *dash = strchr(text, '-');
+    copy_text(first, sizeof first, (struct text){text, strcspn(text, "-")});
+    if (parse_count(first, &cut->first_step) != 0 ||
+        parse_count(dash ? dash + 1 : text, &cut->last_step) != 0 ||
+        cut->last_step < cut->first_step)
+        refuse_usage(arguments, "--steps takes a step or a range, such as 5 or 5-7, not '%s'",
+                     text);
+    return true;
+}
+
+static bool take_cut(struct arguments *arguments, struct cut *cut)
+{
+    return take_steps(arguments, cut) || take_time(arguments, "--from", &cut->from_ns) ||
+           take_time(arguments, "--to", &cut->to_ns) ||
+           take_time(arguments, "--min-duration", &cut->min_duration_ns);
+}
+
+static int run(struct arguments *arguments)
+{
+    char path[PATH_MAX] = "";
+    const char *output = NULL;
+    struct cut cut = cut_of(NULL, path);
+    while (arguments_left(arguments))
+        if (!take_value(arguments, "-o", &output) && !take_value(arguments, "--output", &output) &&
+            !take_cut(arguments, &cut) && (cut.path || !take_operand(arguments, &cut.path)))
+            refuse_argument(arguments);
+    if (!cut.path || !output || !*output)
+        refuse_usage(arguments, "an input and -o OUTPUT are needed");
+    if (cut.to_ns <= cut.from_ns)
+        refuse_usage(arguments, "--to must be later than --from");
+    if (format_of(output) == FORMAT_JOURNAL && !cut_keeps_everything(&cut))
+        refuse_usage(arguments,
+                     "a journal cannot be cut; write .json, .json.gz, .pftrace or .xplane.pb");
+    name_output(arguments, path, output, cut.path);
+
+    struct fault fault = {0};
+    struct conversion conversion = {.journal = cut.path, .output = path};
+    interrupts_catch();
+    if (convert(arguments, &conversion, &cut, &fault) != 0) {
+        complain("%s", fault.text);
+        return EXIT_FAILED;
+    }
+    COPY_STRING(conversion.info.report.output, path);
+    /* The conversion is whole even if the capture was not, unless it had to leave something out. */
+    bool lacks_some = warn_of_input(cut.path, &conversion.info);
+    if (arguments->wants_json)
+        print_report_json(&conversion.info.report);
+    else
+        say("%s", path);
+    return lacks_some ? EXIT_INCOMPLETE : EXIT_COMPLETE;
+}
+
+const struct subcommand convert_command = {
+    "convert", "write a trace, or a part of it, in another format", print_help, run};

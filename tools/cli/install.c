@@ -1,0 +1,29 @@
+#include "cli/install.h"
+
+#include <stdlib.h>
+
+#include "base/files.h"
+#include "sources/single_instance.h"
+
+int installed_path(char path[PATH_MAX], const char *relative)
+{
+    char command[PATH_MAX];
+    path[0] = '\0';
+    if (!realpath("/proc/self/exe", command))
+        return -errno;
+    *strrchr(command, '/') = '\0';
+    return path_format(path, "%s/%s", command, relative);
+}
+
+bool installed_library(char path[PATH_MAX])
+{
+    static const char *const folders[] = {LIBRARY_FOLDERS_FROM_BIN};
+    for (size_t at = 0; at < COUNT_OF(folders); at++) {
+        char relative[PATH_MAX];
+        char candidate[PATH_MAX];
+        if (path_format(relative, "%s/" LIBRARY_FILE, folders[at]) == 0 &&
+            installed_path(candidate, relative) == 0 && realpath(candidate, path))
+            return true;
+    }
+    return false;
+}

@@ -1,0 +1,87 @@
+#include "render/page.h"
+#include "base/escape.h"
+#include "base/files.h"
+#include "cli/commands.h"
+#include "cli/inputs.h"
+#include "cli/interrupts.h"
+#include "writers/outfile.h"
+
+static void print_help(void)
+{
+    puts("Usage: sidetrace report TRACE... -o PAGE.html [--json]\n\n"
+         "Writes one page, under 5 MB, that works offline: findings, step times, ranks by step,\n"
+         "where the time went, timelines of a typical step and of the slowest, and operators.\n"
+         "A folder stands for the traces in it.\n\n"
+         "  --output PATH, -o     the page to write\n\n"
+         "Example:\n"
+         "  sidetrace report traces/ -o page.html");
+}
+
+static int save(const char *path, struct text page, struct fault *fault)
+{
+    struct outfile file;
+    interrupts_catch();
+    if (outfile_open(&file, path, false, fault) != 0)
+        return fault->code;
+    outfile_write(&file, page);
+    return outfile_close(&file, true, fault);
+}
+
+static void announce(const char *path, size_t size, bool wants_json)
+{
+    if (!wants_json) {
+        say("%s", path);
+        return;
+    }
+    struct buffer text = {0};
+    buffer_add_string(&text, "{\"output\": ");
+    json_add_bytes(&text, text_of(path));
+    buffer_printf(&text, ", \"bytes\": %zu}\n", size);
+    print_buffer(&text);
+}
+
+static bool write_report(const struct job *job, const char *path, bool wants_json)
+{
+    struct buffer page = {0};
+    struct fault fault = {0};
+    if (page_write(&page, job, &fault) == 0 && save(path, buffer_text(&page), &fault) == 0)
+        announce(path, page.length, wants_json);
+    else
+        complain("%s", fault.text);
+    buffer_free(&page);
+    return fault.code == 0;
+}
+
+static int run(struct arguments *arguments)
+{
+    struct inputs inputs = {0};
+    struct fault fault = {0};
+    const char *output = NULL;
+    while (arguments_left(arguments)) {
+        const char *input;
+        if (take_value(arguments, "-o", &output) || take_value(arguments, "--output", &output))
+            continue;
+        if (!take_operand(arguments, &input))
+            refuse_argument(arguments);
+        if (inputs_add(&inputs, input, &fault) != 0)
+            complain("%s", fault.text);
+    }
+    if (!output || (inputs.paths.count == 0 && fault.code == 0))
+        refuse_usage(arguments, "a trace and -o PAGE.html are needed");
+    /* Else "-o *.json" would replace a trace. */
+    char path[PATH_MAX];
+    if ((!ends_with(output, ".html") && !ends_with(output, ".htm")) ||
+        path_absolute(path, output) != 0)
+        refuse_usage(arguments, "-o needs a path that ends in .html");
+
+    struct job job;
+    bool is_complete = inputs_analyse(&inputs, &job, false) &&
+                       write_report(&job, path, arguments->wants_json) && job.failures.count == 0 &&
+                       fault.code == 0;
+    job_free(&job);
+    inputs_free(&inputs);
+    return is_complete ? EXIT_COMPLETE : EXIT_FAILED;
+}
+
+const struct subcommand report_command = {
+    "report", "write one HTML page about a trace, or a job's ranks", print_help, run};

@@ -1,0 +1,189 @@
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "children/shared_page.h"
+#include "flight/options.h"
+#include "cli/commands.h"
+#include "cli/install.h"
+#include "sidecar/ring_keeper.h"
+#include "sidecar/sidecar.h"
+#include "protocol/sockets.h"
+#include "protocol/address.h"
+#include "sources/single_instance.h"
+
+enum { EXIT_NOT_EXECUTABLE = 126, EXIT_NOT_FOUND = 127 }; /* as in a shell */
+
+static void print_help(void)
+{
+    puts("Usage: sidetrace run [OPTIONS] [--] PROGRAM [ARGUMENT...]\n\n"
+         "Runs a program so that it can be captured. The program takes this command's place, so\n"
+         "signals and the exit status are its own. Python programs need no change, and C programs\n"
+         "need only link the library or use NVTX.\n\n"
+         "  --listen [HOST:]PORT  also serve a TCP port, by default on loopback, for --hosts\n"
+         "  --token-file PATH     its token (or SIDETRACE_TOKEN; else one is made)\n"
+         "  --dynolog             also answer 'dyno gputrace', in place of PyTorch's Kineto\n"
+         "  --plugin PATH         load a source from this shared object; may be repeated\n"
+         "  --flight              keep the recent past in a ring, and save it after a crash\n\n"
+         "Each of these takes a value, and implies --flight:");
+    for (const struct flight_field *field = flight_fields; field->name; field++)
+        printf("  %-21s %s\n", field->flag, field->help);
+    puts("\nExamples:\n"
+         "  sidetrace run --on-slow-step 3x --on-hang 60s -- python train.py\n"
+         "  sidetrace run -- python train.py\n"
+         "  sidetrace run -- torchrun --nproc-per-node 4 train.py");
+}
+
+/* Python imports the `sitecustomize` that it finds first, and ours then imports the user's. */
+static void add_python_hook(void)
+{
+    char relative[PATH_MAX];
+    char folder[PATH_MAX];
+    if (installed_path(relative, BOOTSTRAP_FROM_BIN) != 0 || !realpath(relative, folder) ||
+        strchr(folder, ':')) {
+        complain("Python programs cannot be captured: %s is missing, or has a colon in its path",
+                 relative);
+        return;
+    }
+    const char *before = getenv("PYTHONPATH");
+    struct buffer path = {0};
+    buffer_add_string(&path, folder);
+    if (before && *before)
+        buffer_printf(&path, ":%s", before);
+    if (buffer_string(&path))
+        setenv("PYTHONPATH", path.bytes, 1);
+    buffer_free(&path);
+}
+
+/* NVTX loads the one library that this variable names, on the job's first NVTX call. */
+static void add_nvtx_hook(void)
+{
+#ifdef HAS_NVTX
+    const char *before = getenv(NVTX_VARIABLE);
+    char library[PATH_MAX];
+    if (before && *before && !path_is_our_library(before))
+        complain("NVTX ranges will not be recorded: " NVTX_VARIABLE " is already set to %s",
+                 before);
+    else if (installed_library(library))
+        setenv(NVTX_VARIABLE, library, 1);
+    else if (!before || !*before)
+        complain("NVTX ranges may not be recorded: " LIBRARY_FILE " was not found near this "
+                 "command. Set " NVTX_VARIABLE " to its path");
+#endif
+}
+
+/* Here and not only in the library, since a launcher such as torchrun loads PyTorch without it. */
+static void silence_kineto(void)
+{
+    const char *dynolog = getenv("SIDETRACE_DYNOLOG");
+    if (dynolog && strcmp(dynolog, "1") == 0)
+        unsetenv("KINETO_USE_DAEMON");
+}
+
+/* The job loads it, and reports what is wrong with it. */
+static void add_plugin(const struct arguments *arguments, const char *given)
+{
+    char path[PATH_MAX]; /* absolute, in case the job changes folder */
+    if (!*given)
+        refuse_usage(arguments, "--plugin needs a value");
+    int err = path_absolute(path, given);
+    if (err || strchr(path, ':')) {
+        complain("cannot load the plug-in %s: %s", given,
+                 err ? strerror(-err) : "its path has a colon");
+        return;
+    }
+    const char *before = getenv("SIDETRACE_PLUGINS");
+    struct buffer list = {0};
+    if (before && *before)
+        buffer_printf(&list, "%s:", before);
+    buffer_add_string(&list, path);
+    if (buffer_string(&list))
+        setenv("SIDETRACE_PLUGINS", list.bytes, 1);
+    buffer_free(&list);
+}
+
+static bool take_flight_option(struct arguments *arguments)
+{
+    bool is_taken = take_flag(arguments, "--flight");
+    for (const struct flight_field *field = flight_fields; field->name && !is_taken; field++) {
+        const char *value;
+        is_taken = take_value(arguments, field->flag, &value);
+        if (is_taken)
+            setenv(field->variable, value, 1);
+    }
+    return is_taken && setenv(FLIGHT_VARIABLE, "1", 1) == 0;
+}
+
+static bool check_flight_options(const struct arguments *arguments)
+{
+    struct sidetrace_flight given;
+    struct sidetrace_flight options;
+    struct fault fault = {0};
+    char output[PATH_MAX]; /* absolute, in case the job changes folder */
+    const char *flight = getenv(FLIGHT_VARIABLE);
+    if (!flight || strcmp(flight, "1") != 0)
+        return false;
+    if (flight_options_from_environment(&given, &fault) != 0 ||
+        flight_options_accept(&options, &given, &fault) != 0)
+        refuse_usage(arguments, "%s", fault.text);
+    if (path_absolute(output, options.output) == 0)
+        setenv(FLIGHT_VARIABLE "_OUTPUT", output, 1);
+    return true;
+}
+
+static int run(struct arguments *arguments)
+{
+    const char *program;
+    const char *plugin;
+    const char *listen = NULL;
+    const char *token_file = NULL;
+    while (arguments_left(arguments)) {
+        if (take_value(arguments, "--plugin", &plugin))
+            add_plugin(arguments, plugin);
+        else if (take_flag(arguments, "--dynolog"))
+            setenv("SIDETRACE_DYNOLOG", "1", 1);
+        else if (!take_flight_option(arguments) && !take_value(arguments, "--listen", &listen) &&
+                 !take_value(arguments, "--token-file", &token_file))
+            break;
+    }
+    struct fault fault = {0};
+    if (listen && address_parse(text_of(listen), &(struct address){0}, &fault) != 0)
+        refuse_usage(arguments, "--listen: %s", fault.text);
+    bool has_flight = check_flight_options(arguments);
+    if (!arguments_left(arguments))
+        refuse_usage(arguments, "a program to run is needed");
+    char **command_line = arguments->next;
+    if (!take_operand(arguments, &program))
+        refuse_argument(arguments);
+
+    /* A job must run even if it cannot be captured. */
+    char folder[PATH_MAX];
+    if (sockets_folder(folder, true, &fault) == 0) {
+        char job[64];
+        snprintf(job, sizeof job, "%d-%" PRIx64, getpid(), (uint64_t)monotonic_ns());
+        setenv("SIDETRACE_JOB", job, 1);
+        if (getenv("SIDETRACE_DIR"))
+            setenv("SIDETRACE_DIR", folder, 1); /* absolute, in case the job changes folder */
+        /* It is a job of its own. And replacing a variable, unlike adding one, is safe among
+         * threads. */
+        setenv(BOARD_VARIABLE, "none", 1);
+        add_python_hook();
+        add_nvtx_hook();
+        silence_kineto();
+        struct fault holder = {0};
+        if (has_flight && ring_holder_start(folder, job, &holder) != 0)
+            complain("the flight recorder will not outlive a crash: %s", holder.text);
+        if (listen && sidecar_start(listen, token_file, &fault) != 0)
+            complain("the job cannot be captured over TCP: %s", fault.text);
+    } else {
+        complain("the job cannot be captured: %s", fault.text);
+    }
+    execvp(program, command_line);
+    int err = errno;
+    complain("cannot run %s: %s", program, strerror(err));
+    return err == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
+}
+
+const struct subcommand run_command = {"run", "run a program so that it can be captured",
+                                       print_help, run};

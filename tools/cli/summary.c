@@ -1,0 +1,259 @@
+#include <inttypes.h>
+#include <strings.h>
+
+#include "render/summary_csv.h"
+#include "render/summary_json.h"
+#include "render/summary_text.h"
+#include "request/units.h"
+#include "cli/commands.h"
+#include "cli/inputs.h"
+
+enum { DEFAULT_TOP = 15 };
+
+struct name_filter {
+    const char *text;
+    bool excludes;
+};
+
+struct options {
+    struct inputs inputs;
+    int64_t top;
+    int64_t rank; /* or SIDETRACE_UNSET */
+    enum total_order order;
+    ARRAY(struct name_filter) filters;
+    bool by_shape;
+    bool wants_json;
+    const struct csv_table *csv;
+    bool lacks_input;
+};
+
+static void print_help(void)
+{
+    puts(
+        "Usage: sidetrace summary TRACE... [options]\n\n"
+        "Prints step times, where the time went, the top operators and kernels, which rank the\n"
+        "others waited for, and findings. A trace is a journal, or JSON from sidetrace or Kineto,\n"
+        "plain or gzipped. A folder stands for the traces in it.\n\n"
+        "  --top N               how many operators and kernels (15; with --json or --csv, all)\n"
+        "  --sort KEY            self (the default), total, calls, mean or name\n"
+        "  --filter TEXT         only names that contain this, in any case; may be repeated\n"
+        "  --exclude TEXT        no names that contain this; may be repeated\n"
+        "  --by-shape            a row for each operator and shape of its inputs\n"
+        "  --rank N              this rank in full, in place of the sum of all ranks\n"
+        "  --json                one object for each trace\n"
+        "  --csv[=TABLE]         operators and kernels, or one table:\n"
+        "                        " CSV_TABLE_NAMES "\n\n"
+        "Examples:\n"
+        "  sidetrace summary traces/\n"
+        "  sidetrace summary t.json --filter conv --by-shape --sort total");
+}
+
+static _Noreturn void fail_without_memory(void)
+{
+    complain("out of memory");
+    exit(EXIT_FAILED);
+}
+
+static bool take_order(struct arguments *arguments, enum total_order *order)
+{
+    static const char *const names[] = {
+        [BY_SELF_TIME] = "self", [BY_TOTAL_TIME] = "total", [BY_CALLS] = "calls",
+        [BY_MEAN_TIME] = "mean", [BY_NAME] = "name",
+    };
+    const char *name;
+    if (!take_value(arguments, "--sort", &name))
+        return false;
+    for (*order = BY_SELF_TIME; *order < COUNT_OF(names); ++*order)
+        if (strcmp(name, names[*order]) == 0)
+            return true;
+    refuse_usage(arguments, "--sort: '%s' is not self, total, calls, mean or name", name);
+}
+
+static bool take_filter(struct arguments *arguments, struct options *options)
+{
+    const char *text;
+    bool excludes = take_value(arguments, "--exclude", &text);
+    if (!excludes && !take_value(arguments, "--filter", &text))
+        return false;
+    struct name_filter *filter = ARRAY_PUSH(&options->filters);
+    if (!filter)
+        fail_without_memory();
+    *filter = (struct name_filter){text, excludes};
+    return true;
+}
+
+static bool take_csv(struct arguments *arguments, const struct csv_table **table)
+{
+    const char *name = "";
+    if (!take_flag(arguments, "--csv") && !take_value(arguments, "--csv", &name))
+        return false;
+    *table = csv_table_named(name);
+    if (!*table)
+        refuse_usage(arguments, "--csv: '%s' is not " CSV_TABLE_NAMES, name);
+    return true;
+}
+
+static bool take_rank(struct arguments *arguments, int64_t *rank)
+{
+    const char *text;
+    if (!take_value(arguments, "--rank", &text))
+        return false;
+    if (parse_count(text, rank) != 0 || *rank < 0)
+        refuse_usage(arguments, "--rank: '%s' is not a rank", text);
+    return true;
+}
+
+static bool take_input(struct arguments *arguments, struct options *options)
+{
+    const char *path;
+    struct fault fault = {0};
+    if (!take_operand(arguments, &path))
+        return false;
+    if (inputs_add(&options->inputs, path, &fault) != 0) {
+        complain("%s", fault.text);
+        options->lacks_input = true;
+    }
+    return true;
+}
+
+static void read_options(struct arguments *arguments, struct options *options)
+{
+    while (arguments_left(arguments)) {
+        if (take_flag(arguments, "--by-shape"))
+            options->by_shape = true;
+        else if (!take_input(arguments, options) &&
+                 !take_positive(arguments, "--top", &options->top) &&
+                 !take_order(arguments, &options->order) && !take_filter(arguments, options) &&
+                 !take_csv(arguments, &options->csv) && !take_rank(arguments, &options->rank))
+            refuse_argument(arguments);
+    }
+    options->wants_json = arguments->wants_json;
+    if (options->inputs.paths.count == 0 && !options->lacks_input)
+        refuse_usage(arguments, "a trace is needed");
+    if (options->wants_json && options->csv)
+        refuse_usage(arguments, "give --json or --csv, not both");
+    if (options->top == 0)
+        options->top = options->wants_json || options->csv ? INT64_MAX : DEFAULT_TOP;
+}
+
+static bool contains(struct text name, const char *part)
+{
+    size_t length = strlen(part);
+    for (size_t at = 0; at + length <= name.length; at++)
+        if (strncasecmp(name.bytes + at, part, length) == 0)
+            return true;
+    return false;
+}
+
+static bool passes_filters(const void *context, struct text name)
+{
+    const struct options *options = context;
+    bool needs_match = false;
+    bool has_match = false;
+    for (size_t at = 0; at < options->filters.count; at++) {
+        const struct name_filter *filter = &options->filters.items[at];
+        bool matches = contains(name, filter->text);
+        if (matches && filter->excludes)
+            return false;
+        needs_match |= !filter->excludes;
+        has_match |= matches;
+    }
+    return has_match || !needs_match;
+}
+
+static void arrange(struct summary *summary, const struct options *options)
+{
+    struct total_list *lists[] = {&summary->operators, &summary->kernels};
+    for (size_t at = 0; at < COUNT_OF(lists); at++) {
+        totals_keep(lists[at], passes_filters, options);
+        totals_sort(lists[at], options->order);
+    }
+}
+
+static bool is_shown(const struct job_trace *trace, const struct options *options)
+{
+    return options->rank == SIDETRACE_UNSET || options->rank == trace->info.report.rank;
+}
+
+static void print_trace(const struct job *job, const struct job_trace *trace,
+                        const struct options *options)
+{
+    struct buffer out = {0};
+    if (options->wants_json) {
+        summary_add_json(&out, job, trace, (size_t)options->top);
+    } else if (options->csv) {
+        csv_add_rows(&out, options->csv, job, trace, (size_t)options->top);
+    } else {
+        say("%s (rank %" PRId64 ")", trace->path, trace->info.report.rank);
+        summary_add_table(&out, &trace->summary, (size_t)options->top);
+        buffer_add_byte(&out, '\n');
+    }
+    print_buffer(&out);
+}
+
+/* False if there is none to show. */
+static bool print_traces(struct job *job, const struct options *options)
+{
+    bool has_printed = false;
+    for (size_t at = 0; at < job->traces.count; at++) {
+        struct job_trace *trace = &job->traces.items[at];
+        if (is_shown(trace, options)) {
+            arrange(&trace->summary, options);
+            print_trace(job, trace, options);
+            has_printed = true;
+        }
+    }
+    if (!has_printed)
+        complain("no trace is of rank %" PRId64, options->rank);
+    return has_printed;
+}
+
+static void add_sum_of_ranks(struct buffer *out, const struct job *job,
+                             const struct options *options)
+{
+    struct summary sum;
+    summary_init(&sum);
+    for (size_t at = 0; at < job->traces.count; at++)
+        if (summary_absorb_totals(&sum, &job->traces.items[at].summary) != 0)
+            fail_without_memory();
+    arrange(&sum, options);
+    buffer_add_string(out, "All ranks together (--rank N shows one):\n");
+    summary_add_totals(out, &sum, (size_t)options->top);
+    buffer_add_byte(out, '\n');
+    summary_free(&sum);
+}
+
+static bool print_job(struct job *job, const struct options *options)
+{
+    bool is_text = !options->wants_json && !options->csv;
+    struct buffer out = {0};
+    if (options->csv)
+        csv_add_header(&out, options->csv);
+    if (is_text && job->has_ranks)
+        job_add_rank_table(&out, job);
+    print_buffer(&out);
+    if (is_text && job->has_ranks && options->rank == SIDETRACE_UNSET)
+        add_sum_of_ranks(&out, job, options);
+    else if (!print_traces(job, options))
+        return false;
+    if (is_text)
+        job_add_findings(&out, job);
+    print_buffer(&out);
+    return true;
+}
+
+static int run(struct arguments *arguments)
+{
+    struct options options = {.rank = SIDETRACE_UNSET};
+    read_options(arguments, &options);
+    struct job job;
+    bool is_complete = inputs_analyse(&options.inputs, &job, options.by_shape) &&
+                       print_job(&job, &options) && job.failures.count == 0 && !options.lacks_input;
+    job_free(&job);
+    inputs_free(&options.inputs);
+    free(options.filters.items);
+    return is_complete ? EXIT_COMPLETE : EXIT_FAILED;
+}
+
+const struct subcommand summary_command = {
+    "summary", "say where the time went in a trace, or in a job's ranks", print_help, run};

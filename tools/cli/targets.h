@@ -1,0 +1,47 @@
+/* Chooses the processes that a command is meant for. */
+#pragma once
+
+#include "cli/arguments.h"
+#include "cli/output.h"
+#include "client/discovery.h"
+#include "protocol/address.h"
+
+#define TARGET_HELP                                                                               \
+    "  --pid PID             this process, or the ranks below it, where there are several jobs\n" \
+    "  --hosts LIST          the ranks behind these ports, such as a:9012,b or node[01-16]\n"     \
+    "  --ranks LIST          only these ranks, such as 0,4-7\n"                                   \
+    "  --token-file PATH     the token for --hosts (or SIDETRACE_TOKEN, SIDETRACE_TOKEN_FILE)\n"
+
+/* A zeroed one is the user's only job on this machine. Its lists live as long as the command. */
+struct target_options {
+    int64_t pid;
+    address_list hosts;
+    rank_list ranks;
+    const char *token_file;
+};
+
+bool take_target_option(struct arguments *arguments, struct target_options *options);
+
+enum target_choice {
+    ALL_JOBS,
+    ONLY_JOB,
+    ONLY_CAPTURING_JOB, /* among several, the one with a capture under way */
+};
+
+/* All that the options name, of which there may be none. */
+enum exit_status find_ranks(process_list *ranks, const struct target_options *options);
+/* Leaves at least one process in the list, or says why not and gives the exit status. */
+enum exit_status choose_targets(process_list *targets, const struct target_options *options,
+                                enum target_choice choice);
+
+void print_process_table(FILE *stream, const process_list *processes);
+/* Leaves the object open. */
+void add_identity_json(struct buffer *out, const struct found_process *process);
+void print_status_json(const struct found_process *process);
+
+/* Such as "rank 3 (pid 4242)". */
+struct process_label {
+    char text[352];
+};
+
+struct process_label process_label(const struct found_process *process);

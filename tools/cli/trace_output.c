@@ -1,0 +1,84 @@
+#include "cli/trace_output.h"
+
+#include <unistd.h>
+
+#include "base/files.h"
+#include "cli/interrupts.h"
+#include "writers/format.h"
+#include "readers/read.h"
+#include "timeline/reader.h"
+
+struct meter {
+    const char *command;
+    int64_t next_ns;
+};
+
+static int resolve_output(char path[PATH_MAX], const char *output, const char *model)
+{
+    char folder[PATH_MAX];
+    int err = path_absolute(format_of(output) == FORMAT_FOLDER ? folder : path, output);
+    if (err || format_of(output) != FORMAT_FOLDER)
+        return err;
+    char name[NAME_MAX + 1];
+    COPY_STRING(name, strrchr(model, '/') ? strrchr(model, '/') + 1 : model);
+    if (ends_with(name, PARTIAL_ENDING))
+        name[strlen(name) - strlen(PARTIAL_ENDING)] = '\0';
+    return path_format(path, "%s%s%.*s" DEFAULT_ENDING, folder, ends_with(folder, "/") ? "" : "/",
+                       (int)format_stem_length(name), name);
+}
+
+void name_output(const struct arguments *arguments, char path[PATH_MAX], const char *output,
+                 const char *model)
+{
+    struct fault fault = {0};
+    int err = resolve_output(path, output, model);
+    if (err && fault_system(&fault, err, "output"))
+        refuse_usage(arguments, "%s", fault.text);
+}
+
+int check_input(const char *path, bool *is_journal, struct fault *fault)
+{
+    int fd = trace_open(path, fault);
+    if (fd < 0)
+        return fd;
+    bool has_magic = journal_has_magic(fd);
+    bool can_reread = lseek(fd, 0, SEEK_CUR) >= 0;
+    close(fd);
+    if (is_journal)
+        *is_journal = has_magic;
+    if (format_of(path) == FORMAT_PERFETTO || format_of(path) == FORMAT_XSPACE)
+        return fault_set(fault, -EINVAL,
+                         "%s: this format is written but not read; start from a journal or JSON",
+                         path);
+    return can_reread ? 0
+                      : fault_set(fault, -ESPIPE, "%s is a pipe; save it to a file first", path);
+}
+
+static int show_progress(void *context, double fraction)
+{
+    struct meter *meter = context;
+    if (monotonic_ns() >= meter->next_ns) {
+        meter->next_ns = monotonic_ns() + 100 * MILLISECOND;
+        progress_show("%s: %.0f%%", meter->command, 100 * fraction);
+    }
+    return interrupts_count() > 0 ? -EINTR : 0;
+}
+
+int write_source(const struct arguments *arguments, struct conversion *conversion,
+                 struct trace_source *source, struct fault *fault)
+{
+    struct meter meter = {.command = arguments->command};
+    conversion->progress = show_progress;
+    conversion->context = &meter;
+    int err = convert_source(conversion, source, fault);
+    conversion->context = NULL;
+    return err;
+}
+
+bool warn_of_input(const char *path, const struct trace_info *info)
+{
+    complain_of_outcome(path, &info->report);
+    if (info->warning[0])
+        complain("%s: %s", path, info->warning);
+    return strcmp(info->report.reason, "damaged") == 0;
+}

@@ -1,0 +1,192 @@
+#include <inttypes.h>
+#include <limits.h>
+#include <pwd.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/escape.h"
+#include "base/files.h"
+#include "cli/commands.h"
+#include "cli/http.h"
+#include "cli/interrupts.h"
+#include "writers/convert.h"
+#include "writers/format.h"
+#include "readers/read.h"
+#include "timeline/reader.h"
+#include "protocol/tcp.h"
+#include "web/files.h"
+
+#define DEFAULT_UI "https://ui.perfetto.dev"
+#define LOOPBACK "127.0.0.1"
+
+/* A fixed port lets one ssh tunnel serve many runs. */
+enum { USUAL_PORT = 9013, LAST_PORT = 65535 };
+
+static void print_help(void)
+{
+    puts("Usage: sidetrace view TRACE [--port N] [--ui URL] [--json]\n\n"
+         "Prints an address that opens the trace in Perfetto's web interface, and serves it on\n"
+         "the loopback until Ctrl-C. The trace stays in your browser. A journal is converted "
+         "first.\n\n"
+         "  --port N              the port (9013, or any free one if that is taken)\n"
+         "  --ui URL              your own copy of Perfetto (" DEFAULT_UI ")\n\n"
+         "Example:\n"
+         "  sidetrace view t.pt.trace.json.gz");
+}
+
+static int stop_if_interrupted(void *context, double fraction)
+{
+    (void)context, (void)fraction;
+    return interrupts_count() > 0 ? -EINTR : 0;
+}
+
+/* The converted file loses its name at once, so that nothing is left however the command ends. */
+static int open_converted(const char *journal, struct fault *fault)
+{
+    const char *temporary = getenv("TMPDIR");
+    char folder[PATH_MAX];
+    char path[PATH_MAX];
+    int err =
+        path_format(folder, "%s/sidetrace-XXXXXX", temporary && *temporary ? temporary : "/tmp");
+    if (err || !mkdtemp(folder))
+        return fault_system(fault, err ? err : -errno, "cannot make %s", folder);
+    struct conversion conversion = {
+        .journal = journal, .output = path, .progress = stop_if_interrupted};
+    progress_show("view: converting the journal");
+    if ((err = path_format(path, "%s/trace.json.gz", folder)) != 0)
+        fault_system(fault, err, "cannot write in %s", folder);
+    int fd =
+        err || convert_journal(&conversion, fault) != 0 ? fault->code : trace_open(path, fault);
+    if (fd >= 0) {
+        unlink(path);
+        complain_of_outcome(journal, &conversion.info.report);
+    }
+    rmdir(folder);
+    return fd;
+}
+
+static int open_for_perfetto(const char *path, struct fault *fault)
+{
+    struct stat file;
+    if (stat(path, &file) == 0 && S_ISFIFO(file.st_mode))
+        return fault_set(fault, -ESPIPE, "%s is a pipe; save it to a file first", path);
+    if (format_of(path) == FORMAT_XSPACE)
+        return fault_set(fault, -EINVAL, "%s is for XProf; Perfetto cannot open it", path);
+    int fd = trace_open(path, fault);
+    if (fd < 0 || !journal_has_magic(fd))
+        return fd;
+    close(fd);
+    interrupts_catch();
+    return open_converted(path, fault);
+}
+
+static int listen_on_loopback(struct address *address, struct fault *fault)
+{
+    if (address->port == 0) {
+        address->port = USUAL_PORT;
+        int listener = tcp_listen(address, &(struct fault){0});
+        if (listener >= 0)
+            return listener;
+        address->port = 0;
+    }
+    return tcp_listen(address, fault);
+}
+
+/* Other users of the machine, and any page in the browser, can reach the loopback too. */
+static int choose_secret_prefix(struct http_site *site, struct fault *fault)
+{
+    uint64_t secret[2];
+    if (getrandom(secret, sizeof secret, 0) != sizeof secret)
+        return fault_system(fault, -errno, "cannot make a secret address");
+    snprintf(site->prefix, sizeof site->prefix, "/%016" PRIx64 "%016" PRIx64 "/", secret[0],
+             secret[1]);
+    return 0;
+}
+
+static void announce(const struct http_site *site, int port, bool wants_json)
+{
+    char host[HOST_NAME_MAX + 1] = "";
+    char ssh[512];
+    const struct passwd *user = getpwuid(getuid());
+    gethostname(host, sizeof host - 1);
+    snprintf(ssh, sizeof ssh, "ssh -N -L %d:" LOOPBACK ":%d %s%s%s", port, port,
+             user ? user->pw_name : "", user ? "@" : "", host);
+    if (wants_json) {
+        struct buffer text = {0};
+        buffer_printf(&text, "{\"url\": \"http://" LOOPBACK ":%d%s\", \"ssh\": ", port,
+                      site->prefix);
+        json_add_text(&text, text_of(ssh));
+        buffer_add_string(&text, "}\n");
+        print_buffer(&text);
+        return;
+    }
+    say("Open http://" LOOPBACK ":%d%s", port, site->prefix);
+    say("If your browser is on another machine, first run this there:");
+    say("  %s", ssh);
+    say("Ctrl-C stops the server.");
+}
+
+/* That is how a server is meant to end, and there is nothing to clean up. */
+static void exit_quietly(int signal_number)
+{
+    (void)signal_number;
+    _exit(EXIT_COMPLETE);
+}
+
+static void serve(const char *path, const char *ui, int port, bool wants_json, struct fault *fault)
+{
+    static struct buffer about; /* static, since visits may outlive this call */
+    static struct http_site site;
+    buffer_add_string(&about, "{\"title\": ");
+    json_add_text(&about, text_of(basename(path)));
+    buffer_add_string(&about, ", \"ui\": ");
+    json_add_text(&about, text_of(ui));
+    buffer_add_byte(&about, '}');
+    if (about.failed) {
+        fault_system(fault, -ENOMEM, "cannot serve %s", path);
+        return;
+    }
+    struct address address = {LOOPBACK, port};
+    int listener = listen_on_loopback(&address, fault);
+    int trace = listener < 0 ? listener : open_for_perfetto(path, fault);
+    site = (struct http_site){.resources = {
+                                  {"", "text/html; charset=utf-8", web_view_html, -1},
+                                  {"about", "application/json", buffer_text(&about), -1},
+                                  {"trace", "application/octet-stream", TEXT(""), trace},
+                              }};
+    if (trace < 0 || choose_secret_prefix(&site, fault) != 0)
+        return;
+    signal(SIGINT, exit_quietly);
+    signal(SIGTERM, exit_quietly);
+    if (signal(SIGHUP, exit_quietly) == SIG_IGN) /* under nohup */
+        signal(SIGHUP, SIG_IGN);
+    announce(&site, address.port, wants_json);
+    fault_system(fault, http_serve(listener, &site), "cannot serve %s", path);
+}
+
+static int run(struct arguments *arguments)
+{
+    const char *path = NULL;
+    const char *ui = DEFAULT_UI;
+    int64_t port = 0;
+    while (arguments_left(arguments))
+        if (!take_positive(arguments, "--port", &port) && !take_value(arguments, "--ui", &ui) &&
+            (path || !take_operand(arguments, &path)))
+            refuse_argument(arguments);
+    if (!path)
+        refuse_usage(arguments, "a trace is needed");
+    if (port > LAST_PORT)
+        refuse_usage(arguments, "--port is at most %d", LAST_PORT);
+    if (!text_starts(text_of(ui), "https://") && !text_starts(text_of(ui), "http://"))
+        refuse_usage(arguments, "--ui must begin with https:// or http://");
+    struct fault fault = {0};
+    serve(path, ui, (int)port, arguments->wants_json, &fault);
+    complain("%s", fault.text);
+    return EXIT_FAILED;
+}
+
+const struct subcommand view_command = {"view", "open a trace in Perfetto's web interface",
+                                        print_help, run};

@@ -1,0 +1,129 @@
+/* Any key may follow the events, and those are in no order. So what a sink must know before the
+ * first event comes from a survey: an earlier pass that reads no arguments and sends nothing. */
+#include "readers/json_reader.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "readers/json_reader_pass.h"
+#include "model/report.h"
+
+#define SURVEY_SHARE 0.25 /* of the work, roughly, when a trace is written */
+
+static const char *const no_args[] = {NULL};
+
+/* Shows a pass's progress as a part of the whole. */
+struct stage {
+    struct trace_sink sink; /* first, so that the sink is the stage */
+    struct trace_sink *target;
+    double from, share;
+};
+
+static int pass_event(struct trace_sink *sink, const struct trace_event *event)
+{
+    struct trace_sink *target = ((struct stage *)sink)->target;
+    return target->event(target, event);
+}
+
+static int pass_progress(struct trace_sink *sink, double fraction)
+{
+    const struct stage *stage = (struct stage *)sink;
+    struct trace_sink *target = stage->target;
+    return target->progress ? target->progress(target, stage->from + stage->share * fraction) : 0;
+}
+
+static int64_t find_base(int fd)
+{
+    struct trace_sink sink = {.event = trace_sink_ignore, .wanted_args = no_args};
+    struct json_pass *survey = json_pass_new(&sink);
+    if (survey)
+        json_pass_run(survey, fd);
+    int64_t base_ns = survey ? survey->base_ns : 0;
+    json_pass_free(survey);
+    return base_ns;
+}
+
+static int run(struct json_pass *pass, int fd, const char *path, struct fault *fault)
+{
+    json_pass_run(pass, fd);
+    return json_pass_explain(pass, path, fault);
+}
+
+static int sink_fault(int err, const char *path, struct fault *fault)
+{
+    return err ? fault_system(fault, err, "cannot read %s", path) : 0;
+}
+
+static int read_once(int fd, const char *path, struct trace_sink *sink, struct trace_info *info,
+                     struct fault *fault)
+{
+    struct json_pass *pass = json_pass_new(sink);
+    if (!pass)
+        return sink_fault(-ENOMEM, path, fault);
+    pass->find_base = lseek(fd, 0, SEEK_CUR) >= 0 ? find_base : NULL;
+    int err = run(pass, fd, path, fault);
+    *info = pass->info;
+    if (err == 0)
+        err = sink_fault(json_processes_send(&pass->processes, info, sink), path, fault);
+    json_pass_free(pass);
+    return err;
+}
+
+static int read_twice(int fd, const char *path, struct trace_sink *sink, struct trace_info *info,
+                      struct fault *fault)
+{
+    struct stage first = {
+        {.event = trace_sink_ignore, .progress = pass_progress, .wanted_args = no_args},
+        sink,
+        0,
+        SURVEY_SHARE};
+    struct stage second = {
+        {.event = pass_event, .progress = pass_progress, .wanted_args = sink->wanted_args},
+        sink,
+        SURVEY_SHARE,
+        1 - SURVEY_SHARE};
+    struct json_pass *survey = json_pass_new(&first.sink);
+    struct json_pass *pass = json_pass_new(&second.sink);
+    int err = -ENOMEM;
+    if (!survey || !pass) {
+        sink_fault(err, path, fault);
+    } else if ((err = run(survey, fd, path, fault)) == 0) {
+        *info = survey->info;
+        pass->base_ns = survey->base_ns;
+        err = sink->begin(sink, info);
+        if (err == 0)
+            err = json_processes_send(&survey->processes, info, sink);
+        err = err ? sink_fault(err, path, fault) : run(pass, fd, path, fault);
+    }
+    json_pass_free(survey);
+    json_pass_free(pass);
+    return err;
+}
+
+static int copy_pipe(int fd, FILE *copy)
+{
+    char bytes[16 * KIB];
+    for (ssize_t got; (got = read(fd, bytes, sizeof bytes)) != 0;)
+        if (got < 0 ? errno != EINTR : fwrite(bytes, (size_t)got, 1, copy) != 1)
+            return -errno;
+    return fflush(copy) == 0 ? 0 : -errno;
+}
+
+int json_read(int fd, const char *path, struct trace_sink *sink, struct trace_info *info,
+              struct fault *fault)
+{
+    memset(info, 0, sizeof *info);
+    report_init(&info->report);
+    if (!sink->begin)
+        return read_once(fd, path, sink, info, fault);
+    if (lseek(fd, 0, SEEK_CUR) >= 0)
+        return read_twice(fd, path, sink, info, fault);
+    FILE *copy = tmpfile(); /* a pipe can be read only once */
+    if (!copy)
+        return fault_system(fault, -errno, "cannot make a temporary copy of %s", path);
+    int err = copy_pipe(fd, copy);
+    err = err ? fault_system(fault, err, "cannot make a temporary copy of %s", path)
+              : read_twice(fileno(copy), path, sink, info, fault);
+    fclose(copy);
+    return err;
+}

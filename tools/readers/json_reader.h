@@ -1,0 +1,10 @@
+/* Reads a Chrome-trace JSON file, plain or gzipped, ours or Kineto's. */
+#pragma once
+
+#include "base/error.h"
+#include "model/trace.h"
+
+/* A sink with `begin` gets the whole info there, and the names of processes before other events.
+ * Any other gets those names last. `path` is for messages. */
+int json_read(int fd, const char *path, struct trace_sink *sink, struct trace_info *info,
+              struct fault *fault);

@@ -1,0 +1,198 @@
+#include "readers/json_reader_entry.h"
+
+#include "base/number.h"
+
+/* Numbers for rows that are named by words lie above any pid, and within a viewer's 31 bits. */
+#define FIRST_TITLED_ROW (INT64_C(1) << 30)
+#define TITLED_ROWS (UINT64_C(1) << 29)
+/* Viewers hold ids in doubles. */
+#define TITLED_FLOWS (UINT64_C(1) << 52)
+
+static struct text keep_text(struct json *json, struct buffer *keep, struct text text)
+{
+    keep->length = 0;
+    buffer_add(keep, text.bytes, text.length);
+    if (keep->failed)
+        json_fail_for_memory(json);
+    return buffer_text(keep);
+}
+
+static struct text current_category(struct text category)
+{
+    static const struct {
+        struct text old, current;
+    } renamed[] = {
+#define RENAMED(old, current)                                  \
+    {                                                          \
+        {old, sizeof(old) - 1}, {current, sizeof(current) - 1} \
+    }
+        RENAMED("Kernel", "kernel"),         RENAMED("Runtime", "cuda_runtime"),
+        RENAMED("Memcpy", "gpu_memcpy"),     RENAMED("Memset", "gpu_memset"),
+        RENAMED("Operator", "cpu_op"),       RENAMED("async_gpu", "ac2g"),
+        RENAMED("async_cpu_to_gpu", "ac2g"), RENAMED("forward_backward", "fwdbwd"),
+#undef RENAMED
+    };
+    for (size_t at = 0; at < COUNT_OF(renamed); at++)
+        if (category.length == renamed[at].old.length &&
+            category.bytes[0] == renamed[at].old.bytes[0] &&
+            memcmp(category.bytes, renamed[at].old.bytes, category.length) == 0)
+            return renamed[at].current;
+    return category;
+}
+
+static int64_t read_row_id(struct json *json, struct buffer *title, bool *has_title)
+{
+    *has_title = false;
+    if (json_peek(json) != JSON_STRING)
+        return json_integer(json);
+    struct text text = json_string(json);
+    int64_t id;
+    if (number_scaled(text, 1, &id) == 0)
+        return id;
+    *has_title = true;
+    keep_text(json, title, text);
+    size_t prefix = text_starts(text, "stream ") ? strlen("stream ") : 0; /* an old Kineto's */
+    if (number_scaled((struct text){text.bytes + prefix, text.length - prefix}, 1, &id) == 0)
+        return id;
+    return FIRST_TITLED_ROW + (int64_t)(hash_text(text) % TITLED_ROWS);
+}
+
+/* 0 for a value that is no id. */
+static int64_t read_id(struct json *json)
+{
+    enum json_type type = json_peek(json);
+    if (type != JSON_STRING && type != JSON_NUMBER) {
+        json_skip(json);
+        return 0;
+    }
+    struct text text = type == JSON_STRING ? json_string(json) : json_number(json);
+    int64_t id;
+    return number_scaled(text, 1, &id) == 0 ? id : (int64_t)(hash_text(text) % TITLED_FLOWS);
+}
+
+/* False for null, an infinity or NaN. */
+static bool read_microseconds(struct json *json, int64_t *time_ns)
+{
+    enum json_type type = json_peek(json);
+    if (type != JSON_NUMBER && type != JSON_STRING) {
+        json_skip(json);
+        if (type != JSON_NULL)
+            json_fail(json, "an event's ts or dur is not a number");
+        return false;
+    }
+    struct text text = type == JSON_STRING ? json_string(json) : json_number(json);
+    int err = number_scaled(text, MICROSECOND, time_ns);
+    double unusable;
+    if (err == -EINVAL && (type == JSON_STRING || !number_not_finite(text, &unusable)))
+        json_fail(json, "an event's ts or dur is not a number");
+    else if (err == -ERANGE || *time_ns > LARGEST_TIME_NS || *time_ns < -LARGEST_TIME_NS)
+        json_fail(json, "a time is out of range");
+    return err == 0;
+}
+
+static bool is_wanted(struct text key, const char *const *wanted)
+{
+    /* The phase may come later, and a metadata event needs these two. */
+    if (!wanted || text_is(key, "name") || text_is(key, "labels"))
+        return true;
+    for (; *wanted && key.length > 0; wanted++)
+        if (**wanted == key.bytes[0] && text_is(key, *wanted))
+            return true;
+    return false;
+}
+
+static void read_flag(struct json_entry *entry, struct json *json, struct text key, bool *flag)
+{
+    if (json_peek(json) == JSON_BOOL)
+        *flag = json_bool(json);
+    else
+        arg_list_read(&entry->args, key, json);
+}
+
+static void read_args(struct json_entry *entry, struct json *json, const char *const *wanted)
+{
+    for (json_enter_object(json); json_next_key(json);) {
+        struct text key = json_key_is(json, "Input dims") ? TEXT("Input Dims") : json_key(json);
+        if (text_is(key, "External id") || text_is(key, "external id"))
+            entry->event.id = read_id(json);
+        else if (text_is(key, "clipped"))
+            read_flag(entry, json, TEXT("clipped"), &entry->event.is_clipped);
+        else if (text_is(key, "unfinished"))
+            read_flag(entry, json, TEXT("unfinished"), &entry->event.is_unfinished);
+        else if (is_wanted(key, wanted))
+            arg_list_read(&entry->args, key, json);
+        else
+            json_skip(json);
+    }
+}
+
+static void clear(struct json_entry *entry)
+{
+    entry->phase = 0;
+    entry->flow_id = 0;
+    entry->has_time = entry->has_pid_title = entry->has_tid_title = false;
+    entry->event =
+        (struct trace_event){.category = TEXT(""), .name = TEXT(""), .self_ns = SIDETRACE_UNSET};
+    arg_list_clear(&entry->args);
+}
+
+static char read_phase(struct json *json)
+{
+    struct text phase = json_string(json);
+    return (char)(phase.length == 1 ? phase.bytes[0] : 0);
+}
+
+void json_entry_read(struct json_entry *entry, struct json *json, const char *const *wanted_args)
+{
+    struct trace_event *event = &entry->event;
+    clear(entry);
+    for (json_enter_object(json); json_next_key(json);) {
+        if (json_key_is(json, "ph"))
+            entry->phase = read_phase(json);
+        else if (json_key_is(json, "cat"))
+            event->category =
+                current_category(keep_text(json, &entry->category, json_string(json)));
+        else if (json_key_is(json, "name"))
+            event->name = keep_text(json, &entry->name, json_string(json));
+        else if (json_key_is(json, "pid"))
+            event->pid = read_row_id(json, &entry->pid_title, &entry->has_pid_title);
+        else if (json_key_is(json, "tid"))
+            event->tid = read_row_id(json, &entry->tid_title, &entry->has_tid_title);
+        else if (json_key_is(json, "ts"))
+            entry->has_time = read_microseconds(json, &event->start_ns);
+        else if (json_key_is(json, "dur"))
+            read_microseconds(json, &event->duration_ns);
+        else if (json_key_is(json, "id"))
+            entry->flow_id = read_id(json);
+        else if (json_key_is(json, "args") && json_peek(json) == JSON_OBJECT)
+            read_args(entry, json, wanted_args);
+        else
+            json_skip(json);
+    }
+    event->duration_ns = MAX(event->duration_ns, 0);
+    if (!json->error)
+        arg_list_lend(&entry->args, event);
+}
+
+void json_entry_read_device(struct json_entry *entry, struct json *json)
+{
+    clear(entry);
+    entry->event.kind = EVENT_DEVICE;
+    for (json_enter_object(json); json_next_key(json);) {
+        if (json_key_is(json, "name"))
+            entry->event.name = keep_text(json, &entry->name, json_string(json));
+        else
+            arg_list_read(&entry->args, json_key(json), json);
+    }
+    if (!json->error)
+        arg_list_lend(&entry->args, &entry->event);
+}
+
+void json_entry_free(struct json_entry *entry)
+{
+    buffer_free(&entry->pid_title);
+    buffer_free(&entry->tid_title);
+    buffer_free(&entry->category);
+    buffer_free(&entry->name);
+    arg_list_free(&entry->args);
+}

@@ -1,0 +1,25 @@
+/* One object of a trace's event array, whatever its phase, age and order of keys. */
+#pragma once
+
+#include "readers/json_reader_values.h"
+
+/* A zeroed one is ready, and can be read into again and again. */
+struct json_entry {
+    char phase;               /* 0 if it has none that is one letter */
+    struct trace_event event; /* but for its kind, and without the file's base time */
+    bool has_time;
+    int64_t flow_id;
+    bool has_pid_title; /* the pid was a word, and is now a number made from it */
+    bool has_tid_title;
+    struct buffer pid_title;
+    struct buffer tid_title;
+    struct buffer category;
+    struct buffer name;
+    struct arg_list args;
+};
+
+/* `wanted_args` is as in a sink. After an error the entry is not to be used. */
+void json_entry_read(struct json_entry *entry, struct json *json, const char *const *wanted_args);
+/* Reads an object of `deviceProperties`. */
+void json_entry_read_device(struct json_entry *entry, struct json *json);
+void json_entry_free(struct json_entry *entry);

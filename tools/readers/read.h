@@ -1,0 +1,12 @@
+/* Reads a trace of any format, which its contents tell, not its name. */
+#pragma once
+
+#include "base/error.h"
+#include "model/trace.h"
+
+/* A descriptor, or a negative errno. */
+int trace_open(const char *path, struct fault *fault);
+/* Reads it all, but keeps only the info. */
+int trace_read_info(const char *path, struct trace_info *info, struct fault *fault);
+int trace_read(const char *path, struct trace_sink *sink, struct trace_info *info,
+               struct fault *fault);

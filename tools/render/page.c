@@ -1,0 +1,172 @@
+#include "render/page.h"
+
+#include <sys/stat.h>
+
+#include "render/page_data.h"
+#include "web/files.h"
+
+/* Where the limits start. They are halved together until the page fits. */
+enum { MOST_SPANS = 60000, MOST_CELLS = 65536, MOST_TRACES = 2048, MOST_TOTALS = 1000 };
+
+static const struct step_time *step_nearest(const struct summary *summary, int64_t duration_ns)
+{
+    const struct step_time *nearest = NULL;
+    int64_t least_ns = INT64_MAX;
+    for (size_t at = 0; at < summary->steps.count; at++) {
+        const struct step_time *step = &summary->steps.items[at];
+        int64_t distance_ns = saturating_subtract(MAX(step->duration_ns, duration_ns),
+                                                  MIN(step->duration_ns, duration_ns));
+        if (step->is_whole && (!nearest || distance_ns < least_ns)) {
+            nearest = step;
+            least_ns = distance_ns;
+        }
+    }
+    return nearest;
+}
+
+static void add_timeline(struct page_content *content, const struct job_trace *trace,
+                         const struct step_time *step)
+{
+    struct stat file;
+    if (stat(trace->path, &file) != 0 || !S_ISREG(file.st_mode))
+        return; /* a pipe cannot be read again */
+    size_t at = content->timelines++;
+    content->traces[at] = trace;
+    content->steps[at] = step;
+    content->closeups[at].most_spans = MOST_SPANS;
+    content->closeups[at].window =
+        step ? (struct interval){step->start_ns, saturating_add(step->start_ns, step->duration_ns)}
+             : trace->summary.extent;
+}
+
+/* A step is long on every rank. The cause is on the one that spent most of it outside collectives.
+ */
+static const struct step_time *step_at_fault(const struct job *job, const struct job_trace **trace,
+                                             const struct step_time *step)
+{
+    for (size_t at = 0; job->has_ranks && at < job->traces.count; at++) {
+        const struct job_trace *other = &job->traces.items[at];
+        const struct step_time *same = steps_find_whole(&other->summary.steps, step->number);
+        if (same && same->duration_ns - same->communication_ns >
+                        step->duration_ns - step->communication_ns) {
+            step = same;
+            *trace = other;
+        }
+    }
+    return step;
+}
+
+/* The typical step is of the trace that the first finding names, since that is where to look. */
+static void choose_timelines(struct page_content *content)
+{
+    const struct job *job = content->job;
+    const struct job_trace *slowest = job->traces.items;
+    for (size_t at = 1; at < job->traces.count; at++)
+        if (job->traces.items[at].summary.spread.longest_ns > slowest->summary.spread.longest_ns)
+            slowest = &job->traces.items[at];
+    const struct job_trace *named =
+        job->findings.count > 0 ? job->findings.items[0].trace : slowest;
+    const struct step_time *typical =
+        step_nearest(&named->summary, named->summary.spread.median_ns);
+    const struct step_time *longest =
+        step_nearest(&slowest->summary, slowest->summary.spread.longest_ns);
+    if (longest)
+        longest = step_at_fault(job, &slowest, longest);
+    add_timeline(content, named, typical);
+    if (content->timelines > 0 && longest && longest != typical)
+        add_timeline(content, slowest, longest);
+}
+
+static int read_timelines(struct page_content *content, struct fault *fault)
+{
+    struct closeup *closeups = content->closeups;
+    const struct job_trace *typical = content->traces[TYPICAL];
+    const struct job_trace *slowest = content->traces[SLOWEST];
+    if (!typical)
+        return 0;
+    if (typical == slowest)
+        return closeups_read(closeups, MOST_TIMELINES, typical->path, fault);
+    int err = closeups_read(&closeups[TYPICAL], 1, typical->path, fault);
+    return err == 0 && slowest ? closeups_read(&closeups[SLOWEST], 1, slowest->path, fault) : err;
+}
+
+static void add_text(struct buffer *out, struct text text)
+{
+    buffer_add(out, text.bytes, text.length);
+}
+
+/* Copies the template up to its next slot, and moves past that. */
+static void advance_to_slot(struct buffer *out, struct text *rest, const char *slot)
+{
+    const char *found = memmem(rest->bytes, rest->length, slot, strlen(slot));
+    size_t before = found ? (size_t)(found - rest->bytes) : rest->length;
+    size_t passed = found ? before + strlen(slot) : before;
+    buffer_add(out, rest->bytes, before);
+    *rest = (struct text){rest->bytes + passed, rest->length - passed};
+}
+
+/* With no "<" in it, no name can end the script element or open a comment. */
+static void add_inert_data(struct buffer *out, const struct page_content *content)
+{
+    struct buffer data = {0};
+    page_add_data(&data, content);
+    for (size_t at = 0; at < data.length; at++)
+        add_text(out, data.bytes[at] == '<' ? TEXT("\\u003c") : (struct text){data.bytes + at, 1});
+    out->failed |= data.failed;
+    buffer_free(&data);
+}
+
+static void fill_template(struct buffer *out, const struct page_content *content)
+{
+    const struct text scripts[] = {web_elements_js, web_charts_js, web_tables_js, web_timeline_js,
+                                   web_report_js};
+    struct text rest = web_report_html;
+    out->length = 0;
+    advance_to_slot(out, &rest, "{{style}}");
+    add_text(out, web_report_css);
+    advance_to_slot(out, &rest, "{{data}}");
+    add_inert_data(out, content);
+    advance_to_slot(out, &rest, "{{script}}");
+    for (size_t at = 0; at < COUNT_OF(scripts); at++)
+        add_text(out, scripts[at]);
+    add_text(out, rest);
+}
+
+static void halve_limits(struct page_content *content)
+{
+    content->most_traces = MAX(content->most_traces / 2, 1);
+    content->most_cells /= 2;
+    content->most_totals /= 2;
+    for (size_t at = 0; at < content->timelines; at++)
+        closeup_halve(&content->closeups[at]);
+}
+
+static int compose(struct buffer *out, struct page_content *content, struct fault *fault)
+{
+    totals_sort(&content->pool.operators, BY_SELF_TIME);
+    totals_sort(&content->pool.kernels, BY_SELF_TIME);
+    choose_timelines(content);
+    if (read_timelines(content, fault) != 0)
+        return fault->code;
+    fill_template(out, content);
+    while (!out->failed && out->length >= PAGE_SIZE_LIMIT) {
+        halve_limits(content);
+        fill_template(out, content);
+    }
+    return out->failed ? fault_system(fault, -ENOMEM, "cannot make the page") : 0;
+}
+
+int page_write(struct buffer *out, const struct job *job, struct fault *fault)
+{
+    struct labels labels = {0};
+    struct page_content content = {job, .most_traces = MOST_TRACES, .most_cells = MOST_CELLS,
+                                   .most_totals = MOST_TOTALS};
+    int err = pool_job(&content.pool, job, &labels) == 0
+                  ? compose(out, &content, fault)
+                  : fault_system(fault, -ENOMEM, "cannot make the page");
+    for (size_t at = 0; at < content.timelines; at++)
+        closeup_free(&content.closeups[at]);
+    pool_free(&content.pool);
+    labels_free(&labels);
+    return err;
+}

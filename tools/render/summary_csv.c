@@ -1,0 +1,173 @@
+#include "render/summary_csv.h"
+
+#include <inttypes.h>
+
+#include "base/escape.h"
+
+struct rows {
+    struct buffer *out;
+    const struct job *job;
+    const struct job_trace *trace;
+    size_t top;
+};
+
+struct csv_table {
+    const char *name;
+    const char *columns;
+    void (*add)(const struct rows *rows);
+};
+
+/* A spreadsheet would compute such a cell, even in quotes and after spaces. */
+static bool looks_like_formula(struct text text)
+{
+    size_t at = 0;
+    while (at < text.length && text.bytes[at] == ' ')
+        at++;
+    return at < text.length && strchr("=+-@", text.bytes[at]);
+}
+
+static void add_quoted(struct buffer *out, struct text text)
+{
+    struct buffer printable = {0};
+    terminal_add_text(&printable, text);
+    out->failed |= printable.failed;
+    buffer_add_string(out, looks_like_formula(buffer_text(&printable)) ? "\"'" : "\"");
+    for (size_t at = 0; at < printable.length; at++) {
+        if (printable.bytes[at] == '"')
+            buffer_add_byte(out, '"');
+        buffer_add_byte(out, printable.bytes[at]);
+    }
+    buffer_add_byte(out, '"');
+    buffer_free(&printable);
+}
+
+static void add_text(struct buffer *out, struct text text)
+{
+    buffer_add_byte(out, ',');
+    add_quoted(out, text);
+}
+
+static void add_seconds(struct buffer *out, bool is_known, int64_t duration_ns)
+{
+    buffer_add_byte(out, ',');
+    if (is_known)
+        buffer_add_fixed(out, duration_ns, 9);
+}
+
+static void begin_row(const struct rows *rows)
+{
+    add_quoted(rows->out, text_of(rows->trace->path));
+    buffer_printf(rows->out, ",%" PRId64, rows->trace->info.report.rank);
+}
+
+static void add_totals(const struct rows *rows, const struct total_list *list)
+{
+    for (size_t at = 0; at < MIN(rows->top, list->count); at++) {
+        const struct operator_total *total = &list->items[at];
+        begin_row(rows);
+        add_text(rows->out, *total->name);
+        add_text(rows->out, *total->shapes);
+        buffer_printf(rows->out, ",%s,%" PRId64, total_category(total), total->calls);
+        add_seconds(rows->out, true, total->self.time_ns);
+        add_seconds(rows->out, true, total->total.time_ns);
+        buffer_add_byte(rows->out, '\n');
+    }
+}
+
+static void add_operators(const struct rows *rows)
+{
+    add_totals(rows, &rows->trace->summary.operators);
+}
+
+static void add_kernels(const struct rows *rows)
+{
+    add_totals(rows, &rows->trace->summary.kernels);
+}
+
+static void add_operators_and_kernels(const struct rows *rows)
+{
+    add_operators(rows);
+    add_kernels(rows);
+}
+
+static void add_steps(const struct rows *rows)
+{
+    const step_list *steps = &rows->trace->summary.steps;
+    for (size_t at = 0; at < steps->count; at++) {
+        const struct step_time *step = &steps->items[at];
+        begin_row(rows);
+        buffer_printf(rows->out, ",%" PRId64 ",%s", step->number, json_bool_text(step->is_whole));
+        add_seconds(rows->out, true, step->duration_ns);
+        add_seconds(rows->out, true, step->data_wait_ns);
+        add_seconds(rows->out, true, step->communication_ns);
+        buffer_add_byte(rows->out, '\n');
+    }
+}
+
+static void add_rank(const struct rows *rows)
+{
+    struct buffer *out = rows->out;
+    const struct summary *summary = &rows->trace->summary;
+    const struct gpu_time *gpu = &summary->gpu;
+    begin_row(rows);
+    buffer_printf(out, ",%zu", summary->spread.count);
+    add_seconds(out, summary->spread.count > 0, summary->spread.median_ns);
+    add_seconds(out, summary->spread.count > 0, summary->spread.deviation_ns);
+    add_seconds(out, true, summary->measured_ns);
+    add_seconds(out, true, summary->data_wait_ns);
+    add_seconds(out, true, summary->communication_ns);
+    add_seconds(out, rows->job->compared_steps > 0, rows->trace->standing.waited_ns);
+    add_seconds(out, rows->job->compared_steps > 0, rows->trace->standing.late_ns);
+    const int64_t gpu_ns[] = {gpu->compute_ns, gpu->communication_ns, gpu->memory_ns, gpu->idle_ns,
+                              gpu->overlap_ns};
+    for (size_t at = 0; at < COUNT_OF(gpu_ns); at++)
+        add_seconds(out, gpu->devices > 0, gpu_ns[at]);
+    buffer_add_byte(out, '\n');
+}
+
+static void add_findings(const struct rows *rows)
+{
+    for (size_t at = 0; at < rows->job->findings.count; at++) {
+        const struct finding *finding = &rows->job->findings.items[at];
+        if (finding->trace != rows->trace)
+            continue;
+        begin_row(rows);
+        buffer_printf(rows->out, ",%s,%.6f", finding_kind_name(finding->kind), finding->share);
+        add_seconds(rows->out, true, finding->cost_ns);
+        add_text(rows->out, text_of(finding->text));
+        buffer_add_byte(rows->out, '\n');
+    }
+}
+
+#define TOTAL_COLUMNS "name,shapes,category,calls,self_seconds,total_seconds"
+
+const struct csv_table *csv_table_named(const char *name)
+{
+    static const struct csv_table tables[] = {
+        {"", TOTAL_COLUMNS, add_operators_and_kernels},
+        {"operators", TOTAL_COLUMNS, add_operators},
+        {"kernels", TOTAL_COLUMNS, add_kernels},
+        {"steps", "step,whole,seconds,data_wait_seconds,collective_seconds", add_steps},
+        {"ranks",
+         "steps,median_seconds,deviation_seconds,measured_seconds,data_wait_seconds,"
+         "collective_seconds,waited_seconds,late_seconds,compute_seconds,communication_seconds,"
+         "memory_seconds,idle_seconds,overlap_seconds",
+         add_rank},
+        {"findings", "kind,share,seconds,text", add_findings},
+    };
+    for (size_t at = 0; at < COUNT_OF(tables); at++)
+        if (strcmp(name, tables[at].name) == 0)
+            return &tables[at];
+    return NULL;
+}
+
+void csv_add_header(struct buffer *out, const struct csv_table *table)
+{
+    buffer_printf(out, "trace,rank,%s\n", table->columns);
+}
+
+void csv_add_rows(struct buffer *out, const struct csv_table *table, const struct job *job,
+                  const struct job_trace *trace, size_t top)
+{
+    table->add(&(struct rows){out, job, trace, top});
+}

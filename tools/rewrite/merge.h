@@ -1,0 +1,18 @@
+/* A source that lays several traces on one timeline. */
+#pragma once
+
+#include "writers/convert.h"
+
+struct merge {
+    struct trace_source source;
+    char *const *paths;
+    size_t count;
+    bool is_for_xspace; /* which has all hosts' rows in one plane, and few planes for devices */
+    /* Called once for each trace, before anything is sent. */
+    void (*on_trace)(void *context, const char *path, const struct trace_info *info);
+    void *context;
+};
+
+/* The source's function. */
+int merge_read(struct trace_source *source, struct trace_sink *sink, struct trace_info *info,
+               struct fault *fault);

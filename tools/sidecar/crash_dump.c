@@ -1,0 +1,81 @@
+#include "sidecar/crash_dump.h"
+
+#include <inttypes.h>
+
+#include "capture/destination.h"
+#include "capture/outcome.h"
+#include "cli/output.h"
+#include "flight/handoff.h"
+#include "writers/convert.h"
+#include "model/report.h"
+
+#define CAUSE "The process died without exiting: of a signal, for lack of memory, or by _exit."
+
+static void write_journal(const struct excerpt *excerpt, struct trace_info *info,
+                          struct journal_writer *journal)
+{
+    const struct range *range = &excerpt->range;
+    journal_add_info(journal, info);
+    excerpt_add_checkpoints(excerpt, journal);
+    excerpt_visit(excerpt, journal_add_records, journal);
+    journal_add_checkpoint(journal, &(struct checkpoint){range->now.ticks, range->now.monotonic_ns,
+                                                         range->now.unix_ns, range->from_ticks,
+                                                         .closed_ticks = range->until_ticks});
+    tally_fill_report(&journal->tally, &info->report);
+    info->report.dropped = excerpt->dropped;
+    outcome_settle_whole(&info->report, SIDETRACE_STAGE_COLLECT);
+    journal_add_info(journal, info);
+    journal_flush(journal);
+}
+
+static int save(const struct ring *ring, struct trace_info *info, struct fault *fault)
+{
+    struct sidetrace_report *report = &info->report;
+    struct excerpt excerpt = {0};
+    struct destination destination;
+    struct process_identity process = {.pid = report->pid, .rank = report->rank};
+    int64_t began_ns = monotonic_ns();
+    COPY_STRING(process.host, report->host);
+    if (excerpt_take(&excerpt, ring, &(struct look){.now = clock_pair_now()}) != 0)
+        fault_system(fault, -ENOMEM, "cannot copy its ring");
+    if (fault->code == 0 &&
+        destination_claim(&destination, ring->header->output, &process, false, false, fault) == 0) {
+        struct journal_writer journal;
+        COPY_STRING(report->trigger, "crash");
+        COPY_STRING(report->trigger_message, CAUSE);
+        COPY_STRING(report->output, destination.output);
+        report->reach_ns = excerpt.range.reach_ns;
+        report_enter_stage(report, SIDETRACE_STAGE_COLLECT);
+        journal_writer_init(&journal, destination.file, INT64_MAX / 2);
+        write_journal(&excerpt, info, &journal);
+        convert_capture(
+            &(struct conversion){.journal = destination.journal, .output = destination.output},
+            report, began_ns);
+        journal_writer_free(&journal);
+        destination_release(&destination);
+    }
+    excerpt_free(&excerpt);
+    return fault->code;
+}
+
+void wreck_save(int ring_fd, const char *folder, const char *job)
+{
+    struct ring ring;
+    struct fault fault = {0};
+    if (ring_adopt(&ring, ring_fd) != 0) {
+        complain(
+            "a process has ended, and its flight recorder's ring is damaged or of another release");
+        return;
+    }
+    if (!atomic_load(&ring.header->needs_saving))
+        return;
+    struct trace_info info = ring.header->info;
+    if (save(&ring, &info, &fault) != 0 || !outcome_has_trace(info.report.outcome))
+        complain("pid %" PRId64 " died, and its flight recorder could not be saved: %s",
+                 info.report.pid, fault.code != 0 ? fault.text : info.report.message);
+    else
+        complain("pid %" PRId64 " died. The flight recorder saved %s", info.report.pid,
+                 info.report.output);
+    alarms_spread(&(struct alarm){.cue = {.trigger = "crash", .message = CAUSE}}, folder,
+                  info.report.pid, info.report.rank, job);
+}

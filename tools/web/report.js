@@ -1,0 +1,147 @@
+// Fills each section of the page from the data that tools/render/page_data.c writes.
+
+const report = JSON.parse(document.getElementById("data").textContent);
+const { traces } = report;
+const hasSteps = report.columns.length > 0;
+const isJob = report.trace_count > 1;
+const gpuTraces = traces.filter((trace) => trace.gpu);
+const gpuTime = (...parts) => sum(gpuTraces.flatMap(({ gpu }) => parts.map((part) => gpu[part])));
+
+const STEP_PARTS = [
+  ["Working", "#3b6fd4", (trace) => trace.measured - trace.data_wait - trace.communication],
+  ["Waiting for data", "#cf4a30", (trace) => trace.data_wait],
+  ["In collectives", "#b8740f", (trace) => trace.communication],
+];
+const GPU_PARTS = [
+  ["Compute", "#3b6fd4", ({ gpu }) => gpu.compute],
+  ["Communication without compute", "#b8740f", ({ gpu }) => gpu.communication],
+  ["Memory", "#8459c4", ({ gpu }) => gpu.memory],
+  ["Idle", "#737e8c", ({ gpu }) => gpu.idle],
+];
+
+function captureState() {
+  if (report.unreadable) return [`${count(report.unreadable)} unreadable`, "bad"];
+  if (report.incomplete) return [isJob ? `${count(report.incomplete)} incomplete` : outcomeOf(traces[0]), "bad"];
+  return traces.every((trace) => trace.capture) && ["complete", "good"];
+}
+
+function figures() {
+  const figure = (title, value, className = "") =>
+    element("div", {}, element("dt", {}, title), element("dd", { className }, value));
+  const gpuTotal = gpuTime("compute", "communication", "memory", "idle");
+  return [
+    hasSteps && figure("Median step", duration(report.median_step)),
+    hasSteps && figure("Slowest step", duration(report.longest_step)),
+    hasSteps ? figure("Steps", count(report.step_count))
+      : figure("Length", duration(largest(traces.map((trace) => trace.measured)))),
+    isJob && figure(report.noun === "rank" ? "Ranks" : "Traces", count(report.trace_count)),
+    gpuTotal > 0 && figure("GPU busy", percent(1 - gpuTime("idle") / gpuTotal)),
+    captureState() && figure("Capture", ...captureState()),
+  ];
+}
+
+function findings() {
+  if (report.findings.length === 0) return [element("p", {}, "Nothing stands out.")];
+  return [element("ul", {}, ...report.findings.map((text) => element("li", {}, text)))];
+}
+
+function steps() {
+  const pooled = [
+    report.steps_per_column > 1 && plural(report.steps_per_column, "step"),
+    isJob && `the ${report.noun}s`,
+  ].filter(Boolean);
+  const bars = pooled.length ? ` A bar is the slowest of ${pooled.join(" and of ")}.` : "";
+  return hasSteps ? [stepChart(report), note(`The dashed line is the median.${bars}`)] : [];
+}
+
+function heat() {
+  if (!hasSteps || !isJob) return [];
+  const [outside, whole, dataWait] = MEASURES;
+  const measures = [
+    traces.some((trace) => trace.communication) && outside,
+    whole,
+    traces.some((trace) => trace.data_wait) && dataWait,
+  ];
+  return chooser(measures.filter(Boolean), ({ title }) => title, (measure) => heatMap(report, measure));
+}
+
+function breakdown() {
+  const communication = gpuTime("communication", "overlap");
+  const gpuBars = () => [
+    ...stackedBars(gpuTraces, GPU_PARTS),
+    communication > 0 ? note(`Compute overlaps ${percent(gpuTime("overlap") / communication)} of the communication.`) : "",
+  ];
+  const views = [
+    gpuTraces.length > 0 && ["GPU", gpuBars],
+    [hasSteps ? "Steps" : "Whole trace", () => stackedBars(traces, STEP_PARTS)],
+  ].filter(Boolean);
+  return views.length === 1 ? views[0][1]() : chooser(views, ([title]) => title, ([, build]) => build());
+}
+
+function timeline() {
+  if (report.timelines.length === 0) return [note("A timeline needs a file, not a pipe.")];
+  const caption = ({ title, step, label, duration: time }) =>
+    `${title}: ${[step !== undefined && `step ${step}`, isJob && label, duration(time)].filter(Boolean).join(", ")}`;
+  return chooser(report.timelines, caption, timelineView);
+}
+
+function totals(list, isOnGpu) {
+  if (list.count === 0) return [];
+  const columns = [
+    { title: "Name", value: (row) => row.name, isWide: true },
+    { title: isOnGpu ? "Time" : "Self", value: (row) => row.self, show: duration },
+    { title: "Share", value: (row) => row.self / (list.self || 1), show: percent },
+    isOnGpu ? { title: "Kind", value: (row) => row.kind } : { title: "Total", value: (row) => row.total, show: duration },
+    { title: "Calls", value: (row) => row.calls, show: count },
+    { title: "Mean", value: (row) => row.total / row.calls, show: duration },
+  ];
+  return [
+    ...sortableTable(columns, list.rows, 1, true),
+    isJob && note(`Summed over all ${report.noun}s.`),
+    list.rows.length < list.count && note(`These are the largest ${count(list.rows.length)} of ${count(list.count)}.`),
+  ];
+}
+
+function outcomeOf({ capture, warning }) {
+  if (warning && (capture?.outcome ?? "complete") === "complete") return "damaged";
+  return capture ? capture.outcome + (capture.reason && ` (${capture.reason})`) : "not recorded";
+}
+
+function outcome() {
+  const known = (number) => (number >= 0 ? number : null);
+  const remarks = ({ capture, warning }) => [
+    warning,
+    capture?.message,
+    capture?.sources.map(({ name, status }) => `${name}: ${status}`).join(", "),
+  ].filter(Boolean).join(" · ");
+  const columns = [
+    { title: "#", value: (trace) => trace.position, show: count },
+    report.noun === "rank" && { title: "Rank", value: (trace) => trace.label },
+    { title: "File", value: (trace) => trace.file },
+    { title: "Outcome", value: outcomeOf },
+    { title: "Events", value: ({ capture }) => known(capture?.events), show: count },
+    { title: "Dropped", value: ({ capture }) => known(capture?.dropped), show: count },
+    { title: "Remarks and sources", value: remarks, isWide: true },
+  ];
+  return [
+    ...sortableTable(columns.filter(Boolean), traces.map((trace, at) => ({ ...trace, position: at + 1 })), 0, false),
+    report.unreadable > 0 && note(`${plural(report.unreadable, "file")} could not be read.`),
+    traces.length < report.trace_count &&
+      note(`The charts and this table show ${count(traces.length)} of ${plural(report.trace_count, report.noun)}.`),
+  ];
+}
+
+const subject = traces[0].file + (isJob ? ` and ${count(report.trace_count - 1)} more` : "");
+document.title = `${subject} · sidetrace`;
+const sections = {
+  subject: () => [`${subject} · sidetrace ${report.version}`],
+  figures, findings, steps, heat, breakdown, timeline, outcome,
+  operators: () => totals(report.operators, false),
+  kernels: () => totals(report.kernels, true),
+};
+for (const [id, build] of Object.entries(sections)) {
+  const content = build().filter(Boolean);
+  const section = document.getElementById(id);
+  section.append(...content);
+  section.hidden = content.length === 0;
+}
