@@ -26,7 +26,7 @@ def workload(*arguments: object) -> Any:
 
 
 def build_program(name: str, *flags: str) -> None:
-    """One of the C programs here, against the installed library, into the working folder."""
+    """One of the C programs here, against the installed library, into the working directory."""
     package = Path(sysconfig.get_path("platlib"), "sidetrace")
     source = Path(__file__).with_name(f"{name}.c")
     library = [str(package / "libsidetrace.so.0"), f"-Wl,-rpath,{package}", "-pthread"]

@@ -31,7 +31,7 @@ def main(names: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        os.environ["SIDETRACE_DIR"] = folder
+    with tempfile.TemporaryDirectory() as directory:
+        os.chdir(directory)
+        os.environ["SIDETRACE_DIR"] = directory
         sys.exit(main(sys.argv[1:]))

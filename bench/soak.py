@@ -49,7 +49,7 @@ def sample(pid: int) -> tuple[int, ...]:
     for _ in range(3):
         time.sleep(0.01)
         pages = int((process / "statm").read_text().split()[1])
-        counts = [len(os.listdir(process / folder)) for folder in ("fd", "task")]
+        counts = [len(os.listdir(process / directory)) for directory in ("fd", "task")]
         mappings = (process / "maps").read_text().count("\n")
         looks.append((pages * os.sysconf("SC_PAGE_SIZE"), *counts, mappings))
     return tuple(map(min, zip(*looks, strict=True)))
@@ -90,7 +90,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        os.environ["SIDETRACE_DIR"] = folder
+    with tempfile.TemporaryDirectory() as directory:
+        os.chdir(directory)
+        os.environ["SIDETRACE_DIR"] = directory
         sys.exit(main())

@@ -31,11 +31,11 @@ def summarise(label: str, *paths: Path) -> tuple[float, float]:
     return show(label, seconds, 1, "s"), statistics.median(peaks)
 
 
-def load_in_peer(folder: str) -> None:
+def load_in_peer(directory: str) -> None:
     """Prints the seconds of the loading alone, and the peak bytes of its largest process."""
     analysis = importlib.import_module("hta.trace_analysis")
     began = time.perf_counter()
-    analysis.TraceAnalysis(trace_dir=folder)
+    analysis.TraceAnalysis(trace_dir=directory)
     seconds = time.perf_counter() - began
     own_kib = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     workers_kib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
@@ -73,10 +73,10 @@ def measure_growth(trace: Path) -> bool:
     return judge(f"a byte of the largest costs under 1.3 of the least ({growth:.2f})", growth < 1.3)
 
 
-def measure_many(folder: Path) -> bool:
+def measure_many(directory: Path) -> bool:
     cores = min(len(os.sched_getaffinity(0)), FILES)
     print(f"{FILES} ranks of {FILE_MB} MB on {cores} cores")
-    traces = [folder / f"rank{rank}.json" for rank in range(FILES)]
+    traces = [directory / f"rank{rank}.json" for rank in range(FILES)]
     for rank, trace in enumerate(traces):
         kineto_file.write(trace, FILE_MB * MB, rank)
     gain = FILES * summarise("one", traces[0])[0] / summarise("all", *traces)[0]
@@ -85,11 +85,11 @@ def measure_many(folder: Path) -> bool:
 
 
 def measure() -> bool:
-    folder = Path("summarised")
-    folder.mkdir()
-    trace = folder / "trace.json"
-    results = [compare_with_peer(trace), measure_growth(trace), measure_many(folder)]
-    shutil.rmtree(folder)
+    directory = Path("summarised")
+    directory.mkdir()
+    trace = directory / "trace.json"
+    results = [compare_with_peer(trace), measure_growth(trace), measure_many(directory)]
+    shutil.rmtree(directory)
     return all(results)
 
 

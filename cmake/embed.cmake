@@ -12,5 +12,5 @@ foreach(path IN LISTS web_files)
          "const struct text ${name} = {(const char *)${name}_bytes, sizeof ${name}_bytes};\n")
 endforeach()
 
-set(web_generated ${PROJECT_BINARY_DIR}/web_files.c)
+set(web_generated ${PROJECT_BINARY_DIR}/tools/web/files.c)
 file(CONFIGURE OUTPUT ${web_generated} CONTENT "${definitions}" @ONLY)

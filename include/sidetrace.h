@@ -322,7 +322,7 @@ struct sidetrace_flight {
     int64_t ring_size;
     uint64_t activities;
     int64_t shapes;
-    const char *output; /* a folder; copied */
+    const char *output; /* a directory; copied */
     double slow_step_factor;
     int64_t slow_step_ns;
     int64_t hang_ns;
@@ -371,7 +371,7 @@ static inline void sidetrace_trace_options_init(struct sidetrace_trace_options *
 
 typedef struct sidetrace_remote sidetrace_remote;
 
-/* Captures the ranks at a list of addresses into a folder, and returns at once. `options` may be
+/* Captures the ranks at a list of addresses into a directory, and returns at once. `options` may be
  * NULL. On an error there is no handle, and `message` (which may be NULL) says why. Exit waits for
  * the attempt that is under way. */
 SIDETRACE_API int sidetrace_trace_detached(const char *service_addr, const char *logdir,

@@ -26,7 +26,7 @@ struct sidetrace_private_arg {
     uint32_t type;
 };
 
-enum { SIDETRACE_PRIVATE_MOST_ARGS = 8 };
+enum { SIDETRACE_PRIVATE_MAX_ARGS = 8 };
 
 /* Unlike sidetrace_begin_text, it checks and measures nothing: each text is interned. */
 SIDETRACE_API sidetrace_span sidetrace_private_begin_operator(

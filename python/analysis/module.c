@@ -4,13 +4,13 @@
 #include <Python.h>
 
 #include "analysis/summary.h"
-#include "writers/convert.h"
 #include "readers/read.h"
 #include "rows.h"
+#include "writers/convert.h"
 
-static PyObject *raise_fault(const struct fault *fault)
+static PyObject *raise_error(const struct error *error)
 {
-    PyObject *cause = Py_BuildValue("iN", -fault->code, PyUnicode_DecodeFSDefault(fault->text));
+    PyObject *cause = Py_BuildValue("iN", -error->code, PyUnicode_DecodeFSDefault(error->text));
     if (cause)
         PyErr_SetObject(PyExc_OSError, cause);
     Py_XDECREF(cause);
@@ -19,13 +19,13 @@ static PyObject *raise_fault(const struct fault *fault)
 
 /* `paths` are separated by NULs. */
 static void read_rows(struct text paths, struct summary *summary, bool is_grouped,
-                      struct buffer *rows, struct fault *fault)
+                      struct buffer *rows, struct error *error)
 {
     int err = 0;
     for (const char *path = paths.bytes; err == 0 && path < paths.bytes + paths.length;
          path += strlen(path) + 1) {
         struct trace_info info;
-        if (trace_read(path, &summary->sink, &info, fault) != 0)
+        if (trace_read(path, &summary->sink, &info, error) != 0)
             return;
         err = is_grouped ? summary_end_trace(summary) : call_tree_link(&summary->tree);
         if (!is_grouped)
@@ -36,7 +36,7 @@ static void read_rows(struct text paths, struct summary *summary, bool is_groupe
     else if (err == 0)
         rows_add_calls(rows, &summary->tree);
     if (err || rows->failed)
-        fault_system(fault, -ENOMEM, "cannot sum up %s", paths.bytes);
+        error_system(error, -ENOMEM, "cannot sum up %s", paths.bytes);
 }
 
 static PyObject *rows_of(PyObject *given, bool is_grouped)
@@ -52,7 +52,7 @@ static PyObject *rows_of(PyObject *given, bool is_grouped)
         return NULL;
     struct summary summary;
     struct buffer rows = {0};
-    struct fault fault = {0};
+    struct error error = {0};
     PyThreadState *thread = PyEval_SaveThread();
     summary_init(&summary);
     summary.options = (struct summary_options){.by_shape = by_shape,
@@ -60,10 +60,10 @@ static PyObject *rows_of(PyObject *given, bool is_grouped)
                                                .stack_depth = (size_t)MAX(depth, 0),
                                                .lists_steps = lists_steps,
                                                .lists_python = lists_python};
-    read_rows((struct text){paths, (size_t)length}, &summary, is_grouped, &rows, &fault);
+    read_rows((struct text){paths, (size_t)length}, &summary, is_grouped, &rows, &error);
     summary_free(&summary);
     PyEval_RestoreThread(thread);
-    PyObject *result = fault.code ? raise_fault(&fault)
+    PyObject *result = error.code ? raise_error(&error)
                                   : PyBytes_FromStringAndSize(rows.bytes, (Py_ssize_t)rows.length);
     buffer_free(&rows);
     return result;
@@ -82,13 +82,13 @@ static PyObject *calls(PyObject *Py_UNUSED(module), PyObject *given)
 static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *given)
 {
     struct conversion conversion = {0};
-    struct fault fault = {0};
+    struct error error = {0};
     if (!PyArg_ParseTuple(given, "yy", &conversion.journal, &conversion.output))
         return NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    int err = convert_journal(&conversion, &fault);
+    int err = convert_journal(&conversion, &error);
     PyEval_RestoreThread(thread);
-    return err ? raise_fault(&fault) : Py_NewRef(Py_None);
+    return err ? raise_error(&error) : Py_NewRef(Py_None);
 }
 
 static PyMethodDef functions[] = {

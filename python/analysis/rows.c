@@ -11,8 +11,8 @@ static void add_integers(struct buffer *out, const int64_t *values, size_t count
 }
 
 static void begin_row(struct buffer *out, enum call_kind kind, const struct text *name,
-                      const struct text *shapes, const struct usage *total,
-                      const struct usage *self, int64_t flops)
+                      const struct text *shapes, const struct cost *total, const struct cost *self,
+                      int64_t flops)
 {
     buffer_printf(out, "[[\"%s\",", call_kind_name(kind));
     json_add_text(out, *name);

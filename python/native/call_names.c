@@ -12,14 +12,14 @@
 #define PyUnstable_Code_SetExtra _PyCode_SetExtra
 #endif
 
-enum { MOST_REMEMBERED = 1 << 16 };
+enum { MAX_REMEMBERED = 1 << 16 };
 
 /* A code object keeps its own name, above this bit, so the two go away together. */
 enum { CALLS_MODULE = 1 };
 
 /* Guarded by the GIL. The maps' keys are made of addresses, which are never followed. */
 static Py_ssize_t extra_index = -1;
-static PyObject *left_out_folders;
+static PyObject *left_out_directories;
 static PyObject *self_name;
 static sidetrace_name spare_name;
 static struct map c_names;
@@ -27,9 +27,9 @@ static struct map module_names;
 static struct map module_counts; /* by class */
 static uint32_t module_epoch;
 
-bool call_names_open(PyObject *folders)
+bool call_names_open(PyObject *directories)
 {
-    Py_XSETREF(left_out_folders, folders);
+    Py_XSETREF(left_out_directories, directories);
     if (extra_index < 0)
         extra_index = PyUnstable_Eval_RequestCodeExtraIndex(NULL);
     if (!self_name)
@@ -68,18 +68,18 @@ static uint64_t key_of(const void *one, const void *other)
 
 static void remember(struct map *map, uint64_t key, uint64_t value)
 {
-    if (map->count >= MOST_REMEMBERED)
+    if (map->count >= MAX_REMEMBERED)
         map_free(map);
     if (value != 0)
         map_put(map, key, value);
 }
 
-static const char *without_folder(const char *file)
+static const char *without_directory(const char *file)
 {
-    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(left_out_folders); at++) {
-        const char *folder = PyBytes_AS_STRING(PyTuple_GET_ITEM(left_out_folders, at));
-        if (strncmp(file, folder, strlen(folder)) == 0)
-            return file + strlen(folder);
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(left_out_directories); at++) {
+        const char *directory = PyBytes_AS_STRING(PyTuple_GET_ITEM(left_out_directories, at));
+        if (strncmp(file, directory, strlen(directory)) == 0)
+            return file + strlen(directory);
     }
     return file;
 }
@@ -90,7 +90,7 @@ bool spell_python_call(PyCodeObject *code, char text[LONGEST_CALL_NAME])
     PyObject *name =
         file ? PyUnicode_AsEncodedString(code->co_name, "utf-8", "backslashreplace") : NULL;
     if (name)
-        snprintf(text, LONGEST_CALL_NAME, "%s(%d): %s", without_folder(PyBytes_AS_STRING(file)),
+        snprintf(text, LONGEST_CALL_NAME, "%s(%d): %s", without_directory(PyBytes_AS_STRING(file)),
                  code->co_firstlineno, PyBytes_AS_STRING(name));
     Py_XDECREF(file);
     Py_XDECREF(name);

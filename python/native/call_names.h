@@ -5,9 +5,9 @@
 
 enum { LONGEST_CALL_NAME = 1024 };
 
-/* Takes over a tuple of bytes: the folders to leave out of file names. False if Python has no room
- * for a name in its code objects. */
-bool call_names_open(PyObject *folders);
+/* Takes over a tuple of bytes: the directories to leave out of file names. False if Python has no
+ * room for a name in its code objects. */
+bool call_names_open(PyObject *directories);
 void call_names_close(void);
 
 /* False without memory. */

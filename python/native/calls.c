@@ -5,7 +5,7 @@
 #include "base/util.h"
 #include "sidetrace_private.h"
 
-enum { MOST_CALLS = 1 << 16 };
+enum { MAX_CALLS = 1 << 16 };
 
 struct call {
     const void *callee; /* a code object or a method, which is only compared */
@@ -47,7 +47,7 @@ __attribute__((noinline)) static bool grow(struct call_stack *stack)
     KEEP_ERRNO();
     size_t capacity = MAX(2 * stack->capacity, 64);
     struct call *calls =
-        capacity <= MOST_CALLS ? realloc(stack->calls, capacity * sizeof *calls) : NULL;
+        capacity <= MAX_CALLS ? realloc(stack->calls, capacity * sizeof *calls) : NULL;
     if (!calls)
         return false;
     stack->calls = calls;
@@ -129,7 +129,7 @@ void calls_enter_python(PyCodeObject *code, PyFrameObject *frame)
 {
     struct call_stack *stack = own_stack();
     if (!follow_window(stack, true) || !has_room(stack)) {
-        stack->unrecorded += stack->count < MOST_CALLS;
+        stack->unrecorded += stack->count < MAX_CALLS;
         return;
     }
     sidetrace_span span =

@@ -141,7 +141,7 @@ static PyObject *start_capture(PyObject *Py_UNUSED(module), PyObject *fields)
                ? PyErr_NoMemory()
                : PyErr_Format(
                      PyExc_ValueError,
-                     "output: the working folder is gone, or the path from it is too long");
+                     "output: the working directory is gone, or the path from it is too long");
 }
 
 static PyObject *snapshot(PyObject *Py_UNUSED(module), PyObject *reason)

@@ -9,8 +9,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "runtime/lock.h"
 #include "base/util.h"
+#include "runtime/lock.h"
 
 static struct {
     const char *library;

@@ -1,9 +1,9 @@
 /* PyTorch as a source. */
 #include "native.h"
 
-#include "runtime/thread.h"
 #include "base/util.h"
 #include "loader.h"
+#include "runtime/thread.h"
 
 #define BUILD_TIMEOUT_NS INT64_C(300000000000)
 

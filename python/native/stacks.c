@@ -11,7 +11,7 @@
 #define NESTING_GAP_NS 8
 
 /* Guarded by the GIL. */
-static PyObject *list_folders;
+static PyObject *list_directories;
 static PyObject *list_waiting;
 static PyObject *recorded_threads;
 static pid_t hooked_pid;
@@ -43,8 +43,8 @@ static int hook(struct sidetrace_source_call *call)
 {
     forget_parent();
     hooked_pid = getpid();
-    PyObject *folders = PyObject_CallNoArgs(list_folders);
-    recorded_threads = folders && call_names_open(folders) ? PySet_New(NULL) : NULL;
+    PyObject *directories = PyObject_CallNoArgs(list_directories);
+    recorded_threads = directories && call_names_open(directories) ? PySet_New(NULL) : NULL;
     calls_note_threads_in(Py_XNewRef(recorded_threads));
     int err = recorded_threads ? hooks_install() : -EIO;
     if (err == 0)
@@ -143,11 +143,11 @@ static const struct sidetrace_source source = {
 
 static PyObject *add_stacks(PyObject *Py_UNUSED(module), PyObject *given)
 {
-    PyObject *folders;
+    PyObject *directories;
     PyObject *waiting;
-    if (!PyArg_ParseTuple(given, "OO", &folders, &waiting))
+    if (!PyArg_ParseTuple(given, "OO", &directories, &waiting))
         return NULL;
-    Py_XSETREF(list_folders, Py_NewRef(folders));
+    Py_XSETREF(list_directories, Py_NewRef(directories));
     Py_XSETREF(list_waiting, Py_NewRef(waiting));
     sidetrace_source_register(&source); /* a full table must not fail the import */
     Py_RETURN_NONE;

@@ -15,8 +15,8 @@ def _note(name: str, status: str, message: str) -> None:
 
 def _check_gpus() -> None:
     """Here, since the vendors' libraries that a job uses are those that its PyTorch loads."""
-    with tempfile.TemporaryDirectory() as folder:
-        report = sidetrace.capture(duration="1ms", activities="gpu", output=folder).wait()
+    with tempfile.TemporaryDirectory() as directory:
+        report = sidetrace.capture(duration="1ms", activities="gpu", output=directory).wait()
     for name, source in report.sources.items():
         _note(name, str(source.status), source.message or "")
 

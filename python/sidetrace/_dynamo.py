@@ -55,6 +55,6 @@ def keep_graphs_whole(dynamo: Any) -> None:
         (_native.pause, nothing),  # for `paused` as a decorator, like the next
     ):
         substitute(function, skip_signature_check=True)(stand_in)
-    substitute(
-        _native.parse_activities, can_constant_fold_through=True, skip_signature_check=True
-    )(lambda names: _native.parse_activities(names))
+    substitute(_native.parse_activities, can_constant_fold_through=True, skip_signature_check=True)(
+        lambda names: _native.parse_activities(names)
+    )

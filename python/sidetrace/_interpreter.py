@@ -11,12 +11,14 @@ from types import FrameType
 from sidetrace import _native
 
 
-def _folders() -> tuple[bytes, ...]:
-    """What torch.profiler leaves out of file names, with each folder before its parents."""
-    folders = {os.path.abspath(entry) for entry in sys.path if isinstance(entry, str) and entry}
+def _directories() -> tuple[bytes, ...]:
+    """What torch.profiler leaves out of file names, with each directory before its parents."""
+    directories = {os.path.abspath(entry) for entry in sys.path if isinstance(entry, str) and entry}
     if torch_file := getattr(sys.modules.get("torch"), "__file__", None):
-        folders.add(os.path.dirname(os.path.dirname(torch_file)))
-    return tuple(sorted((os.fsencode(folder + os.sep) for folder in folders), reverse=True))
+        directories.add(os.path.dirname(os.path.dirname(torch_file)))
+    return tuple(
+        sorted((os.fsencode(directory + os.sep) for directory in directories), reverse=True)
+    )
 
 
 def _waiting(recorded: set[int]) -> list[tuple[bytes, list[FrameType]]]:
@@ -36,6 +38,6 @@ def _waiting(recorded: set[int]) -> list[tuple[bytes, list[FrameType]]]:
 
 
 def attach() -> None:
-    _native.add_stacks(_folders, _waiting)
+    _native.add_stacks(_directories, _waiting)
     os.register_at_fork(after_in_child=_native.unhook_child)
     gc.callbacks.append(_native.note_collection)

@@ -115,7 +115,7 @@ def trace(
     token_file: Path | None = None,
     **request: Unpack[Request],
 ) -> list[Report]:
-    """Capture every rank behind these addresses into a folder, and return a report for each.
+    """Capture every rank behind these addresses into a directory, and return a report for each.
 
     Raises CaptureError, a RuntimeError, if no rank gave a trace in any attempt.
     """

@@ -3,29 +3,29 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-int fault_set(struct fault *fault, int code, const char *format, ...)
+int error_set(struct error *error, int code, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    vsnprintf(fault->text, sizeof fault->text, format, args);
+    vsnprintf(error->text, sizeof error->text, format, args);
     va_end(args);
-    fault->code = code;
+    error->code = code;
     return code;
 }
 
-int fault_system(struct fault *fault, int code, const char *format, ...)
+int error_system(struct error *error, int code, const char *format, ...)
 {
-    char what[sizeof fault->text - 128]; /* a long path must not push out the cause */
+    char what[sizeof error->text - 128]; /* a long path must not push out the cause */
     va_list args;
     va_start(args, format);
     vsnprintf(what, sizeof what, format, args);
     va_end(args);
-    return fault_set(fault, code, "%s: %s", what, strerror(-code));
+    return error_set(error, code, "%s: %s", what, strerror(-code));
 }
 
-int fault_export(const struct fault *fault, char *message, size_t size)
+int error_export(const struct error *error, char *message, size_t size)
 {
     if (message && size > 0)
-        copy_text(message, size, text_of(fault->code ? fault->text : ""));
-    return fault->code;
+        copy_text(message, size, text_of(error->code ? error->text : ""));
+    return error->code;
 }

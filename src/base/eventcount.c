@@ -7,27 +7,29 @@
 
 #include "base/util.h"
 
-uint32_t bell_count(struct bell *bell)
+uint32_t eventcount_read(struct eventcount *events)
 {
-    return atomic_load_explicit(&bell->rings, memory_order_acquire); /* pairs with bell_ring */
+    return atomic_load_explicit(&events->count,
+                                memory_order_acquire); /* pairs with eventcount_notify */
 }
 
-void bell_ring(struct bell *bell)
+void eventcount_notify(struct eventcount *events)
 {
     KEEP_ERRNO();
-    atomic_fetch_add_explicit(&bell->rings, 1, memory_order_release); /* pairs with bell_count */
-    syscall(SYS_futex, &bell->rings, bell->is_shared ? FUTEX_WAKE : FUTEX_WAKE_PRIVATE, INT_MAX,
+    atomic_fetch_add_explicit(&events->count, 1,
+                              memory_order_release); /* pairs with eventcount_read */
+    syscall(SYS_futex, &events->count, events->is_shared ? FUTEX_WAKE : FUTEX_WAKE_PRIVATE, INT_MAX,
             NULL, NULL, 0);
 }
 
-bool bell_wait(struct bell *bell, uint32_t count, int64_t deadline_ns)
+bool eventcount_wait(struct eventcount *events, uint32_t count, int64_t deadline_ns)
 {
     KEEP_ERRNO();
     if (deadline_ns <= monotonic_ns())
         return false;
     struct timespec deadline = {deadline_ns / SECOND, deadline_ns % SECOND};
-    syscall(SYS_futex, &bell->rings,
-            bell->is_shared ? FUTEX_WAIT_BITSET : FUTEX_WAIT_BITSET_PRIVATE, count,
+    syscall(SYS_futex, &events->count,
+            events->is_shared ? FUTEX_WAIT_BITSET : FUTEX_WAIT_BITSET_PRIVATE, count,
             deadline_ns == NEVER ? NULL : &deadline, NULL, FUTEX_BITSET_MATCH_ANY);
     return true;
 }

@@ -1,4 +1,4 @@
-/* Wakes sleeping threads without a lock, so ringing never waits and is safe across fork.
+/* Wakes sleeping threads without a lock, so notifying never waits and is safe across fork.
  *
  * A waiter reads the count, checks its condition, and sleeps only while the count is unchanged. */
 #pragma once
@@ -7,12 +7,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct bell {
-    _Atomic uint32_t rings;
+struct eventcount {
+    _Atomic uint32_t count;
     bool is_shared; /* between processes; fixed */
 };
 
-uint32_t bell_count(struct bell *bell);
-void bell_ring(struct bell *bell);
+uint32_t eventcount_read(struct eventcount *events);
+void eventcount_notify(struct eventcount *events);
 /* False once the monotonic deadline (or NEVER) has passed. It may return true early. */
-bool bell_wait(struct bell *bell, uint32_t count, int64_t deadline_ns);
+bool eventcount_wait(struct eventcount *events, uint32_t count, int64_t deadline_ns);

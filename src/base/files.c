@@ -32,18 +32,18 @@ int read_small_file(const char *path, char *contents, size_t size, size_t *lengt
     return err;
 }
 
-int make_parent_folders(const char *path, mode_t mode, struct fault *fault)
+int make_parent_directories(const char *path, mode_t mode, struct error *error)
 {
-    char folder[PATH_MAX];
-    COPY_STRING(folder, path);
-    for (char *slash = folder; *slash && (slash = strchr(slash + 1, '/'));) {
+    char directory[PATH_MAX];
+    COPY_STRING(directory, path);
+    for (char *slash = directory; *slash && (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
-        int err = mkdir(folder, mode) == 0 ? 0 : -errno;
+        int err = mkdir(directory, mode) == 0 ? 0 : -errno;
         struct stat existing;
-        if (err && stat(folder, &existing) == 0)
+        if (err && stat(directory, &existing) == 0)
             err = S_ISDIR(existing.st_mode) ? 0 : -ENOTDIR;
         if (err)
-            return fault_system(fault, err, "cannot make the folder %s", folder);
+            return error_system(error, err, "cannot make the directory %s", directory);
         *slash = '/';
     }
     return 0;
@@ -69,10 +69,10 @@ int path_absolute(char *absolute, const char *path)
 {
     if (path[0] == '/')
         return path_format(absolute, "%s", path);
-    char folder[PATH_MAX];
-    if (!getcwd(folder, sizeof folder))
+    char directory[PATH_MAX];
+    if (!getcwd(directory, sizeof directory))
         return -errno;
     while (path[0] == '.' && (path[1] == '/' || path[1] == '\0'))
         path += 1 + strspn(path + 1, "/");
-    return path_format(absolute, "%s/%s", folder[1] ? folder : "", path);
+    return path_format(absolute, "%s/%s", directory[1] ? directory : "", path);
 }

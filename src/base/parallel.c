@@ -6,7 +6,7 @@
 
 #include "base/util.h"
 
-enum { MOST_THREADS = 64 };
+enum { MAX_THREADS = 64 };
 
 struct loop {
     _Atomic size_t next; /* only shares out the work; the joins order its results */
@@ -27,9 +27,9 @@ void parallel_for(size_t count, size_t most_threads, void (*work)(void *context,
                   void *context)
 {
     struct loop loop = {0, count, work, context};
-    pthread_t threads[MOST_THREADS];
+    pthread_t threads[MAX_THREADS];
     size_t started = 0;
-    while (started + 1 < MIN(count, MIN(most_threads, MOST_THREADS)) &&
+    while (started + 1 < MIN(count, MIN(most_threads, MAX_THREADS)) &&
            pthread_create(&threads[started], NULL, take_turns, &loop) == 0)
         started++;
     take_turns(&loop);

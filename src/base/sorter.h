@@ -14,7 +14,7 @@ struct sorter_run;
 
 /* Set the first two members and zero the rest. */
 struct sorter {
-    const char *beside; /* the file is made in this path's folder, if it is needed */
+    const char *beside; /* the file is made in this path's directory, if it is needed */
     size_t run_size;
 
     struct buffer records;

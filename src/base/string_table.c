@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-const struct text *label_of(struct labels *labels, struct text text)
+const struct text *string_table_intern(struct string_table *labels, struct text text)
 {
     static const struct text empty = {"", 0};
     if (text.length == 0)
@@ -24,7 +24,7 @@ const struct text *label_of(struct labels *labels, struct text text)
     return map_put(&labels->positions, key, labels->texts.count) ? copy : NULL;
 }
 
-void labels_free(struct labels *labels)
+void string_table_free(struct string_table *labels)
 {
     for (size_t at = 0; at < labels->texts.count; at++)
         free(labels->texts.items[at]);

@@ -1,4 +1,4 @@
-/* Small things that every folder uses. */
+/* Small things that every directory uses. */
 #pragma once
 
 #include <errno.h>

@@ -2,12 +2,12 @@
 
 #include <stdio.h>
 
+#include "capture/drain.h"
+#include "capture/sources.h"
+#include "flight/recorder.h"
+#include "record/recorder.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
-#include "capture/drain.h"
-#include "flight/recorder.h"
-#include "capture/sources.h"
-#include "record/recorder.h"
 
 /* One pass over a capture. */
 struct visit {
@@ -30,8 +30,8 @@ static void report_source(const struct visit *visit, unsigned index, enum sidetr
         return;
     COPY_STRING(source->reason, reason);
     COPY_STRING(source->message, message);
-    if (status == SIDETRACE_STATUS_ERROR && capture->source_fault_stage == SIDETRACE_STAGE_DONE)
-        capture->source_fault_stage = schedule_last_stage(&visit->window.schedule);
+    if (status == SIDETRACE_STATUS_ERROR && capture->source_error_stage == SIDETRACE_STAGE_DONE)
+        capture->source_error_stage = schedule_last_stage(&visit->window.schedule);
 }
 
 static void report_failed_call(const struct visit *visit, unsigned index, enum source_call call)
@@ -54,7 +54,7 @@ static void report_remark(const struct visit *visit, unsigned index)
     const struct sidetrace_source_call *said = &source_at(index)->argument;
     struct sidetrace_source_report *source =
         &visit->capture->report.sources[visit->capture->uses[index].report_index];
-    if (!said->message[0] || visit->capture->machine.is_sealed)
+    if (!said->message[0] || visit->capture->lifecycle.is_sealed)
         return;
     if (!source->reason[0])
         COPY_STRING(source->reason, said->reason);
@@ -79,7 +79,7 @@ static void seal(const struct visit *visit)
 {
     sidetrace_capture *capture = visit->capture;
     for (unsigned index = 0; index < capture->sources_seen; index++) {
-        if (capture->machine.sources[index].state == SOURCE_ABSENT)
+        if (capture->lifecycle.sources[index].state == SOURCE_ABSENT)
             continue;
         if (capture->uses[index].has_started)
             report_source(visit, index, SIDETRACE_STATUS_OK, "", "");
@@ -88,10 +88,10 @@ static void seal(const struct visit *visit)
                           "It had not started when the window closed. Ask again.");
     }
     atomic_store(&capture->must_seal, true);
-    bell_ring(&capture->pool->drain_bell);
-    if (capture->is_leg)
+    eventcount_notify(&capture->pool->drain_wakeup);
+    if (capture->is_segment)
         sink_close(&capture->sink);
-    if (!capture->has_drain || capture->is_leg) {
+    if (!capture->has_drain || capture->is_segment) {
         capture_settle(capture, &(struct capture_facts){0});
         capture->drain_is_done = true;
     }
@@ -104,7 +104,7 @@ static void call_source(const struct visit *visit, unsigned index, enum source_c
                           &visit->capture->request);
 }
 
-static void carry_out(struct visit *visit, const struct machine_action *action)
+static void carry_out(struct visit *visit, const struct lifecycle_action *action)
 {
     sidetrace_capture *capture = visit->capture;
     switch (action->kind) {
@@ -132,10 +132,10 @@ static void carry_out(struct visit *visit, const struct machine_action *action)
     }
 }
 
-static void feed(struct visit *visit, struct machine_event event)
+static void feed(struct visit *visit, struct lifecycle_event event)
 {
     event.now_ns = monotonic_ns();
-    struct machine_actions actions = machine_step(&visit->capture->machine, &event);
+    struct lifecycle_actions actions = lifecycle_step(&visit->capture->lifecycle, &event);
     for (size_t at = 0; at < actions.count; at++)
         carry_out(visit, &actions.items[at]);
     if (actions.count > 0)
@@ -156,10 +156,10 @@ static void add_new_sources(struct visit *visit)
             &capture->report.sources[capture->report.source_count++];
         COPY_STRING(entry->name, source->name);
         entry->status = SIDETRACE_STATUS_RUNNING;
-        feed(visit, (struct machine_event){.kind = MACHINE_SOURCE_ADDED,
-                                           .source = index,
-                                           .prepare_timeout_ns = source->table.prepare_timeout_ns,
-                                           .call_timeout_ns = source->table.call_timeout_ns});
+        feed(visit, (struct lifecycle_event){.kind = LIFECYCLE_SOURCE_ADDED,
+                                             .source = index,
+                                             .prepare_timeout_ns = source->table.prepare_timeout_ns,
+                                             .call_timeout_ns = source->table.call_timeout_ns});
     }
 }
 
@@ -168,7 +168,8 @@ static void admit_queued_prepare(struct visit *visit, unsigned index)
 {
     sidetrace_capture *capture = visit->capture;
     struct source *source = source_at(index);
-    bool is_pointless = capture->machine.is_closed || capture->machine.sources[index].is_set_aside;
+    bool is_pointless =
+        capture->lifecycle.is_closed || capture->lifecycle.sources[index].is_set_aside;
     if (source->holder && !source->is_hung && !is_pointless)
         return;
     capture->uses[index].is_queued = false;
@@ -181,15 +182,15 @@ static void admit_queued_prepare(struct visit *visit, unsigned index)
     if (source->is_hung)
         report_source(visit, index, SIDETRACE_STATUS_ERROR, "timeout",
                       "A call from an earlier capture has still not returned.");
-    feed(visit, (struct machine_event){
-                    .kind = MACHINE_CALL_RETURNED, .source = index, .has_failed = true});
+    feed(visit, (struct lifecycle_event){
+                    .kind = LIFECYCLE_CALL_RETURNED, .source = index, .has_failed = true});
 }
 
 static void collect_call(struct visit *visit, unsigned index)
 {
     sidetrace_capture *capture = visit->capture;
     struct source *source = source_at(index);
-    enum source_call call = capture->machine.sources[index].call;
+    enum source_call call = capture->lifecycle.sources[index].call;
     bool has_failed = source->result != 0;
     if (has_failed)
         report_failed_call(visit, index, call);
@@ -197,14 +198,14 @@ static void collect_call(struct visit *visit, unsigned index)
         report_remark(visit, index);
     if (call == CALL_START && !has_failed) {
         capture->uses[index].has_started = true;
-        if (visit->window.opened_ticks != 0 && !capture->is_for_parent && !capture->is_leg)
+        if (visit->window.opened_ticks != 0 && !capture->is_for_parent && !capture->is_segment)
             report_source(visit, index, SIDETRACE_STATUS_ERROR, "late",
                           "It was added after the window had opened, so its first events are "
                           "missing. Ask again.");
     }
-    feed(visit, (struct machine_event){
-                    .kind = MACHINE_CALL_RETURNED, .source = index, .has_failed = has_failed});
-    if (capture->machine.sources[index].state == SOURCE_FINISHED) {
+    feed(visit, (struct lifecycle_event){
+                    .kind = LIFECYCLE_CALL_RETURNED, .source = index, .has_failed = has_failed});
+    if (capture->lifecycle.sources[index].state == SOURCE_FINISHED) {
         source->holder = NULL;
         source->is_hung = false;
     }
@@ -214,14 +215,14 @@ static void collect_call(struct visit *visit, unsigned index)
 /* Making a thread can wait for another's dlopen, so the lock is let go meanwhile. */
 static void start_threads(sidetrace_capture *capture)
 {
-    if (!capture->has_drain && capture->start_fault.code == 0) {
+    if (!capture->has_drain && capture->start_error.code == 0) {
         lock_give(&captures_lock);
         int err = drain_start(capture);
         lock_take(&captures_lock);
         capture->has_drain = err == 0;
         if (err) {
-            fault_system(&capture->start_fault, -EAGAIN, "cannot start a thread");
-            window_close(&capture->window, END_FAULT);
+            error_system(&capture->start_error, -EAGAIN, "cannot start a thread");
+            window_close(&capture->window, END_ERROR);
         }
     }
     for (unsigned index = capture->sources_seen; index < sources_count(); index++) {
@@ -238,16 +239,16 @@ static void follow_window(struct visit *visit)
 {
     sidetrace_capture *capture = visit->capture;
     const struct schedule *schedule = &visit->window.schedule;
-    bool was_due = capture->machine.is_due;
+    bool was_due = capture->lifecycle.is_due;
     if (schedule->phase == WINDOW_CLOSED)
-        feed(visit, (struct machine_event){.kind = MACHINE_CLOSED});
+        feed(visit, (struct lifecycle_event){.kind = LIFECYCLE_CLOSED});
     if (schedule->is_due)
-        feed(visit, (struct machine_event){.kind = MACHINE_DUE});
+        feed(visit, (struct lifecycle_event){.kind = LIFECYCLE_DUE});
     if (visit->window.recorded != capture->told_activities)
-        feed(visit, (struct machine_event){.kind = MACHINE_TOGGLED});
+        feed(visit, (struct lifecycle_event){.kind = LIFECYCLE_TOGGLED});
     if (schedule->phase != capture->told_phase || schedule->is_due != was_due ||
         visit->window.recorded != capture->told_activities)
-        bell_ring(&capture->pool->drain_bell);
+        eventcount_notify(&capture->pool->drain_wakeup);
     if (schedule->phase != capture->told_phase)
         flight_wake();
     capture->told_activities = visit->window.recorded;
@@ -260,7 +261,7 @@ static int64_t visit_capture(sidetrace_capture *capture)
 {
     struct visit visit = {.capture = capture};
     start_threads(capture);
-    int64_t window_ns = window_look(&capture->window, &visit.window);
+    int64_t window_ns = window_advance_and_copy(&capture->window, &visit.window);
     int64_t stages_ns = capture_show_stages(capture, &visit.window);
     /* The flight recorder keeps the sources until this one's start is near. */
     if (visit.window.schedule.is_due || !flight_recording_pool())
@@ -272,14 +273,14 @@ static int64_t visit_capture(sidetrace_capture *capture)
         else if (source_at(index)->holder == capture && source_collect(source_at(index)))
             collect_call(&visit, index);
     }
-    feed(&visit,
-         (struct machine_event){.kind = capture->drain_is_done ? MACHINE_WRITTEN : MACHINE_TICK});
-    if (!capture->is_ready && stages_ns == NEVER && capture->start_fault.code == 0 &&
-        machine_is_ready(&capture->machine)) {
+    feed(&visit, (struct lifecycle_event){.kind = capture->drain_is_done ? LIFECYCLE_WRITTEN
+                                                                         : LIFECYCLE_TICK});
+    if (!capture->is_ready && stages_ns == NEVER && capture->start_error.code == 0 &&
+        lifecycle_is_ready(&capture->lifecycle)) {
         capture->is_ready = true;
         capture_announce(capture);
     }
-    int64_t sources_ns = machine_deadline(&capture->machine);
+    int64_t sources_ns = lifecycle_deadline(&capture->lifecycle);
     return visit.has_acted ? 0 : MIN(MIN(window_ns, stages_ns), sources_ns);
 }
 
@@ -287,17 +288,17 @@ static void *run_controller(void *unused)
 {
     thread_become_background("sidetrace-ctl");
     for (;;) {
-        uint32_t rings = bell_count(&controller_bell);
+        uint32_t seen = eventcount_read(&controller_wakeup);
         int64_t deadline_ns = NEVER;
         struct pool *unused_pool = NULL;
         lock_take(&captures_lock);
         for (sidetrace_capture *capture = captures.oldest; capture; capture = capture->next) {
-            if (capture->machine.is_retired)
+            if (capture->lifecycle.is_retired)
                 continue;
             int64_t next_visit_ns = visit_capture(capture);
             deadline_ns = MIN(deadline_ns, next_visit_ns);
-            if (capture->machine.is_retired) {
-                unused_pool = capture->is_leg ? NULL : capture->pool;
+            if (capture->lifecycle.is_retired) {
+                unused_pool = capture->is_segment ? NULL : capture->pool;
                 capture_free_if_unused(capture);
                 break; /* it has acted, so the others are visited next */
             }
@@ -305,7 +306,7 @@ static void *run_controller(void *unused)
         lock_give(&captures_lock);
         if (unused_pool)
             recorder_retire(unused_pool);
-        bell_wait(&controller_bell, rings, deadline_ns);
+        eventcount_wait(&controller_wakeup, seen, deadline_ns);
     }
     return unused;
 }

@@ -1,4 +1,4 @@
-/* The one thread that runs every capture's state machine: it turns what other threads have done
+/* The one thread that runs every capture's state lifecycle: it turns what other threads have done
  * into events, and carries out the actions. It never does I/O or calls a source itself. */
 #pragma once
 

@@ -11,7 +11,7 @@
 #include "base/files.h"
 #include "writers/format.h"
 
-enum { MOST_ATTEMPTS = 1000, IN_USE = 1, LEFT_BEHIND, TRY_AGAIN };
+enum { MAX_ATTEMPTS = 1000, IN_USE = 1, LEFT_BEHIND, TRY_AGAIN };
 
 void destination_release(struct destination *destination)
 {
@@ -47,13 +47,13 @@ static int claim_output(struct destination *destination)
     if (stat(destination->output, &file) == 0 && S_ISDIR(file.st_mode))
         return -EISDIR;
     /* The journal of a killed job is its only record, so it is stepped around. */
-    int result = path_format(destination->journal, "%s" PARTIAL_ENDING, destination->output);
-    for (int attempt = 1; result == 0 && attempt <= MOST_ATTEMPTS; attempt++) {
+    int result = path_format(destination->journal, "%s" PARTIAL_EXTENSION, destination->output);
+    for (int attempt = 1; result == 0 && attempt <= MAX_ATTEMPTS; attempt++) {
         result = claim_journal(destination);
         if (result != LEFT_BEHIND && result != TRY_AGAIN)
             return result;
         result = result == TRY_AGAIN ? 0
-                                     : path_format(destination->journal, "%s.%d" PARTIAL_ENDING,
+                                     : path_format(destination->journal, "%s.%d" PARTIAL_EXTENSION,
                                                    destination->output, attempt);
     }
     return result != 0 ? result : -EEXIST;
@@ -62,13 +62,13 @@ static int claim_output(struct destination *destination)
 static int name_file(char *path, const char *requested, const struct process_identity *process,
                      bool add_rank, bool is_file)
 {
-    if (!is_file && format_of(requested) == FORMAT_FOLDER) {
+    if (!is_file && format_of(requested) == FORMAT_DIRECTORY) {
         char host[sizeof process->host];
         COPY_STRING(host, process->host);
         for (char *at = host; *at; at++) /* it may come from another host */
             if (!isalnum((unsigned char)*at) && *at != '-' && (*at != '.' || at == host))
                 *at = '_';
-        return path_format(path, "%s%s%s.rank%" PRId64 ".%" PRId64 DEFAULT_ENDING, requested,
+        return path_format(path, "%s%s%s.rank%" PRId64 ".%" PRId64 DEFAULT_EXTENSION, requested,
                            ends_with(requested, "/") ? "" : "/", host, process->rank,
                            clock_ns(CLOCK_REALTIME));
     }
@@ -81,18 +81,18 @@ static int name_file(char *path, const char *requested, const struct process_ide
 
 int destination_claim(struct destination *destination, const char *requested,
                       const struct process_identity *process, bool add_rank, bool is_file,
-                      struct fault *fault)
+                      struct error *error)
 {
     char wanted[PATH_MAX];
     destination->file = NO_FD;
     int result = name_file(wanted, requested, process, add_rank, is_file);
-    if (result == 0 && make_parent_folders(wanted, 0777, fault) != 0)
-        return fault->code;
+    if (result == 0 && make_parent_directories(wanted, 0777, error) != 0)
+        return error->code;
     COPY_STRING(destination->output, wanted);
     if (result == 0)
         result = claim_output(destination);
     size_t stem = format_stem_length(wanted);
-    for (int attempt = 1; result == IN_USE && attempt <= MOST_ATTEMPTS; attempt++) {
+    for (int attempt = 1; result == IN_USE && attempt <= MAX_ATTEMPTS; attempt++) {
         char again[16] = "";
         if (attempt > 1)
             snprintf(again, sizeof again, "-%d", attempt);
@@ -103,5 +103,5 @@ int destination_claim(struct destination *destination, const char *requested,
     }
     return result == 0
                ? 0
-               : fault_system(fault, result < 0 ? result : -EEXIST, "cannot write %s", wanted);
+               : error_system(error, result < 0 ? result : -EEXIST, "cannot write %s", wanted);
 }

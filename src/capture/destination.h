@@ -13,9 +13,9 @@ struct destination {
     struct own_fd file; /* the empty journal; its lock is the claim */
 };
 
-/* `requested` is an absolute file, or a folder unless `is_file`. */
+/* `requested` is an absolute file, or a directory unless `is_file`. */
 int destination_claim(struct destination *destination, const char *requested,
                       const struct process_identity *process, bool add_rank, bool is_file,
-                      struct fault *fault);
+                      struct error *error);
 /* Gives up the claim. The journal stays. */
 void destination_release(struct destination *destination);

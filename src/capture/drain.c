@@ -5,24 +5,24 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "runtime/lock.h"
-#include "runtime/thread.h"
-#include "children/parent_side.h"
 #include "capture/destination.h"
+#include "children/parent_side.h"
 #include "flight/recorder.h"
 #include "flight/snapshot_reader.h"
-#include "ring/ring_copy.h"
-#include "writers/convert.h"
 #include "journal/writer.h"
 #include "model/report.h"
 #include "record/clock.h"
+#include "ring/ring_copy.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
+#include "writers/convert.h"
 
 #define ROUND_NS (50 * MILLISECOND)
 enum { CONVERSION_NICENESS = 10 };
 
-/* Rung after each round of any drain. */
-static struct bell rounds;
-/* Of the capture for the parent. Set before `rounds` last rings; sequentially consistent. */
+/* Notified after each round of any drain. */
+static struct eventcount rounds;
+/* Of the capture for the parent. Set before `rounds` last seen; sequentially consistent. */
 static _Atomic bool has_drained_all;
 
 struct drain {
@@ -96,7 +96,7 @@ static void collect_children(struct drain *drain)
     if (result.name[0] && capture->report.source_count < SIDETRACE_MAX_SOURCES)
         capture->report.sources[capture->report.source_count++] = result;
     if (result.status == SIDETRACE_STATUS_ERROR)
-        capture->source_fault_stage = MIN(capture->source_fault_stage, SIDETRACE_STAGE_COLLECT);
+        capture->source_error_stage = MIN(capture->source_error_stage, SIDETRACE_STAGE_COLLECT);
 }
 
 static int open_journal(struct drain *drain)
@@ -104,39 +104,39 @@ static int open_journal(struct drain *drain)
     sidetrace_capture *capture = drain->capture;
     struct clock_pair began = clock_pair_now();
     struct process_identity process = process_identify();
-    struct fault fault = {0};
+    struct error error = {0};
     if (capture->looks_back)
-        look_back(capture, &drain->past, &fault);
-    if (fault.code == 0 &&
+        look_back(capture, &drain->past, &error);
+    if (error.code == 0 &&
         destination_claim(&drain->destination, capture->output, &process, capture->add_rank,
-                          capture->output_is_file, &fault) == 0) {
+                          capture->output_is_file, &error) == 0) {
         journal_writer_init(&drain->journal, drain->destination.file, capture->request.max_size);
         add_info_if_changed(drain);
         excerpt_add_checkpoints(&drain->past, &drain->journal);
         add_checkpoint(drain, began, false);
         journal_flush(&drain->journal);
         if (drain->journal.error != 0) {
-            fault_system(&fault, drain->journal.error, "cannot write %s",
+            error_system(&error, drain->journal.error, "cannot write %s",
                          drain->destination.journal);
             unlink(drain->destination.journal);
         }
     }
-    usage_sample_memory();
-    window_look(&capture->window, &drain->window);
-    if (fault.code == 0)
+    step_rusage_sample_memory();
+    window_advance_and_copy(&capture->window, &drain->window);
+    if (error.code == 0)
         direct_children(drain); /* before anyone is told that it collects */
     lock_take(&captures_lock);
-    capture->start_fault = fault;
-    if (fault.code == 0) {
+    capture->start_error = error;
+    if (error.code == 0) {
         COPY_STRING(capture->journal, drain->destination.journal);
         COPY_STRING(capture->report.output, drain->destination.output);
         capture_announce(capture);
     }
     lock_give(&captures_lock);
-    if (fault.code != 0)
-        window_close(&capture->window, END_FAULT);
-    bell_ring(&controller_bell);
-    return fault.code;
+    if (error.code != 0)
+        window_close(&capture->window, END_ERROR);
+    eventcount_notify(&controller_wakeup);
+    return error.code;
 }
 
 static void take_records(void *context, const struct thread_identity *thread,
@@ -163,14 +163,14 @@ static void drain_round(struct drain *drain)
     add_info_if_changed(drain);
     if (drain->window.opened_ticks != 0)
         add_checkpoint(drain, clock_pair_now(), false);
-    usage_sample_memory();
+    step_rusage_sample_memory();
     pool_drain(capture->pool, take_records, drain);
     journal_flush(&drain->journal);
-    bell_ring(&rounds);
+    eventcount_notify(&rounds);
     if (drain->journal.is_full || drain->journal.error != 0)
-        window_close(&capture->window, END_FAULT);
+        window_close(&capture->window, END_ERROR);
     HOLD(&captures_lock);
-    tally_fill_report(&drain->journal.tally, &capture->report);
+    event_counts_fill_report(&drain->journal.event_counts, &capture->report);
     capture->report.dropped = atomic_load(&capture->pool->dropped) + drain->journal.dropped;
 }
 
@@ -178,19 +178,20 @@ static void drain_until_sealed(struct drain *drain, bool has_journal)
 {
     sidetrace_capture *capture = drain->capture;
     for (bool is_last = false; !is_last;) {
-        uint32_t rings = bell_count(&capture->pool->drain_bell);
+        uint32_t seen = eventcount_read(&capture->pool->drain_wakeup);
         int64_t next_round_ns = monotonic_ns() + ROUND_NS;
         is_last = atomic_load(&capture->must_seal);
         if (is_last)
             sink_close(&capture->sink);
-        window_look(&capture->window, &drain->window);
+        window_advance_and_copy(&capture->window, &drain->window);
         bool is_recording = has_journal && drain->window.schedule.phase != WINDOW_WAITING;
         if (has_journal)
             direct_children(drain);
         if (is_recording)
             drain_round(drain);
         if (!is_last)
-            bell_wait(&capture->pool->drain_bell, rings, is_recording ? next_round_ns : NEVER);
+            eventcount_wait(&capture->pool->drain_wakeup, seen,
+                            is_recording ? next_round_ns : NEVER);
     }
     ring_copy_end(&drain->ring_copy);
     pool_trim(capture->pool);
@@ -223,22 +224,22 @@ static void seal_journal(struct drain *drain)
 }
 
 /* True if the requester has written the trace, or will after this process is gone. */
-static bool hand_to_courier(struct drain *drain)
+static bool leave_to_client(struct drain *drain)
 {
     sidetrace_capture *capture = drain->capture;
     HOLD(&captures_lock);
-    if (capture->courier == COURIER_EXPECTED) {
-        capture->courier = COURIER_WRITING;
+    if (capture->converted_by == CLIENT_EXPECTED) {
+        capture->converted_by = CLIENT_CONVERTING;
         capture_announce(capture);
     }
-    for (uint32_t rings = bell_count(&capture->changed);
-         capture->courier == COURIER_WRITING && !captures.is_finishing;
-         rings = bell_count(&capture->changed)) {
+    for (uint32_t seen = eventcount_read(&capture->changed);
+         capture->converted_by == CLIENT_CONVERTING && !captures.is_finishing;
+         seen = eventcount_read(&capture->changed)) {
         lock_give(&captures_lock);
-        bell_wait(&capture->changed, rings, NEVER);
+        eventcount_wait(&capture->changed, seen, NEVER);
         lock_take(&captures_lock);
     }
-    return capture->courier != COURIER_NONE;
+    return capture->converted_by != CONVERTED_BY_JOB;
 }
 
 static int note_progress(void *capture, double fraction)
@@ -274,7 +275,7 @@ static void *run_drain(void *argument)
     drain_until_sealed(&drain, has_journal);
     if (drain.capture->is_for_parent)
         atomic_store(&has_drained_all, true);
-    bell_ring(&rounds);
+    eventcount_notify(&rounds);
     collect_children(&drain);
     settle(&drain);
     if (outcome_has_trace(drain.info.report.outcome))
@@ -282,16 +283,16 @@ static void *run_drain(void *argument)
     journal_writer_free(&drain.journal);
     if (!outcome_has_trace(drain.info.report.outcome) && has_journal)
         unlink(drain.destination.journal);
-    else if (has_journal && !hand_to_courier(&drain))
+    else if (has_journal && !leave_to_client(&drain))
         write_trace(&drain);
     destination_release(&drain.destination);
-    if (drain.capture->cue.trigger[0] && has_journal)
+    if (drain.capture->reason.trigger[0] && has_journal)
         saving_count_file(drain.destination.output);
 
     lock_take(&captures_lock);
     drain.capture->drain_is_done = true;
     lock_give(&captures_lock);
-    bell_ring(&controller_bell);
+    eventcount_notify(&controller_wakeup);
     return NULL;
 }
 
@@ -308,9 +309,9 @@ void drain_expect_rounds(void)
 void drain_await_round(void)
 {
     /* The first to end may have begun before the call. */
-    uint32_t first = bell_count(&rounds);
+    uint32_t first = eventcount_read(&rounds);
     int64_t deadline_ns = monotonic_ns() + 20 * ROUND_NS;
-    for (uint32_t rings = first; rings - first < 2 && !atomic_load(&has_drained_all) &&
-                                 bell_wait(&rounds, rings, deadline_ns);)
-        rings = bell_count(&rounds);
+    for (uint32_t seen = first; seen - first < 2 && !atomic_load(&has_drained_all) &&
+                                eventcount_wait(&rounds, seen, deadline_ns);)
+        seen = eventcount_read(&rounds);
 }

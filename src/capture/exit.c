@@ -1,20 +1,20 @@
 /* The end of the process. */
 #include <stdlib.h>
 
-#include "runtime/lock.h"
+#include "capture/state.h"
 #include "flight/recorder.h"
 #include "runtime/callbacks.h"
-#include "capture/state.h"
+#include "runtime/lock.h"
 
 /* Longer than a source's default deadline, whose passing counts as progress. */
-#define STALL_PATIENCE_NS (10 * SECOND)
+#define STALL_TIMEOUT_NS (10 * SECOND)
 /* For a source that is still preparing or was set aside. No trace depends on it. */
-#define STRAGGLER_PATIENCE_NS SECOND
-#define LOG_PATIENCE_NS (2 * SECOND)
+#define STRAGGLER_TIMEOUT_NS SECOND
+#define LOG_TIMEOUT_NS (2 * SECOND)
 
 /* A plain fact, which orders nothing. */
 static _Atomic int64_t progress_ns;
-static struct bell progressed;
+static struct eventcount progressed;
 static _Atomic bool is_awaited;
 
 void captures_note_progress(void)
@@ -22,7 +22,7 @@ void captures_note_progress(void)
     atomic_store(&progress_ns, monotonic_ns());
     /* If this misses the flag, sidetrace_finish has yet to look, and sees what has changed. */
     if (atomic_load(&is_awaited))
-        bell_ring(&progressed);
+        eventcount_notify(&progressed);
 }
 
 bool captures_are_finishing(void)
@@ -39,20 +39,19 @@ static void end_windows(void)
     captures.is_finishing = true;
     for (sidetrace_capture *capture = captures.oldest; capture; capture = capture->next) {
         window_close(&capture->window, END_EXIT);
-        bell_ring(&capture->changed);
+        eventcount_notify(&capture->changed);
     }
 }
 
 /* How long to wait after the last progress: 0 if there is nothing to wait for. */
-static int64_t patience_ns(void)
+static int64_t timeout_ns(void)
 {
     HOLD(&captures_lock);
-    int64_t patience = 0;
+    int64_t timeout = 0;
     for (const sidetrace_capture *capture = captures.oldest; capture; capture = capture->next)
-        if (!capture->machine.is_retired && !captures.has_finished)
-            patience =
-                MAX(patience, capture->is_finished ? STRAGGLER_PATIENCE_NS : STALL_PATIENCE_NS);
-    return patience;
+        if (!capture->lifecycle.is_retired && !captures.has_finished)
+            timeout = MAX(timeout, capture->is_finished ? STRAGGLER_TIMEOUT_NS : STALL_TIMEOUT_NS);
+    return timeout;
 }
 
 static void leave_the_rest(void)
@@ -82,13 +81,13 @@ void sidetrace_finish(void)
     flight_finish();
     end_windows();
     for (bool is_waiting = true; is_waiting;) {
-        uint32_t rings = bell_count(&progressed);
-        int64_t patience = patience_ns();
-        is_waiting = bell_wait(&progressed, rings, atomic_load(&progress_ns) + patience);
+        uint32_t seen = eventcount_read(&progressed);
+        int64_t timeout = timeout_ns();
+        is_waiting = eventcount_wait(&progressed, seen, atomic_load(&progress_ns) + timeout);
     }
     leave_the_rest();
     flight_end_well();
-    notify_flush(monotonic_ns() + LOG_PATIENCE_NS);
+    notify_flush(monotonic_ns() + LOG_TIMEOUT_NS);
 }
 
 void captures_finish_at_exit(void)

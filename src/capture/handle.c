@@ -1,12 +1,12 @@
 /* What the holder of a capture can do with it, from any thread. */
-#include "runtime/lock.h"
-#include "runtime/thread.h"
-#include "runtime/callbacks.h"
 #include "capture/state.h"
 #include "model/report.h"
+#include "runtime/callbacks.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
 
 /* How long a wait gives the application's callbacks to catch up with the stage it saw. */
-#define CALLBACK_PATIENCE_NS SECOND
+#define CALLBACK_TIMEOUT_NS SECOND
 
 /* The child of a fork has a copy of the handle, but the capture is the parent's. */
 static bool is_ours(const sidetrace_capture *capture)
@@ -66,14 +66,14 @@ static int wait_for(sidetrace_capture *capture, enum sidetrace_stage stage, bool
         return -ECANCELED;
     int64_t deadline_ns = deadline_after_ms(timeout_ms);
     int result;
-    uint32_t rings;
+    uint32_t seen;
     do {
-        rings = bell_count(&capture->changed);
+        seen = eventcount_read(&capture->changed);
         result = check_stage(capture, stage, or_ready);
-    } while (result == -ETIMEDOUT && bell_wait(&capture->changed, rings, deadline_ns));
+    } while (result == -ETIMEDOUT && eventcount_wait(&capture->changed, seen, deadline_ns));
     if (result == -ECANCELED || (result == 0 && stage == SIDETRACE_STAGE_DONE)) {
-        int64_t patience_ends_ns = monotonic_ns() + CALLBACK_PATIENCE_NS;
-        notify_flush(MIN(deadline_ns, patience_ends_ns));
+        int64_t timeout_at_ns = monotonic_ns() + CALLBACK_TIMEOUT_NS;
+        notify_flush(MIN(deadline_ns, timeout_at_ns));
     }
     return result;
 }
@@ -118,36 +118,36 @@ void sidetrace_capture_release(sidetrace_capture *capture)
     capture_free_if_unused(capture);
 }
 
-void capture_read_news(sidetrace_capture *capture, struct capture_news *news)
+void capture_read_progress(sidetrace_capture *capture, struct capture_progress *progress)
 {
     HOLD(&captures_lock);
-    news->revision = capture->revision;
-    news->awaits_courier = capture->courier == COURIER_WRITING;
-    news->is_finished = capture->is_finished && !news->awaits_courier;
-    capture->is_seen |= news->is_finished;
-    news->is_cancelled = atomic_load(&capture->is_cancelled);
-    news->is_held = capture->is_held;
-    news->is_ready = capture->is_ready && capture->machine.is_armed;
+    progress->revision = capture->revision;
+    progress->awaits_conversion = capture->converted_by == CLIENT_CONVERTING;
+    progress->is_finished = capture->is_finished && !progress->awaits_conversion;
+    capture->is_seen |= progress->is_finished;
+    progress->is_cancelled = atomic_load(&capture->is_cancelled);
+    progress->is_held = capture->is_held;
+    progress->is_ready = capture->is_ready && capture->lifecycle.is_armed;
     struct moment moment = window_step_status().moment;
-    news->step = moment.step;
-    news->step_ns = moment.step_ns;
-    COPY_STRING(news->journal, capture->journal);
-    if (news->awaits_courier)
-        news->report = capture->final;
+    progress->step = moment.step;
+    progress->step_ns = moment.step_ns;
+    COPY_STRING(progress->journal, capture->journal);
+    if (progress->awaits_conversion)
+        progress->report = capture->final;
     else
-        capture_snapshot(capture, &news->report);
+        capture_snapshot(capture, &progress->report);
 }
 
-void capture_dismiss_courier(sidetrace_capture *capture, const struct sidetrace_report *final)
+void capture_end_client_conversion(sidetrace_capture *capture, const struct sidetrace_report *final)
 {
     HOLD(&captures_lock);
-    bool is_done =
-        final && final->outcome != SIDETRACE_OUTCOME_RUNNING && capture->courier == COURIER_WRITING;
+    bool is_done = final && final->outcome != SIDETRACE_OUTCOME_RUNNING &&
+                   capture->converted_by == CLIENT_CONVERTING;
     if (is_done)
         capture->final = *final;
-    if (capture->courier != COURIER_DONE)
-        capture->courier = is_done ? COURIER_DONE : COURIER_NONE;
-    bell_ring(&capture->changed);
+    if (capture->converted_by != CLIENT_DONE)
+        capture->converted_by = is_done ? CLIENT_DONE : CONVERTED_BY_JOB;
+    eventcount_notify(&capture->changed);
 }
 
 void capture_commit(sidetrace_capture *capture, int64_t start_step, int64_t start_at_ns)
@@ -158,23 +158,23 @@ void capture_commit(sidetrace_capture *capture, int64_t start_step, int64_t star
     capture->is_held = false;
     window_commit(&capture->window, start_step, start_at_ns);
     capture_announce(capture);
-    bell_ring(&controller_bell);
+    eventcount_notify(&controller_wakeup);
 }
 
-void captures_watch(void (*on_news)(void))
+void captures_watch(void (*on_progress)(void))
 {
     HOLD(&captures_lock);
-    captures.on_news = on_news;
+    captures.on_progress = on_progress;
 }
 
 static sidetrace_capture *newest_unfinished(bool only_of_the_present)
 {
     sidetrace_capture *newest = NULL;
     for (sidetrace_capture *capture = captures.oldest; capture; capture = capture->next)
-        newest =
-            capture->is_finished || capture->is_leg || (only_of_the_present && capture->looks_back)
-                ? newest
-                : capture;
+        newest = capture->is_finished || capture->is_segment ||
+                         (only_of_the_present && capture->looks_back)
+                     ? newest
+                     : capture;
     return newest;
 }
 

@@ -27,7 +27,7 @@ enum source_state {
     SOURCE_FINISHED,
 };
 
-struct machine_source {
+struct lifecycle_source {
     enum source_state state;
     enum source_call call; /* in flight */
     int64_t deadline_ns;
@@ -38,9 +38,9 @@ struct machine_source {
     bool is_set_aside; /* a call passed its deadline; nothing waits for it any more */
 };
 
-/* A zeroed machine is a capture that was just admitted. */
-struct machine {
-    struct machine_source sources[SIDETRACE_MAX_SOURCES];
+/* A zeroed lifecycle is a capture that was just admitted. */
+struct lifecycle {
+    struct lifecycle_source sources[SIDETRACE_MAX_SOURCES];
     bool is_due;
     bool is_armed;
     bool is_closed;
@@ -50,26 +50,26 @@ struct machine {
     bool is_retired;
 };
 
-enum machine_event_kind {
-    MACHINE_TICK,
-    MACHINE_SOURCE_ADDED,
-    MACHINE_CALL_RETURNED,
-    MACHINE_DUE, /* the window's start is near */
-    MACHINE_TOGGLED,
-    MACHINE_CLOSED, /* by its steps, its deadline, a limit, stop, cancel or exit */
-    MACHINE_WRITTEN,
+enum lifecycle_event_kind {
+    LIFECYCLE_TICK,
+    LIFECYCLE_SOURCE_ADDED,
+    LIFECYCLE_CALL_RETURNED,
+    LIFECYCLE_DUE, /* the window's start is near */
+    LIFECYCLE_TOGGLED,
+    LIFECYCLE_CLOSED, /* by its steps, its deadline, a limit, stop, cancel or exit */
+    LIFECYCLE_WRITTEN,
 };
 
-struct machine_event {
-    enum machine_event_kind kind;
+struct lifecycle_event {
+    enum lifecycle_event_kind kind;
     int64_t now_ns;
     unsigned source;
-    bool has_failed;            /* of MACHINE_CALL_RETURNED */
-    int64_t prepare_timeout_ns; /* of MACHINE_SOURCE_ADDED */
+    bool has_failed;            /* of LIFECYCLE_CALL_RETURNED */
+    int64_t prepare_timeout_ns; /* of LIFECYCLE_SOURCE_ADDED */
     int64_t call_timeout_ns;
 };
 
-enum machine_action_kind {
+enum lifecycle_action_kind {
     ACTION_CALL,
     ACTION_SET_ASIDE,
     ACTION_ARM,    /* the window may begin */
@@ -78,19 +78,20 @@ enum machine_action_kind {
     ACTION_RETIRE, /* nothing refers to the capture any more */
 };
 
-struct machine_action {
-    enum machine_action_kind kind;
+struct lifecycle_action {
+    enum lifecycle_action_kind kind;
     unsigned source;
     enum source_call call;
 };
 
-struct machine_actions {
+struct lifecycle_actions {
     size_t count;
-    struct machine_action items[SIDETRACE_MAX_SOURCES + 4];
+    struct lifecycle_action items[SIDETRACE_MAX_SOURCES + 4];
 };
 
-struct machine_actions machine_step(struct machine *machine, const struct machine_event *event);
+struct lifecycle_actions lifecycle_step(struct lifecycle *lifecycle,
+                                        const struct lifecycle_event *event);
 /* Whether nothing but the window's start is awaited. */
-bool machine_is_ready(const struct machine *machine);
-/* When the next MACHINE_TICK is needed, or NEVER. */
-int64_t machine_deadline(const struct machine *machine);
+bool lifecycle_is_ready(const struct lifecycle *lifecycle);
+/* When the next LIFECYCLE_TICK is needed, or NEVER. */
+int64_t lifecycle_deadline(const struct lifecycle *lifecycle);

@@ -6,19 +6,19 @@
 
 #define HOW_TO_STEP "Steps are counted from a PyTorch optimizer or from calls of sidetrace's step; "
 
-static void settle_start_fault(struct sidetrace_report *report, const struct fault *fault)
+static void settle_start_error(struct sidetrace_report *report, const struct error *error)
 {
     enum sidetrace_outcome outcome = report->stage == SIDETRACE_STAGE_PENDING
                                          ? SIDETRACE_OUTCOME_REJECTED
                                          : SIDETRACE_OUTCOME_FAILED;
-    switch (-fault->code) {
+    switch (-error->code) {
     case ENOMEM:
     case EAGAIN:
     case EMFILE:
     case ENFILE:
         report_set_outcome(report, outcome, report->stage, "resources",
                            "The job is short of resources: %s. Raise its limits and ask again.",
-                           fault->text);
+                           error->text);
         break;
     case ENOSPC:
     case EDQUOT:
@@ -26,11 +26,11 @@ static void settle_start_fault(struct sidetrace_report *report, const struct fau
     case EIO:
     case ESTALE:
         report_set_outcome(report, outcome, report->stage, "io",
-                           "output: %s. Make room, or choose another output.", fault->text);
+                           "output: %s. Make room, or choose another output.", error->text);
         break;
     default:
         report_set_outcome(report, outcome, report->stage, "invalid",
-                           "output: %s. Choose a place that the job can write to.", fault->text);
+                           "output: %s. Choose a place that the job can write to.", error->text);
     }
 }
 
@@ -127,13 +127,13 @@ static bool settle_shortfall(struct sidetrace_report *report, enum shortfall sho
     return shortfall != SHORT_OF_NOTHING;
 }
 
-static bool settle_losses(struct sidetrace_report *report, enum sidetrace_stage source_fault_stage)
+static bool settle_losses(struct sidetrace_report *report, enum sidetrace_stage source_error_stage)
 {
     for (const struct sidetrace_source_report *source = report->sources;
          source < report->sources + report->source_count; source++) {
         if (source->status == SIDETRACE_STATUS_ERROR) {
             struct sidetrace_source_report failed = *source;
-            report_set_outcome(report, SIDETRACE_OUTCOME_PARTIAL, source_fault_stage,
+            report_set_outcome(report, SIDETRACE_OUTCOME_PARTIAL, source_error_stage,
                                "source_failed", "Events from the source %s are missing. %s",
                                failed.name, failed.message);
             return true;
@@ -148,9 +148,9 @@ static bool settle_losses(struct sidetrace_report *report, enum sidetrace_stage 
     return report->dropped > 0;
 }
 
-void outcome_settle_whole(struct sidetrace_report *report, enum sidetrace_stage source_fault_stage)
+void outcome_settle_whole(struct sidetrace_report *report, enum sidetrace_stage source_error_stage)
 {
-    if (settle_losses(report, source_fault_stage))
+    if (settle_losses(report, source_error_stage))
         return;
     report->outcome = SIDETRACE_OUTCOME_COMPLETE;
     report_enter_stage(report, SIDETRACE_STAGE_DONE);
@@ -160,8 +160,8 @@ void outcome_settle(struct sidetrace_report *report, const struct capture_facts 
 {
     const struct schedule *schedule = &facts->window.schedule;
     enum sidetrace_stage stage = schedule_last_stage(schedule);
-    if (facts->start_fault.code != 0) {
-        settle_start_fault(report, &facts->start_fault);
+    if (facts->start_error.code != 0) {
+        settle_start_error(report, &facts->start_error);
     } else if (schedule->end == END_MISSED_START) {
         settle_missed_start(report, &facts->window);
     } else if (schedule->end == END_CANCELLED ||
@@ -170,7 +170,7 @@ void outcome_settle(struct sidetrace_report *report, const struct capture_facts 
                            "The capture was cancelled and its trace discarded.");
     } else if (!settle_limits(report, facts) && !settle_early_end(report, &facts->window) &&
                !settle_shortfall(report, facts->shortfall)) {
-        outcome_settle_whole(report, facts->source_fault_stage);
+        outcome_settle_whole(report, facts->source_error_stage);
     }
     /* A trace embeds its report as it stood before the write stage. */
     if (outcome_has_trace(report->outcome))

@@ -7,7 +7,7 @@ enum { LEAD_STEPS = 4, LEAD_STEPS_AT_UNKNOWN_PACE = 64 };
 
 #define START_AT_GRACE_NS SECOND
 #define STEP_TIMEOUT_NS (30 * SECOND)
-#define LEAST_FIRST_STEP_TIMEOUT_NS (5 * SECOND)
+#define MIN_FIRST_STEP_TIMEOUT_NS (5 * SECOND)
 enum { STEP_TIMEOUT_STEPS = 10 };
 
 static bool has_start_step(const struct schedule *schedule)
@@ -180,7 +180,7 @@ static int64_t no_steps_ns(const struct schedule *schedule, const struct moment 
     if (!needs_step || (limit == 0 && !is_open && has_start_step(schedule) && !schedule->is_agreed))
         return NEVER;
     if (limit == 0 && !moment->has_stepped && request->duration_ns > 0)
-        limit = MIN(MAX(request->duration_ns, LEAST_FIRST_STEP_TIMEOUT_NS), STEP_TIMEOUT_NS);
+        limit = MIN(MAX(request->duration_ns, MIN_FIRST_STEP_TIMEOUT_NS), STEP_TIMEOUT_NS);
     if (limit == 0)
         limit = MAX(STEP_TIMEOUT_NS, time_for_steps(STEP_TIMEOUT_STEPS, moment));
     return MAX(schedule->quiet_since_ns, schedule->earliest_ns) + limit;

@@ -16,7 +16,7 @@ enum window_end {
     END_EXIT,
     END_NO_STEPS,
     END_MISSED_START,
-    END_FAULT, /* the pool or the journal; they say which */
+    END_ERROR, /* the pool or the journal; they say which */
 };
 
 struct moment {

@@ -1,9 +1,9 @@
 #include "capture/sink.h"
 
-#include "runtime/lock.h"
-#include "runtime/thread.h"
 #include "record/clock.h"
 #include "record/names.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
 
 void sink_init(struct sidetrace_sink *sink, struct pool *pool, struct window *window)
 {

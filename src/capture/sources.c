@@ -34,7 +34,7 @@ static int64_t timeout_or(int64_t given_ns, int64_t default_ns)
     return given_ns > 0 ? MIN(given_ns, LONGEST_TIMEOUT_NS) : default_ns;
 }
 
-int sources_add(const struct sidetrace_source *table, struct bell *returned)
+int sources_add(const struct sidetrace_source *table, struct eventcount *returned)
 {
     struct sidetrace_source whole;
     if (!table || table->size < offsetof(struct sidetrace_source, context))
@@ -76,7 +76,7 @@ static void end_call(struct source *source, int result)
     source->argument.message[sizeof source->argument.message - 1] = '\0';
     source->result = result;
     atomic_store(&source->has_returned, true);
-    bell_ring(source->returned);
+    eventcount_notify(source->returned);
 }
 
 static void *run_worker(void *argument)
@@ -84,10 +84,10 @@ static void *run_worker(void *argument)
     struct source *source = argument;
     thread_become_background("sidetrace-src");
     for (enum source_call furthest = CALL_NONE;;) {
-        uint32_t rings = bell_count(&source->called);
+        uint32_t seen = eventcount_read(&source->called);
         enum source_call call = atomic_exchange(&source->call, CALL_NONE);
         if (call == CALL_NONE) {
-            bell_wait(&source->called, rings, NEVER);
+            eventcount_wait(&source->called, seen, NEVER);
             continue;
         }
         int result = function_for(source, call)(source->table.context, &source->argument);
@@ -125,7 +125,7 @@ void source_begin_call(struct source *source, enum source_call call, uint64_t ac
         return;
     }
     atomic_store(&source->call, call);
-    bell_ring(&source->called);
+    eventcount_notify(&source->called);
 }
 
 bool source_collect(struct source *source)

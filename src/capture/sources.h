@@ -22,12 +22,12 @@ struct source {
     _Atomic enum source_call call;
     int result;
     _Atomic bool has_returned;
-    struct bell called;
-    struct bell *returned;
+    struct eventcount called;
+    struct eventcount *returned;
 };
 
 /* Returns the new source's index, or a negative errno. */
-int sources_add(const struct sidetrace_source *table, struct bell *returned);
+int sources_add(const struct sidetrace_source *table, struct eventcount *returned);
 unsigned sources_count(void);
 struct source *source_at(unsigned index);
 

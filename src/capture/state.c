@@ -2,24 +2,24 @@
 
 #include <stdlib.h>
 
+#include "model/report.h"
 #include "runtime/callbacks.h"
 #include "runtime/identity.h"
-#include "model/report.h"
 
 /* Stages are held back until the journal exists, so that an unwritable output is refused rather
  * than begun; but for no longer than this, so that a stalled disk stalls no one. */
-#define JOURNAL_PATIENCE_NS SECOND
+#define JOURNAL_TIMEOUT_NS SECOND
 
 pthread_mutex_t captures_lock = PTHREAD_MUTEX_INITIALIZER;
 struct captures captures;
-struct bell controller_bell;
+struct eventcount controller_wakeup;
 
 void capture_announce(sidetrace_capture *capture)
 {
     capture->revision++;
-    bell_ring(&capture->changed);
-    if (captures.on_news)
-        captures.on_news();
+    eventcount_notify(&capture->changed);
+    if (captures.on_progress)
+        captures.on_progress();
 }
 
 static void enter_stage(sidetrace_capture *capture, enum sidetrace_stage stage, int64_t time_ns)
@@ -36,11 +36,11 @@ static void enter_stage(sidetrace_capture *capture, enum sidetrace_stage stage, 
 int64_t capture_show_stages(sidetrace_capture *capture, const struct window *window)
 {
     const struct schedule *schedule = &window->schedule;
-    int64_t patience_ends_ns = schedule->entered_ns[WINDOW_WAITING] + JOURNAL_PATIENCE_NS;
-    if (capture->start_fault.code != 0 || capture->is_finished || capture->is_leg)
+    int64_t timeout_at_ns = schedule->entered_ns[WINDOW_WAITING] + JOURNAL_TIMEOUT_NS;
+    if (capture->start_error.code != 0 || capture->is_finished || capture->is_segment)
         return NEVER;
-    if (!capture->journal[0] && monotonic_ns() < patience_ends_ns)
-        return patience_ends_ns;
+    if (!capture->journal[0] && monotonic_ns() < timeout_at_ns)
+        return timeout_at_ns;
     COPY_STRING(capture->report.step_source, window->step_source);
     for (enum window_phase phase = WINDOW_WARMING; phase <= WINDOW_OPEN; phase++)
         if (schedule->entered_ns[phase] != 0 && capture->report.stage < (enum sidetrace_stage)phase)
@@ -62,12 +62,12 @@ void capture_snapshot(const sidetrace_capture *capture, struct sidetrace_report 
 
 void capture_settle(sidetrace_capture *capture, struct capture_facts *facts)
 {
-    window_look(&capture->window, &facts->window);
+    window_advance_and_copy(&capture->window, &facts->window);
     capture_show_stages(capture, &facts->window);
-    facts->start_fault = capture->start_fault;
+    facts->start_error = capture->start_error;
     facts->dryness = atomic_load(&capture->pool->dryness);
     facts->is_cancelled = atomic_load(&capture->is_cancelled);
-    facts->source_fault_stage = capture->source_fault_stage;
+    facts->source_error_stage = capture->source_error_stage;
     capture->report.rank = process_identify().rank;
     capture_snapshot(capture, &capture->final);
     outcome_settle(&capture->final, facts);
@@ -77,7 +77,7 @@ static void log_outcome(sidetrace_capture *capture)
 {
     const struct sidetrace_report *report = &capture->report;
     capture->is_seen = true;
-    if (capture->cue.trigger[0] && outcome_has_trace(report->outcome))
+    if (capture->reason.trigger[0] && outcome_has_trace(report->outcome))
         notify_log(SIDETRACE_LOG_WARNING, "%s The flight recorder saved %s",
                    report->trigger_message, report->output);
     if (report->outcome == SIDETRACE_OUTCOME_COMPLETE)
@@ -99,19 +99,19 @@ void capture_log_if_unseen(sidetrace_capture *capture)
 void capture_publish(sidetrace_capture *capture)
 {
     capture->report = capture->final;
-    if (capture->is_leg) {
+    if (capture->is_segment) {
         capture->is_finished = true;
         captures_note_progress();
         return;
     }
-    if (capture->courier == COURIER_WRITING) {
+    if (capture->converted_by == CLIENT_CONVERTING) {
         capture->report.output[0] =
             '\0'; /* the job is exiting, and cannot know that it gets there */
         notify_log(SIDETRACE_LOG_INFO, "capture %.8s: its requester writes the trace from %s",
                    capture->report.id, capture->journal);
     }
     capture->is_finished = true;
-    capture->is_seen = capture->courier != COURIER_NONE || capture->is_for_parent;
+    capture->is_seen = capture->converted_by != CONVERTED_BY_JOB || capture->is_for_parent;
     int64_t began_ns = capture->pool ? capture->window.schedule.entered_ns[WINDOW_WAITING] : 0;
     if (began_ns > captures.latest_began_ns) {
         captures.latest = capture->report;
@@ -127,7 +127,7 @@ void capture_publish(sidetrace_capture *capture)
 
 void capture_free_if_unused(sidetrace_capture *capture)
 {
-    if (capture->has_handle || !capture->machine.is_retired)
+    if (capture->has_handle || !capture->lifecycle.is_retired)
         return;
     sidetrace_capture **link = &captures.oldest;
     while (*link != capture)

@@ -12,7 +12,7 @@
 #include "capture/sink.h"
 #include "record/clock.h"
 
-enum courier { COURIER_NONE, COURIER_EXPECTED, COURIER_WRITING, COURIER_DONE };
+enum converted_by { CONVERTED_BY_JOB, CLIENT_EXPECTED, CLIENT_CONVERTING, CLIENT_DONE };
 
 /* A capture's use of one source. */
 struct source_use {
@@ -29,9 +29,9 @@ struct sidetrace_capture {
     bool add_rank;
     bool is_for_parent;
     bool output_is_file;
-    bool is_leg;     /* of the flight recorder: it has no drain, and nobody hears of it */
+    bool is_segment; /* of the flight recorder: it has no drain, and nobody hears of it */
     bool looks_back; /* it has no sources, and its window is over from the start */
-    struct cue cue;
+    struct snapshot_reason reason;
     struct clock_pair asked;
     unsigned fork_depth;
     struct pool *pool;
@@ -43,21 +43,21 @@ struct sidetrace_capture {
     /* Flags that order nothing else. */
     _Atomic bool is_cancelled;
     _Atomic bool must_seal; /* from the controller to the drain */
-    struct bell changed;
+    struct eventcount changed;
 
     /* Guarded by captures_lock. */
     sidetrace_capture *next;
-    struct machine machine;
+    struct lifecycle lifecycle;
     struct source_use uses[SIDETRACE_MAX_SOURCES];
     unsigned sources_seen;
     uint64_t told_activities;
     enum window_phase told_phase;
-    enum sidetrace_stage source_fault_stage;
-    struct fault start_fault;
+    enum sidetrace_stage source_error_stage;
+    struct error start_error;
     char journal[PATH_MAX];
     int64_t stage_began_ns;
     uint64_t revision;
-    enum courier courier;
+    enum converted_by converted_by;
     bool has_handle;
     bool is_held;
     bool is_ready;
@@ -77,13 +77,13 @@ extern struct captures {
     bool has_controller;
     bool is_finishing;
     bool has_finished;
-    void (*on_news)(void);
+    void (*on_progress)(void);
     struct sidetrace_report latest; /* of the newest capture that has finished */
     int64_t latest_began_ns;
 } captures;
 
-/* Rung when anything happens that the controller should look at. */
-extern struct bell controller_bell;
+/* Notified when anything happens that the controller should look at. */
+extern struct eventcount controller_wakeup;
 
 /* The rest need captures_lock, unless they say otherwise. */
 

@@ -5,20 +5,20 @@
 #include <sys/random.h>
 
 #include "base/files.h"
-#include "runtime/lock.h"
-#include "runtime/thread.h"
-#include "children/parent_side.h"
 #include "capture/controller.h"
-#include "flight/recorder.h"
-#include "runtime/callbacks.h"
-#include "runtime/identity.h"
-#include "request/fields.h"
 #include "capture/sources.h"
 #include "capture/state.h"
+#include "children/parent_side.h"
+#include "flight/recorder.h"
 #include "model/report.h"
+#include "request/fields.h"
+#include "runtime/callbacks.h"
+#include "runtime/identity.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
 
 /* Bounds memory and threads while a disk is stalled. */
-enum { MOST_UNFINISHED = 32, MOST_LOOKING_BACK = 4 };
+enum { MAX_UNFINISHED = 32, MAX_LOOKING_BACK = 4 };
 
 void capture_name_report(struct sidetrace_report *report)
 {
@@ -64,7 +64,7 @@ static void refuse(sidetrace_capture *capture, const char *reason, const char *m
     report_set_outcome(&capture->final, SIDETRACE_OUTCOME_REJECTED, SIDETRACE_STAGE_PENDING, reason,
                        "%s", message);
     capture->pool = NULL;
-    capture->machine.is_retired = true;
+    capture->lifecycle.is_retired = true;
     capture_publish(capture);
 }
 
@@ -84,10 +84,10 @@ static bool admit(sidetrace_capture *capture, const struct capture_options *opti
     bool has_sources = false;
     for (unsigned index = 0; index < sources_count() && !capture->looks_back; index++)
         has_sources |= note_if_wanted(capture, index);
-    if (!capture->is_leg)
+    if (!capture->is_segment)
         notify_stage(SIDETRACE_STAGE_PENDING, &capture->report);
     struct window_waits waits = {.for_sources = has_sources && !options->opens_at_once,
-                                 .gives_way = capture->is_leg,
+                                 .gives_way = capture->is_segment,
                                  .for_ranks = capture->is_held,
                                  .for_children = children_exist() && !options->opens_at_once};
 
@@ -99,7 +99,7 @@ static bool admit(sidetrace_capture *capture, const struct capture_options *opti
     else if (controller_start() != 0)
         refuse(capture, "resources",
                "The job cannot start a thread. Raise its limits and ask again.");
-    else if (unfinished >= MOST_UNFINISHED)
+    else if (unfinished >= MAX_UNFINISHED)
         refuse(capture, "busy",
                "32 earlier captures are still being written. Wait for them, and check the disk.");
     else if (capture->looks_back && !flight_ring())
@@ -107,8 +107,8 @@ static bool admit(sidetrace_capture *capture, const struct capture_options *opti
                "The flight recorder is off. Start the job with 'sidetrace run --flight'.");
     else if (options->refusal)
         refuse(capture, "limit", options->refusal);
-    else if (capture->looks_back && looking_back >= MOST_LOOKING_BACK &&
-             strcmp(capture->cue.trigger, "crash") != 0)
+    else if (capture->looks_back && looking_back >= MAX_LOOKING_BACK &&
+             strcmp(capture->reason.trigger, "crash") != 0)
         refuse(capture, "busy", "4 snapshots are still being written. Wait for them.");
     else if (capture->looks_back)
         window_init_past(&capture->window, &capture->request, capture->pool);
@@ -119,18 +119,19 @@ static bool admit(sidetrace_capture *capture, const struct capture_options *opti
 }
 
 int capture_submit(const struct sidetrace_request *request, struct capture_options options,
-                   sidetrace_capture **handle, struct fault *fault)
+                   sidetrace_capture **handle, struct error *error)
 {
     struct sidetrace_request accepted;
-    if (request_accept(&accepted, request, fault) != 0)
-        return fault->code;
+    if (request_accept(&accepted, request, error) != 0)
+        return error->code;
     sidetrace_capture *capture = calloc(1, sizeof *capture);
     if (!capture)
-        return fault_system(fault, -ENOMEM, "cannot start a capture");
+        return error_system(error, -ENOMEM, "cannot start a capture");
     int err = path_absolute(capture->output, accepted.output ? accepted.output : ".");
     if (err) {
         free(capture);
-        return fault_set(fault, -EINVAL, "output: cannot find the path from the working folder: %s",
+        return error_set(error, -EINVAL,
+                         "output: cannot find the path from the working directory: %s",
                          strerror(-err));
     }
     capture->request = accepted;
@@ -138,16 +139,16 @@ int capture_submit(const struct sidetrace_request *request, struct capture_optio
     capture->is_for_parent = options.is_for_parent;
     capture->add_rank = options.add_rank;
     capture->output_is_file = options.output_is_file;
-    capture->courier = options.has_courier ? COURIER_EXPECTED : COURIER_NONE;
+    capture->converted_by = options.client_converts ? CLIENT_EXPECTED : CONVERTED_BY_JOB;
     capture->fork_depth = fork_depth();
     capture->has_handle = true;
-    capture->source_fault_stage = SIDETRACE_STAGE_DONE;
+    capture->source_error_stage = SIDETRACE_STAGE_DONE;
     capture->stage_began_ns = monotonic_ns();
     capture->asked = clock_pair_now();
-    capture->cue = options.cue;
-    capture->looks_back = request_looks_back(&accepted) || options.cue.trigger[0];
+    capture->reason = options.reason;
+    capture->looks_back = request_looks_back(&accepted) || options.reason.trigger[0];
     capture->is_held = options.hold && !capture->looks_back;
-    capture->is_leg = capture->has_drain = capture->is_seen = options.ring != NULL;
+    capture->is_segment = capture->has_drain = capture->is_seen = options.ring != NULL;
     capture_name_report(&capture->report);
     capture->report.clock_offset_ns = options.clock.offset_ns;
     capture->report.clock_error_ns = options.clock.error_ns;
@@ -157,11 +158,11 @@ int capture_submit(const struct sidetrace_request *request, struct capture_optio
     struct pool *pool =
         options.ring ? options.ring
                      : pool_create(capture->looks_back ? POOL_MIN_SIZE : accepted.buffer_size,
-                                   &controller_bell);
+                                   &controller_wakeup);
     capture->pool = pool;
     sink_init(&capture->sink, pool, &capture->window);
     if (admit(capture, &options))
-        bell_ring(&controller_bell);
+        eventcount_notify(&controller_wakeup);
     else if (pool && !options.ring)
         pool_destroy(pool);
     *handle = capture;
@@ -174,17 +175,17 @@ int sidetrace_capture_start(const struct sidetrace_request *request, sidetrace_c
     if (!capture)
         return -EINVAL;
     *capture = NULL;
-    struct fault fault = {0};
+    struct error error = {0};
     process_read_environment();
-    if (capture_submit(request, (struct capture_options){0}, capture, &fault) != 0)
-        notify_log(SIDETRACE_LOG_INFO, "request refused: %s", fault.text);
-    return fault.code;
+    if (capture_submit(request, (struct capture_options){0}, capture, &error) != 0)
+        notify_log(SIDETRACE_LOG_INFO, "request refused: %s", error.text);
+    return error.code;
 }
 
 int capture_add_source(const struct sidetrace_source *source, source_absence *is_absent)
 {
     HOLD(&captures_lock);
-    int index = sources_add(source, &controller_bell);
+    int index = sources_add(source, &controller_wakeup);
     if (index < 0)
         return index;
     source_at((unsigned)index)->is_absent = is_absent;
@@ -192,11 +193,11 @@ int capture_add_source(const struct sidetrace_source *source, source_absence *is
         if (capture->is_finished)
             continue;
         struct window window;
-        window_look(&capture->window, &window);
+        window_advance_and_copy(&capture->window, &window);
         if (window.schedule.phase != WINDOW_CLOSED && note_if_wanted(capture, (unsigned)index))
             window_set_ready(&capture->window, false);
     }
-    bell_ring(&controller_bell);
+    eventcount_notify(&controller_wakeup);
     return 0;
 }
 
@@ -210,7 +211,7 @@ static void forget_parent(void)
     pthread_mutex_init(&captures_lock, NULL);
     captures.oldest = NULL;
     captures.has_controller = captures.is_finishing = captures.has_finished = false;
-    captures.on_news = NULL;
+    captures.on_progress = NULL;
     captures.latest_began_ns = 0;
     sources_forget_parent();
 }

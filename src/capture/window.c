@@ -1,18 +1,18 @@
 #include "capture/window.h"
 
-#include "runtime/lock.h"
 #include "model/activities.h"
 #include "record/clock.h"
 #include "record/recorder.h"
+#include "runtime/lock.h"
 #include "sidetrace_source.h"
 
 /* Guards what follows, and every struct window. It is held for microseconds, never across I/O, and
  * no other lock is taken under it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-static struct window *live;
-/* The flight recorder's. It is closed as soon as the live one's start is near. */
-static struct window *standing;
+static struct window *requested;
+/* The flight recorder's. It is closed as soon as the requested one's start is near. */
+static struct window *background;
 
 static struct {
     uint64_t count;
@@ -47,7 +47,7 @@ static struct moment moment_now(void)
 /* The window that the recorder follows, or NULL. */
 static struct window *leading(void)
 {
-    return standing ? standing : live;
+    return background ? background : requested;
 }
 
 static void show_pause(uint64_t activities)
@@ -69,14 +69,14 @@ static void show_pause(uint64_t activities)
 
 static void apply_toggles(struct window *window)
 {
-    uint64_t requested = window->schedule.request.activities;
+    uint64_t wanted = window->schedule.request.activities;
     enum window_phase phase = window->schedule.phase;
-    window->recorded = requested & ~(toggles.off | toggles.paused);
+    window->recorded = wanted & ~(toggles.off | toggles.paused);
     if (window != leading())
         return;
     /* In this order, a paused interval never covers the start of an event that was recorded. */
     recorder_set_mask(phase == WINDOW_WAITING ? 0 : window->recorded & ~toggles.shown);
-    show_pause(phase == WINDOW_OPEN ? requested & ~window->recorded : 0);
+    show_pause(phase == WINDOW_OPEN ? wanted & ~window->recorded : 0);
     recorder_set_mask(phase == WINDOW_WAITING ? 0 : window->recorded);
 }
 
@@ -90,8 +90,8 @@ static void add_boundary(struct window *window, uint64_t ticks, int64_t ended, u
         [STEP_BEGUN] = record_field(step.number),
         [STEP_FLAGS] = record_field(flags),
     };
-    struct sidetrace_arg usage[USAGE_MOST_ARGS];
-    size_t usage_count = usage_advance(&window->usage, usage);
+    struct sidetrace_arg usage[USAGE_MAX_ARGS];
+    size_t usage_count = step_rusage_advance(&window->usage, usage);
     recorder_add(&(struct record_draft){.kind = RECORD_STEP,
                                         .args = usage,
                                         .arg_count = usage_count,
@@ -137,29 +137,29 @@ static void follow_schedule(struct window *window, enum window_phase before,
     }
     window->closed_ticks = ticks;
     note_steps(window, moment);
-    *(window == live ? &live : &standing) = NULL;
+    *(window == requested ? &requested : &background) = NULL;
 }
 
 static void make_way_for(const struct window *window, struct moment moment)
 {
-    if (!standing || window != live || !window->schedule.is_due ||
+    if (!background || window != requested || !window->schedule.is_due ||
         window->schedule.phase == WINDOW_CLOSED)
         return;
     moment.at_boundary = false;
-    schedule_close(&standing->schedule, END_STOPPED, moment.now_ns);
-    follow_schedule(standing, WINDOW_OPEN, &moment, 0);
+    schedule_close(&background->schedule, END_STOPPED, moment.now_ns);
+    follow_schedule(background, WINDOW_OPEN, &moment, 0);
 }
 
-/* Returns the bell to ring once the lock is released, or NULL. */
-static struct bell *advance(struct window *window, const struct moment *moment, int64_t ended_step,
-                            enum window_end end)
+/* Returns the eventcount to ring once the lock is released, or NULL. */
+static struct eventcount *advance(struct window *window, const struct moment *moment,
+                                  int64_t ended_step, enum window_end end)
 {
-    if (!window || (window != live && window != standing))
+    if (!window || (window != requested && window != background))
         return NULL;
     enum window_phase phase = window->schedule.phase;
     bool was_due = window->schedule.is_due;
     if (atomic_load_explicit(&window->pool->dryness, memory_order_relaxed) != POOL_NOT_DRY)
-        end = END_FAULT;
+        end = END_ERROR;
     if (phase == WINDOW_OPEN && (end == END_STOPPED || end == END_EXIT))
         schedule_advance(&window->schedule, moment); /* its duration may just have run out */
     if (end != END_NONE)
@@ -168,22 +168,23 @@ static struct bell *advance(struct window *window, const struct moment *moment, 
     make_way_for(window, *moment);
     follow_schedule(window, phase, moment, ended_step);
     return window->schedule.phase != phase || window->schedule.is_due != was_due
-               ? window->pool->alarm
+               ? window->pool->on_dry
                : NULL;
 }
 
-static void unlock_and_ring(struct bell *bell)
+static void unlock_and_notify(struct eventcount *wakeup)
 {
     lock_give(&lock);
-    if (bell)
-        bell_ring(bell);
+    if (wakeup)
+        eventcount_notify(wakeup);
 }
 
 bool window_admit(struct window *window, const struct sidetrace_request *request, struct pool *pool,
                   struct window_waits waits)
 {
     HOLD(&lock);
-    if (waits.gives_way ? standing || (live && live->schedule.is_due) : live != NULL)
+    if (waits.gives_way ? background || (requested && requested->schedule.is_due)
+                        : requested != NULL)
         return false;
     struct moment moment = moment_now();
     *window = (struct window){.pool = pool};
@@ -192,12 +193,12 @@ bool window_admit(struct window *window, const struct sidetrace_request *request
     window->schedule.awaits_children = waits.for_children;
     schedule_set_ready(&window->schedule, !waits.for_sources, moment.now_ns);
     schedule_advance(&window->schedule, &moment);
-    *(waits.gives_way ? &standing : &live) = window;
+    *(waits.gives_way ? &background : &requested) = window;
     make_way_for(window, moment);
-    if (!waits.gives_way || !live)
+    if (!waits.gives_way || !requested)
         toggles.off = 0;
-    if (standing && standing != window)
-        apply_toggles(standing);
+    if (background && background != window)
+        apply_toggles(background);
     window->recorded = request->activities & ~toggles.paused;
     follow_schedule(window, WINDOW_WAITING, &moment, 0);
     return true;
@@ -232,15 +233,15 @@ size_t window_read_history(uint64_t *cursor, struct timed_step steps[STEP_HISTOR
     return count;
 }
 
-int64_t window_look(struct window *window, struct window *copy)
+int64_t window_advance_and_copy(struct window *window, struct window *copy)
 {
     lock_take(&lock);
     struct moment moment = moment_now();
-    if (window == live || window == standing)
+    if (window == requested || window == background)
         note_steps(window, &moment);
-    struct bell *bell = advance(window, &moment, 0, END_NONE);
+    struct eventcount *wakeup = advance(window, &moment, 0, END_NONE);
     *copy = *window;
-    unlock_and_ring(bell);
+    unlock_and_notify(wakeup);
     return schedule_deadline(&copy->schedule, &moment);
 }
 
@@ -250,13 +251,13 @@ void window_stop_awaiting_children(struct window *window)
     window->schedule.awaits_children = false;
     struct moment moment = moment_now();
     advance(window, &moment, 0, END_NONE);
-    unlock_and_ring(window->pool->alarm);
+    unlock_and_notify(window->pool->on_dry);
 }
 
 void window_commit(struct window *window, int64_t start_step, int64_t start_at_ns)
 {
     HOLD(&lock);
-    if (window == live)
+    if (window == requested)
         schedule_commit(&window->schedule, start_step, start_at_ns, monotonic_ns(),
                         clock_ns(CLOCK_REALTIME));
 }
@@ -264,7 +265,7 @@ void window_commit(struct window *window, int64_t start_step, int64_t start_at_n
 void window_set_ready(struct window *window, bool is_ready)
 {
     HOLD(&lock);
-    if (window == live)
+    if (window == requested)
         schedule_set_ready(&window->schedule, is_ready, monotonic_ns());
 }
 
@@ -272,7 +273,7 @@ void window_close(struct window *window, enum window_end end)
 {
     lock_take(&lock);
     struct moment moment = moment_now();
-    unlock_and_ring(advance(window, &moment, 0, end));
+    unlock_and_notify(advance(window, &moment, 0, end));
 }
 
 bool window_has_opened(struct window *window)
@@ -308,10 +309,10 @@ struct step_status window_step_status(void)
     HOLD(&lock);
     struct step_status status = {.moment = moment_now(),
                                  .began_ns = step.began_ns,
-                                 .has_window = live != NULL,
-                                 .is_taken = live && live->schedule.is_due};
-    if (live)
-        status.silenced = live->schedule.request.activities & ~live->recorded;
+                                 .has_window = requested != NULL,
+                                 .is_taken = requested && requested->schedule.is_due};
+    if (requested)
+        status.silenced = requested->schedule.request.activities & ~requested->recorded;
     memcpy(status.source, step.source, sizeof status.source);
     return status;
 }
@@ -321,7 +322,7 @@ static void take_step(int64_t number, const char *inferred_by)
 {
     lock_take(&lock);
     if (inferred_by && step.is_explicit) {
-        unlock_and_ring(NULL);
+        unlock_and_notify(NULL);
         return;
     }
     if (!step.is_explicit)
@@ -342,9 +343,9 @@ static void take_step(int64_t number, const char *inferred_by)
     step.number = number != SIDETRACE_UNSET ? number : ended + 1;
     moment = (struct moment){moment.now_ns, step.number, step.recent_ns, .has_stepped = true,
                              .at_boundary = true};
-    struct bell *standing_bell = advance(standing, &moment, ended, END_NONE);
-    struct bell *bell = advance(live, &moment, ended, END_NONE);
-    unlock_and_ring(bell ? bell : standing_bell);
+    struct eventcount *background_wakeup = advance(background, &moment, ended, END_NONE);
+    struct eventcount *wakeup = advance(requested, &moment, ended, END_NONE);
+    unlock_and_notify(wakeup ? wakeup : background_wakeup);
 }
 
 void sidetrace_step(void)
@@ -367,16 +368,16 @@ void sidetrace_step_inferred(const char *step_source)
 
 static void unlock_after_toggle(void)
 {
-    struct bell *bell = NULL;
-    struct window *windows[] = {standing, live};
+    struct eventcount *wakeup = NULL;
+    struct window *windows[] = {background, requested};
     for (size_t at = 0; at < COUNT_OF(windows); at++) {
         if (!windows[at])
             continue;
         uint64_t recorded = windows[at]->recorded;
         apply_toggles(windows[at]);
-        bell = windows[at]->recorded != recorded ? windows[at]->pool->alarm : bell;
+        wakeup = windows[at]->recorded != recorded ? windows[at]->pool->on_dry : wakeup;
     }
-    unlock_and_ring(bell);
+    unlock_and_notify(wakeup);
 }
 
 void sidetrace_toggle(uint64_t activities, bool on)
@@ -413,7 +414,7 @@ void sidetrace_resume(uint64_t activities)
 static void forget_parent(void)
 {
     pthread_mutex_init(&lock, NULL);
-    live = standing = NULL;
+    requested = background = NULL;
     step.is_own = false;
     toggles.shown = 0;
     toggles.span = (sidetrace_span){0};

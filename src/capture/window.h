@@ -1,15 +1,15 @@
-/* Counts steps, keeps the toggles, and switches the recorder as the one live window's schedule
+/* Counts steps, keeps the toggles, and switches the recorder as the one requested window's schedule
  * says.
  *
  * This runs on whichever thread steps, toggles or stops, so that windows are exact. It calls no
- * source: it rings the pool's alarm, and the controller looks at the window. */
+ * source: it rings the pool's on_dry, and the controller looks at the window. */
 #pragma once
 
 #include "capture/schedule.h"
-#include "runtime/step_rusage.h"
 #include "record/pool.h"
+#include "runtime/step_rusage.h"
 
-/* Read it through window_look. */
+/* Read it through window_advance_and_copy. */
 struct window {
     struct schedule schedule;
     struct pool *pool;
@@ -17,7 +17,7 @@ struct window {
     uint64_t closed_ticks;
     uint64_t step_began_ticks;
     bool step_is_clipped;
-    struct usage usage;        /* at the last boundary */
+    struct step_rusage usage;  /* at the last boundary */
     uint64_t recorded;         /* the requested activities that are neither off nor paused */
     struct moment last_moment; /* as of the last look, or of the closing */
     char step_source[64];
@@ -36,10 +36,11 @@ struct window_waits {
     bool for_sources;
     bool for_ranks;
     bool for_children;
-    bool gives_way; /* it is the flight recorder's, which stands beside a live one that waits */
+    bool
+        gives_way; /* it is the flight recorder's, which stands beside a requested one that waits */
 };
 
-/* Makes this the live window and resets the toggles. False if another is live. */
+/* Makes this the requested window and resets the toggles. False if another is requested. */
 bool window_admit(struct window *window, const struct sidetrace_request *request, struct pool *pool,
                   struct window_waits waits);
 void window_stop_awaiting_children(struct window *window);
@@ -50,7 +51,7 @@ void window_place_past(struct window *window, uint64_t opened_ticks, uint64_t cl
 /* See schedule_commit. */
 void window_commit(struct window *window, int64_t start_step, int64_t start_at_ns);
 /* Advances the window to the present, and copies it. Returns when to look again. */
-int64_t window_look(struct window *window, struct window *copy);
+int64_t window_advance_and_copy(struct window *window, struct window *copy);
 void window_set_ready(struct window *window, bool is_ready);
 /* Harmless on a window that is closed or was never admitted. */
 void window_close(struct window *window, enum window_end end);

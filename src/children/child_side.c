@@ -5,23 +5,23 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "capture/capture.h"
+#include "capture/drain.h"
+#include "capture/window.h"
+#include "children/parent_side.h"
+#include "request/fields.h"
+#include "runtime/identity.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
-#include "capture/capture.h"
-#include "children/parent_side.h"
-#include "capture/drain.h"
-#include "runtime/identity.h"
-#include "request/fields.h"
-#include "capture/window.h"
 
 #define LOOK_EVERY_NS SECOND
-enum { START_PATIENCE_MS = 1000, END_PATIENCE_MS = 5000 };
+enum { START_TIMEOUT_MS = 1000, END_TIMEOUT_MS = 5000 };
 
 /* Guards what follows, until the thread runs; then it is the thread's. captures_lock comes after.
  */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct board_handle parent = {.file = {-1, 0}};
-static struct seat *seat;
+static struct shared_page_handle parent = {.file = {-1, 0}};
+static struct process_slot *slot;
 static sidetrace_capture *capture;
 static bool has_family;
 
@@ -54,73 +54,74 @@ static bool is_a_rank(void)
 
 static void begin(uint64_t serial, bool opens_at_once)
 {
-    const struct board *board = parent.page;
+    const struct shared_page *shared_page = parent.page;
     char output[PATH_MAX];
-    struct sidetrace_request request = request_details_of(&board->request);
+    struct sidetrace_request request = request_details_of(&shared_page->request);
     request.output = output;
-    atomic_store(&seat->joined, serial);
-    if (path_format(output, "%.*s/%d.sidetrace", (int)sizeof board->folder - 1, board->folder,
-                    getpid()) != 0 ||
-        atomic_load(&board->capture) != serial || is_a_rank())
+    atomic_store(&slot->joined, serial);
+    if (path_format(output, "%.*s/%d.sidetrace", (int)sizeof shared_page->directory - 1,
+                    shared_page->directory, getpid()) != 0 ||
+        atomic_load(&shared_page->capture) != serial || is_a_rank())
         return;
     struct capture_options options = {.is_for_parent = true, .opens_at_once = opens_at_once};
     drain_expect_rounds();
-    if (capture_submit(&request, options, &capture, &(struct fault){0}) != 0)
+    if (capture_submit(&request, options, &capture, &(struct error){0}) != 0)
         capture = NULL;
     if (!capture || sidetrace_capture_wait(capture, SIDETRACE_STAGE_COLLECT,
-                                           opens_at_once ? 0 : START_PATIENCE_MS) == -ECANCELED)
+                                           opens_at_once ? 0 : START_TIMEOUT_MS) == -ECANCELED)
         atomic_fetch_add(&parent.page->absent, !captures_are_finishing());
     replace_termination(SIG_DFL, drain_and_die);
 }
 
 static void follow(bool opens_at_once)
 {
-    struct board *board = parent.page;
-    bool is_orphan = capture && kill((pid_t)board->pid, 0) != 0;
-    uint64_t serial = is_orphan ? 0 : atomic_load(&board->capture);
-    if (capture && serial != atomic_load(&seat->joined)) {
+    struct shared_page *shared_page = parent.page;
+    bool is_orphan = capture && kill((pid_t)shared_page->pid, 0) != 0;
+    uint64_t serial = is_orphan ? 0 : atomic_load(&shared_page->capture);
+    if (capture && serial != atomic_load(&slot->joined)) {
         sidetrace_capture_stop(capture);
-        sidetrace_capture_wait(capture, SIDETRACE_STAGE_DONE, END_PATIENCE_MS);
+        sidetrace_capture_wait(capture, SIDETRACE_STAGE_DONE, END_TIMEOUT_MS);
         sidetrace_capture_release(capture);
         capture = NULL;
         replace_termination(drain_and_die, SIG_DFL);
     }
-    if (serial > atomic_load(&seat->answered)) {
+    if (serial > atomic_load(&slot->answered)) {
         begin(serial, opens_at_once);
-        atomic_store(&seat->answered, serial);
+        atomic_store(&slot->answered, serial);
     }
-    uint64_t activities = atomic_load(&board->activities);
+    uint64_t activities = atomic_load(&shared_page->activities);
     if (capture) {
         sidetrace_toggle(activities, true);
         sidetrace_toggle(~activities, false);
     } else {
-        atomic_store(&seat->joined, 0);
+        atomic_store(&slot->joined, 0);
     }
-    bell_ring(&board->replied);
+    eventcount_notify(&shared_page->replied);
 }
 
 static void *run_follower(void *unused)
 {
     thread_become_background("sidetrace-child");
     for (;;) {
-        uint32_t rings = bell_count(&parent.page->posted);
+        uint32_t seen = eventcount_read(&parent.page->posted);
         follow(false);
-        bell_wait(&parent.page->posted, rings, capture ? monotonic_ns() + LOOK_EVERY_NS : NEVER);
+        eventcount_wait(&parent.page->posted, seen,
+                        capture ? monotonic_ns() + LOOK_EVERY_NS : NEVER);
     }
     return unused;
 }
 
 static void join_parent(void)
 {
-    const char *place = secure_getenv(BOARD_VARIABLE);
-    if (!parent.page && !(place && board_open(&parent, place)))
+    const char *place = secure_getenv(SHARED_PAGE_VARIABLE);
+    if (!parent.page && !(place && shared_page_open(&parent, place)))
         return;
-    seat = parent.page->pid != getpid() ? board_take_seat(&parent) : NULL;
-    if (seat)
+    slot = parent.page->pid != getpid() ? shared_page_take_slot(&parent) : NULL;
+    if (slot)
         follow(true); /* here, so that its very first events are recorded */
-    if (!seat || thread_start(run_follower, NULL) != 0) {
+    if (!slot || thread_start(run_follower, NULL) != 0) {
         atomic_fetch_add(&parent.page->absent, 1);
-        board_close(&parent);
+        shared_page_close(&parent);
     }
 }
 
@@ -141,23 +142,23 @@ void sidetrace_link_processes(void)
     process_read_environment();
     struct process_identity process = process_identify();
     /* First, since its own children join through it. */
-    bool has_board =
-        board_create(&own_board, process.rank_origin == RANK_NONE ? SIDETRACE_UNSET : process.rank);
+    bool has_shared_page = shared_page_create(
+        &own_shared_page, process.rank_origin == RANK_NONE ? SIDETRACE_UNSET : process.rank);
     join_parent();
     char place[64];
-    snprintf(place, sizeof place, "/proc/%d/fd/%d", getpid(), own_board.file.fd);
-    if (has_board)
-        setenv(BOARD_VARIABLE, place, 1);
+    snprintf(place, sizeof place, "/proc/%d/fd/%d", getpid(), own_shared_page.file.fd);
+    if (has_shared_page)
+        setenv(SHARED_PAGE_VARIABLE, place, 1);
 }
 
 static void become_child(void)
 {
     KEEP_ERRNO();
     pthread_mutex_init(&lock, NULL);
-    if (own_board.page) {
-        board_close(&parent);
-        parent = own_board;
-        own_board = (struct board_handle){.file = NO_FD};
+    if (own_shared_page.page) {
+        shared_page_close(&parent);
+        parent = own_shared_page;
+        own_shared_page = (struct shared_page_handle){.file = NO_FD};
     }
     if (capture)
         replace_termination(drain_and_die, SIG_DFL);

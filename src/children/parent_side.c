@@ -9,12 +9,12 @@
 #include "runtime/lock.h"
 #include "timeline/reader.h"
 
-#define START_PATIENCE_NS SECOND
-#define END_PATIENCE_NS (5 * SECOND)
-/* A child that dies rings no bell. */
+#define START_TIMEOUT_NS SECOND
+#define END_TIMEOUT_NS (5 * SECOND)
+/* A child that dies rings no eventcount. */
 #define LOOK_EVERY_NS (20 * MILLISECOND)
 
-struct board_handle own_board = {.file = {-1, 0}};
+struct shared_page_handle own_shared_page = {.file = {-1, 0}};
 
 /* Guards the board's request and `last_serial` among drains. No other lock is taken under it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -22,25 +22,27 @@ static uint64_t last_serial;
 
 bool children_exist(void)
 {
-    return own_board.page && atomic_load(&own_board.page->seats_used) > 0 &&
-           board_has_sitter(&own_board, 0, BOARD_SEATS);
+    return own_shared_page.page && atomic_load(&own_shared_page.page->slots_used) > 0 &&
+           shared_page_slot_is_held(&own_shared_page, 0, SHARED_PAGE_SLOTS);
 }
 
 /* Returns how many were still awaited at the deadline. */
-static unsigned await_children(uint64_t serial, bool for_their_end, int64_t patience_ns)
+static unsigned await_children(uint64_t serial, bool for_their_end, int64_t timeout_ns)
 {
-    struct board *board = own_board.page;
-    for (int64_t deadline_ns = monotonic_ns() + patience_ns;;) {
-        uint32_t rings = bell_count(&board->replied);
+    struct shared_page *shared_page = own_shared_page.page;
+    for (int64_t deadline_ns = monotonic_ns() + timeout_ns;;) {
+        uint32_t seen = eventcount_read(&shared_page->replied);
         unsigned awaited = 0;
-        for (size_t index = 0; index < MIN(atomic_load(&board->seats_used), BOARD_SEATS); index++) {
-            const struct seat *seat = &board->seats[index];
-            awaited += (for_their_end ? atomic_load(&seat->joined) == serial
-                                      : atomic_load(&seat->answered) < serial) &&
-                       board_has_sitter(&own_board, index, 1);
+        for (size_t index = 0;
+             index < MIN(atomic_load(&shared_page->slots_used), SHARED_PAGE_SLOTS); index++) {
+            const struct process_slot *slot = &shared_page->slots[index];
+            awaited += (for_their_end ? atomic_load(&slot->joined) == serial
+                                      : atomic_load(&slot->answered) < serial) &&
+                       shared_page_slot_is_held(&own_shared_page, index, 1);
         }
         int64_t look_ns = monotonic_ns() + LOOK_EVERY_NS;
-        if (awaited == 0 || !bell_wait(&board->replied, rings, MIN(deadline_ns, look_ns)))
+        if (awaited == 0 ||
+            !eventcount_wait(&shared_page->replied, seen, MIN(deadline_ns, look_ns)))
             return awaited;
     }
 }
@@ -48,38 +50,38 @@ static unsigned await_children(uint64_t serial, bool for_their_end, int64_t pati
 static void post(struct children *children, const struct sidetrace_request *request,
                  uint64_t activities)
 {
-    struct board *board = own_board.page;
+    struct shared_page *shared_page = own_shared_page.page;
     HOLD(&lock);
     children->serial = ++last_serial;
-    atomic_store(&board->capture, 0);
-    board->request = *request;
-    COPY_STRING(board->folder, children->folder);
-    atomic_store(&board->absent, 0);
-    atomic_store(&board->activities, activities);
-    atomic_store(&board->capture, children->serial);
-    bell_ring(&board->posted);
+    atomic_store(&shared_page->capture, 0);
+    shared_page->request = *request;
+    COPY_STRING(shared_page->directory, children->directory);
+    atomic_store(&shared_page->absent, 0);
+    atomic_store(&shared_page->activities, activities);
+    atomic_store(&shared_page->capture, children->serial);
+    eventcount_notify(&shared_page->posted);
 }
 
 void children_record(struct children *children, const struct sidetrace_request *request,
                      uint64_t activities, const char *journal)
 {
-    struct board *board = own_board.page;
-    if (board && children->serial == 0 &&
-        path_format(children->folder, "%s.children", journal) == 0) {
+    struct shared_page *shared_page = own_shared_page.page;
+    if (shared_page && children->serial == 0 &&
+        path_format(children->directory, "%s.children", journal) == 0) {
         post(children, request, activities);
-        atomic_fetch_add(&board->absent,
-                         await_children(children->serial, false, START_PATIENCE_NS));
-    } else if (board && atomic_load(&board->capture) == children->serial &&
-               atomic_exchange(&board->activities, activities) != activities) {
-        bell_ring(&board->posted);
+        atomic_fetch_add(&shared_page->absent,
+                         await_children(children->serial, false, START_TIMEOUT_NS));
+    } else if (shared_page && atomic_load(&shared_page->capture) == children->serial &&
+               atomic_exchange(&shared_page->activities, activities) != activities) {
+        eventcount_notify(&shared_page->posted);
     }
 }
 
 void children_stop(const struct children *children)
 {
     uint64_t serial = children->serial;
-    if (serial != 0 && atomic_compare_exchange_strong(&own_board.page->capture, &serial, 0))
-        bell_ring(&own_board.page->posted);
+    if (serial != 0 && atomic_compare_exchange_strong(&own_shared_page.page->capture, &serial, 0))
+        eventcount_notify(&own_shared_page.page->posted);
 }
 
 /* False if something that it recorded is missing. One that was killed gave what it had. */
@@ -101,15 +103,15 @@ void children_collect(const struct children *children, struct journal_writer *wr
 {
     if (children->serial == 0)
         return;
-    unsigned troubled = atomic_load(&own_board.page->absent);
+    unsigned troubled = atomic_load(&own_shared_page.page->absent);
     unsigned count = 0;
     children_stop(children);
-    troubled += await_children(children->serial, true, END_PATIENCE_NS);
-    DIR *listing = opendir(children->folder);
+    troubled += await_children(children->serial, true, END_TIMEOUT_NS);
+    DIR *listing = opendir(children->directory);
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
         char path[PATH_MAX];
         if (entry->d_name[0] == '.' ||
-            path_format(path, "%s/%s", children->folder, entry->d_name) != 0)
+            path_format(path, "%s/%s", children->directory, entry->d_name) != 0)
             continue;
         count++;
         troubled += writer && !take_journal(path, writer);
@@ -117,7 +119,7 @@ void children_collect(const struct children *children, struct journal_writer *wr
     }
     if (listing) {
         closedir(listing);
-        rmdir(children->folder);
+        rmdir(children->directory);
     }
     if (count + troubled > 0)
         *result =

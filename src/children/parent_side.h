@@ -7,11 +7,11 @@
 /* A zeroed one has not told them anything. */
 struct children {
     uint64_t serial;
-    char folder[PATH_MAX];
+    char directory[PATH_MAX];
 };
 
 /* This process's board. It is made before any drain uses it, and again in the child of a fork. */
-extern struct board_handle own_board;
+extern struct shared_page_handle own_shared_page;
 
 /* Whether this process records for a parent, and shows no sign of being a rank. */
 bool process_is_a_worker(void);

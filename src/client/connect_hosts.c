@@ -7,21 +7,21 @@
 #include "protocol/tcp.h"
 
 /* A node asks its ranks before it lists them, and one may be stopped. */
-#define LIST_PATIENCE_NS (3 * ANSWER_PATIENCE_NS)
-enum { HOSTS_AT_ONCE = 64, CLOCK_READINGS = 8, MOST_RANKS_ON_A_HOST = 4096 };
+#define LIST_TIMEOUT_NS (3 * ANSWER_TIMEOUT_NS)
+enum { HOSTS_AT_ONCE = 64, CLOCK_READINGS = 8, MAX_RANKS_ON_A_HOST = 4096 };
 
 struct visit {
     const struct address *address;
     const struct token *token;
     struct command command;
     struct answer answer;
-    struct fault fault;
+    struct error error;
     const char *reason; /* of the fault */
 };
 
-static int receive(struct visit *visit, struct link *link, int64_t patience_ns)
+static int receive(struct visit *visit, struct line_stream *stream, int64_t timeout_ns)
 {
-    int err = client_receive(link, &visit->answer, monotonic_ns() + patience_ns, &visit->fault);
+    int err = client_receive(stream, &visit->answer, monotonic_ns() + timeout_ns, &visit->error);
     visit->reason = err == -EPROTO || err == -EMSGSIZE ? "protocol" : "unreachable";
     if (err || visit->answer.type != ANSWER_ERROR)
         return err;
@@ -29,52 +29,52 @@ static int receive(struct visit *visit, struct link *link, int64_t patience_ns)
         visit->reason = "denied";
     else if (strcmp(visit->answer.reason, "protocol") == 0)
         visit->reason = "protocol";
-    return fault_set(&visit->fault, -EACCES, "%.700s", visit->answer.message);
+    return error_set(&visit->error, -EACCES, "%.700s", visit->answer.message);
 }
 
-static int ask(struct visit *visit, struct link *link, enum operation operation,
+static int ask(struct visit *visit, struct line_stream *stream, enum operation operation,
                enum answer_type expected)
 {
     visit->command.operation = operation;
     visit->reason = "unreachable";
-    if (client_send(link, &visit->command, &visit->fault) != 0 ||
-        receive(visit, link, ANSWER_PATIENCE_NS) != 0)
-        return visit->fault.code;
+    if (client_send(stream, &visit->command, &visit->error) != 0 ||
+        receive(visit, stream, ANSWER_TIMEOUT_NS) != 0)
+        return visit->error.code;
     visit->reason = "protocol";
     return visit->answer.type == expected
                ? 0
-               : fault_set(&visit->fault, -EPROTO, "its answer is of the wrong type");
+               : error_set(&visit->error, -EPROTO, "its answer is of the wrong type");
 }
 
 /* The token goes only to something that has answered as sidetrace does. */
-static int open_link(struct visit *visit, struct link *link)
+static int open_link(struct visit *visit, struct line_stream *stream)
 {
     visit->reason = "unreachable";
-    visit->fault.code = 0;
-    link->fd = tcp_connect(visit->address, &visit->fault);
-    if (link->fd < 0)
-        return visit->fault.code;
-    int err = ask(visit, link, OP_HELLO, ANSWER_OK);
+    visit->error.code = 0;
+    stream->fd = tcp_connect(visit->address, &visit->error);
+    if (stream->fd < 0)
+        return visit->error.code;
+    int err = ask(visit, stream, OP_HELLO, ANSWER_OK);
     if (err == -ETIMEDOUT)
-        return fault_set(&visit->fault, err,
+        return error_set(&visit->error, err,
                          "it does not answer; is it stopped, or not sidetrace?");
     if (err && err != -EACCES) {
         visit->reason = "protocol";
-        return fault_set(&visit->fault, err,
+        return error_set(&visit->error, err,
                          "what is on that port does not answer as sidetrace does");
     }
     visit->command.token = *visit->token;
-    return err ? err : ask(visit, link, OP_TOKEN, ANSWER_OK);
+    return err ? err : ask(visit, stream, OP_TOKEN, ANSWER_OK);
 }
 
 /* The other clock was read between our two readings, so the quickest exchange bounds the error. */
-static int measure_clock(struct visit *visit, struct link *link, struct clock_offset *best)
+static int measure_clock(struct visit *visit, struct line_stream *stream, struct clock_offset *best)
 {
     for (int reading = 0; reading < CLOCK_READINGS; reading++) {
         int64_t began_ns = monotonic_ns();
         int64_t ours_ns = clock_ns(CLOCK_REALTIME);
-        if (ask(visit, link, OP_CLOCK, ANSWER_CLOCK) != 0)
-            return visit->fault.code;
+        if (ask(visit, stream, OP_CLOCK, ANSWER_CLOCK) != 0)
+            return visit->error.code;
         int64_t error_ns = (monotonic_ns() - began_ns) / 2 + 1;
         if (reading == 0 || error_ns < best->error_ns)
             *best = (struct clock_offset){visit->answer.number - ours_ns - error_ns, error_ns};
@@ -82,23 +82,23 @@ static int measure_clock(struct visit *visit, struct link *link, struct clock_of
     return 0;
 }
 
-static int list_ranks(struct visit *visit, struct link *link, process_list *found)
+static int list_ranks(struct visit *visit, struct line_stream *stream, process_list *found)
 {
     visit->command.operation = OP_LIST;
-    int err = client_send(link, &visit->command, &visit->fault);
-    while (err == 0 && (err = receive(visit, link, LIST_PATIENCE_NS)) == 0 &&
+    int err = client_send(stream, &visit->command, &visit->error);
+    while (err == 0 && (err = receive(visit, stream, LIST_TIMEOUT_NS)) == 0 &&
            visit->answer.type == ANSWER_STATUS) {
         struct found_process *process =
-            found->count < MOST_RANKS_ON_A_HOST ? ARRAY_PUSH(found) : NULL;
+            found->count < MAX_RANKS_ON_A_HOST ? ARRAY_PUSH(found) : NULL;
         if (!process)
-            return fault_set(&visit->fault, -ENOMEM, "it lists too many ranks");
-        process->link.fd = -1;
+            return error_set(&visit->error, -ENOMEM, "it lists too many ranks");
+        process->stream.fd = -1;
         process->status = visit->answer.status;
         if (visit->answer.message[0])
-            fault_set(&process->fault, -ETIMEDOUT, "%.700s", visit->answer.message);
+            error_set(&process->error, -ETIMEDOUT, "%.700s", visit->answer.message);
     }
     return err == 0 && found->count == 0
-               ? fault_set(&visit->fault, -ESRCH, "its job has no rank yet")
+               ? error_set(&visit->error, -ESRCH, "its job has no rank yet")
                : err;
 }
 
@@ -106,7 +106,7 @@ static struct found_process *add_absentee(process_list *found, int64_t rank)
 {
     struct found_process *process = ARRAY_PUSH(found);
     if (process) {
-        process->link.fd = -1;
+        process->stream.fd = -1;
         process->status.process.pid = process->status.step = SIDETRACE_UNSET;
         process->status.process.rank = rank;
     }
@@ -117,7 +117,7 @@ struct tour {
     const address_list *hosts;
     const rank_list *ranks;
     struct token token;
-    struct fault token_fault;
+    struct error token_error;
     process_list *found; /* one list for each host */
 };
 
@@ -126,15 +126,16 @@ static void visit_host(void *context, size_t index)
     const struct tour *tour = context;
     process_list *found = &tour->found[index];
     struct visit visit = {.address = &tour->hosts->items[index], .token = &tour->token};
-    struct link link = {.fd = -1};
+    struct line_stream stream = {.fd = -1};
     struct clock_offset clock = {0};
-    bool is_reached = open_link(&visit, &link) == 0 && measure_clock(&visit, &link, &clock) == 0 &&
-                      list_ranks(&visit, &link, found) == 0;
-    client_close(&link);
+    bool is_reached = open_link(&visit, &stream) == 0 &&
+                      measure_clock(&visit, &stream, &clock) == 0 &&
+                      list_ranks(&visit, &stream, found) == 0;
+    client_close(&stream);
     if (!is_reached) {
         process_list_free(found);
-        if (tour->token_fault.code != 0 && strcmp(visit.reason, "denied") == 0)
-            visit.fault = tour->token_fault;
+        if (tour->token_error.code != 0 && strcmp(visit.reason, "denied") == 0)
+            visit.error = tour->token_error;
         if (add_absentee(found, SIDETRACE_UNSET))
             COPY_STRING(found->items->status.process.host, visit.address->host);
     }
@@ -144,11 +145,11 @@ static void visit_host(void *context, size_t index)
         process->clock = clock;
         visit.command.pid = process->status.process.pid;
         bool is_wanted =
-            process->fault.code == 0 && rank_list_has(tour->ranks, process->status.process.rank);
+            process->error.code == 0 && rank_list_has(tour->ranks, process->status.process.rank);
         if (!is_reached ||
-            (is_wanted && (open_link(&visit, &process->link) != 0 ||
-                           ask(&visit, &process->link, OP_ATTACH, ANSWER_OK) != 0))) {
-            process->fault = visit.fault;
+            (is_wanted && (open_link(&visit, &process->stream) != 0 ||
+                           ask(&visit, &process->stream, OP_ATTACH, ANSWER_OK) != 0))) {
+            process->error = visit.error;
             process->reason = visit.reason;
         }
     }
@@ -162,15 +163,15 @@ static int by_rank(const void *left, const void *right)
     return (one > other) - (one < other);
 }
 
-int reach_hosts(const address_list *hosts, const struct token_source *token, const rank_list *ranks,
-                process_list *found)
+int connect_hosts(const address_list *hosts, const struct token_source *token,
+                  const rank_list *ranks, process_list *found)
 {
     struct tour tour = {
         .hosts = hosts, .ranks = ranks, .found = calloc(hosts->count, sizeof *tour.found)};
     if (!tour.found)
         return -ENOMEM;
     /* Without one, the hosts are still tried: that one is down says more. */
-    token_read(token, false, &tour.token, &tour.token_fault);
+    token_read(token, false, &tour.token, &tour.token_error);
     parallel_for(hosts->count, HOSTS_AT_ONCE, visit_host, &tour);
     struct map seen = {0}; /* each rank may have a port, and each port reaches them all */
     int err = 0;
@@ -186,7 +187,7 @@ int reach_hosts(const address_list *hosts, const struct token_source *token, con
             struct found_process *kept = map_put(&seen, key, 1) ? ARRAY_PUSH(found) : NULL;
             if (kept) {
                 *kept = *process;
-                process->link = (struct link){.fd = -1};
+                process->stream = (struct line_stream){.fd = -1};
             }
             err = kept ? err : -ENOMEM;
         }
@@ -210,7 +211,7 @@ static int expect_rank(process_list *found, struct map *present, int64_t rank, s
         COPY_STRING(process->status.process.host, found->items[neighbour].status.process.host);
         COPY_STRING(process->address, found->items[neighbour].address);
     }
-    fault_set(&process->fault, -ESRCH,
+    error_set(&process->error, -ESRCH,
               "it was not found: it has died, not yet started, or is elsewhere");
     return 0;
 }
@@ -227,7 +228,7 @@ int choose_ranks(process_list *found, const rank_list *ranks, bool wants_all)
     }
     for (size_t at = 0; at < count && wants_all && knows_all && ranks->count == 0; at++) {
         struct process_identity who = found->items[at].status.process;
-        for (int64_t local = 0; local < MIN(who.local_world_size, MOST_RANKS_ON_A_HOST) && err == 0;
+        for (int64_t local = 0; local < MIN(who.local_world_size, MAX_RANKS_ON_A_HOST) && err == 0;
              local++)
             err = expect_rank(found, &present, who.first_local_rank + local, at);
     }
@@ -242,7 +243,7 @@ int choose_ranks(process_list *found, const rank_list *ranks, bool wants_all)
         if (rank < 0 || rank_list_has(ranks, rank))
             found->items[kept++] = found->items[at];
         else
-            client_close(&found->items[at].link);
+            client_close(&found->items[at].stream);
     }
     found->count = kept;
     if (kept > 1)

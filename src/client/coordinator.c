@@ -12,10 +12,10 @@
 
 #define TICK_NS (100 * MILLISECOND)
 #define SILENCE_NS (10 * SECOND)
-enum { TICKS_PER_HEARTBEAT = 10, MOST_WRITERS = 8, EVENTS_AT_ONCE = 64 };
+enum { TICKS_PER_HEARTBEAT = 10, MAX_WRITERS = 8, EVENTS_AT_ONCE = 64 };
 
 struct writer {
-    struct member *member; /* the thread's until it is done; NULL while there is none */
+    struct rank_client *client; /* the thread's until it is done; NULL while there is none */
     pthread_t thread;
     struct writing writing;
     _Atomic bool is_done; /* the join orders the rest */
@@ -23,23 +23,23 @@ struct writer {
 };
 
 struct run {
-    struct crew *crew;
+    struct coordinator *coordinator;
     int poller;
     int waker;
     size_t unfinished;
-    bool *is_followed; /* for each member: this thread may use it */
-    size_t *writable;  /* a queue of members */
+    bool *is_followed; /* for each client: this thread may use it */
+    size_t *writable;  /* a queue of clients */
     size_t queued, dequeued;
-    struct writer writers[MOST_WRITERS];
+    struct writer writers[MAX_WRITERS];
     _Atomic bool must_leave;
-    enum crew_order order;
-    struct roll_call roll_call;
+    enum coordinator_order order;
+    struct start_agreement start_agreement;
 };
 
 static void *run_writer(void *argument)
 {
     struct writer *writer = argument;
-    member_write(writer->member, &writer->writing);
+    rank_client_write(writer->client, &writer->writing);
     atomic_store(&writer->is_done, true);
     eventfd_write(writer->waker, 1);
     return NULL;
@@ -48,20 +48,21 @@ static void *run_writer(void *argument)
 static void tend_writers(struct run *run, bool waits)
 {
     for (struct writer *writer = run->writers;
-         writer < run->writers + MIN(processor_count(), MOST_WRITERS); writer++) {
-        if (writer->member && (waits || atomic_load(&writer->is_done))) {
+         writer < run->writers + MIN(processor_count(), MAX_WRITERS); writer++) {
+        if (writer->client && (waits || atomic_load(&writer->is_done))) {
             pthread_join(writer->thread, NULL);
-            writer->member = NULL;
+            writer->client = NULL;
             run->unfinished--;
         }
-        while (!writer->member && !waits && run->dequeued < run->queued) {
-            *writer = (struct writer){.member = &run->crew->members[run->writable[run->dequeued++]],
-                                      .writing.must_leave = &run->must_leave,
-                                      .waker = run->waker};
+        while (!writer->client && !waits && run->dequeued < run->queued) {
+            *writer = (struct writer){
+                .client = &run->coordinator->clients[run->writable[run->dequeued++]],
+                .writing.must_leave = &run->must_leave,
+                .waker = run->waker};
             if (pthread_create(&writer->thread, NULL, run_writer, writer) == 0)
                 break;
-            member_write(writer->member, &writer->writing);
-            writer->member = NULL;
+            rank_client_write(writer->client, &writer->writing);
+            writer->client = NULL;
             run->unfinished--;
         }
     }
@@ -69,38 +70,38 @@ static void tend_writers(struct run *run, bool waits)
 
 static void settle(struct run *run, size_t index)
 {
-    struct member *member = &run->crew->members[index];
-    if (member->state < MEMBER_WRITABLE)
+    struct rank_client *client = &run->coordinator->clients[index];
+    if (client->state < RANK_WRITABLE)
         return;
     run->is_followed[index] = false;
-    epoll_ctl(run->poller, EPOLL_CTL_DEL, member->process->link.fd, NULL);
-    if (member->state == MEMBER_WRITABLE) {
+    epoll_ctl(run->poller, EPOLL_CTL_DEL, client->process->stream.fd, NULL);
+    if (client->state == RANK_WRITABLE) {
         run->writable[run->queued++] = index;
         return;
     }
-    client_close(&member->process->link);
+    client_close(&client->process->stream);
     run->unfinished--;
 }
 
 static void send_to_all(struct run *run, enum operation operation)
 {
     struct command command = {.operation = operation};
-    for (size_t index = 0; index < run->crew->targets->count; index++)
+    for (size_t index = 0; index < run->coordinator->targets->count; index++)
         if (run->is_followed[index])
-            member_send(&run->crew->members[index], &command);
+            rank_client_send(&run->coordinator->clients[index], &command);
 }
 
 static void check_silence(struct run *run)
 {
     int64_t asked_before_ns = monotonic_ns() - SILENCE_NS;
-    for (size_t index = 0; index < run->crew->targets->count; index++) {
-        struct member *member = &run->crew->members[index];
-        if (!run->is_followed[index] || member->asked_ns == 0 || member->asked_ns > asked_before_ns)
+    for (size_t index = 0; index < run->coordinator->targets->count; index++) {
+        struct rank_client *client = &run->coordinator->clients[index];
+        if (!run->is_followed[index] || client->asked_ns == 0 || client->asked_ns > asked_before_ns)
             continue;
-        member_advance(member); /* it may be this process that was stopped */
-        if (member->state < MEMBER_WRITABLE && member->asked_ns != 0 &&
-            member->asked_ns <= asked_before_ns)
-            member_give_up(member);
+        rank_client_advance(client); /* it may be this process that was stopped */
+        if (client->state < RANK_WRITABLE && client->asked_ns != 0 &&
+            client->asked_ns <= asked_before_ns)
+            rank_client_give_up(client);
         settle(run, index);
     }
 }
@@ -108,11 +109,11 @@ static void check_silence(struct run *run)
 static void take_order(struct run *run)
 {
     const struct writer *writer = run->writers;
-    while (writer < run->writers + MOST_WRITERS && !writer->member)
+    while (writer < run->writers + MAX_WRITERS && !writer->client)
         writer++;
-    bool is_writing = writer < run->writers + MOST_WRITERS;
-    enum crew_order order =
-        run->crew->check(run->crew, is_writing ? atomic_load(&writer->writing.percent) : -1);
+    bool is_writing = writer < run->writers + MAX_WRITERS;
+    enum coordinator_order order = run->coordinator->check(
+        run->coordinator, is_writing ? atomic_load(&writer->writing.percent) : -1);
     if (order <= run->order)
         return;
     run->order = order;
@@ -134,7 +135,7 @@ static void follow(struct run *run)
             if (index == SIZE_MAX) {
                 eventfd_read(run->waker, &(eventfd_t){0});
             } else {
-                member_advance(&run->crew->members[index]);
+                rank_client_advance(&run->coordinator->clients[index]);
                 settle(run, index);
             }
         }
@@ -144,11 +145,11 @@ static void follow(struct run *run)
         if (is_tick) {
             next_tick_ns = monotonic_ns() + TICK_NS;
             check_silence(run);
-            if (++ticks % TICKS_PER_HEARTBEAT == 0 || run->crew->shows_progress ||
-                run->roll_call.awaits_pace)
-                send_to_all(run, OP_NEWS);
+            if (++ticks % TICKS_PER_HEARTBEAT == 0 || run->coordinator->shows_progress ||
+                run->start_agreement.awaits_pace)
+                send_to_all(run, OP_PROGRESS);
         }
-        roll_call_advance(&run->roll_call, run->is_followed);
+        start_agreement_advance(&run->start_agreement, run->is_followed);
         tend_writers(run, false);
     }
     tend_writers(run, true);
@@ -166,49 +167,50 @@ static int64_t common_step(const process_list *targets)
 
 static int begin(struct run *run)
 {
-    struct crew *crew = run->crew;
+    struct coordinator *coordinator = run->coordinator;
     if (run->poller < 0 || run->waker < 0 ||
         epoll_ctl(run->poller, EPOLL_CTL_ADD, run->waker,
                   &(struct epoll_event){EPOLLIN, {.u64 = SIZE_MAX}}) != 0)
         return -errno;
-    crew->command.operation = OP_CAPTURE;
-    crew->command.add_rank = crew->targets->count > 1;
-    if (crew->command.request.last_steps != 0 && crew->targets->count > 1)
-        crew->command.cue.until_step = common_step(crew->targets);
-    roll_call_init(&run->roll_call, &crew->command, crew->members, crew->targets->count);
-    for (size_t index = 0; index < crew->targets->count; index++) {
-        struct member *member = &crew->members[index];
-        member->process = &crew->targets->items[index];
-        member->detach = crew->command.detach;
-        member->observer = index == 0 ? crew->observer : NULL;
-        member_begin(member, &crew->command);
-        if (member->state == MEMBER_FOLLOWING &&
-            epoll_ctl(run->poller, EPOLL_CTL_ADD, member->process->link.fd,
+    coordinator->command.operation = OP_CAPTURE;
+    coordinator->command.add_rank = coordinator->targets->count > 1;
+    if (coordinator->command.request.last_steps != 0 && coordinator->targets->count > 1)
+        coordinator->command.reason.until_step = common_step(coordinator->targets);
+    start_agreement_init(&run->start_agreement, &coordinator->command, coordinator->clients,
+                         coordinator->targets->count);
+    for (size_t index = 0; index < coordinator->targets->count; index++) {
+        struct rank_client *client = &coordinator->clients[index];
+        client->process = &coordinator->targets->items[index];
+        client->detach = coordinator->command.detach;
+        client->observer = index == 0 ? coordinator->observer : NULL;
+        rank_client_begin(client, &coordinator->command);
+        if (client->state == RANK_FOLLOWING &&
+            epoll_ctl(run->poller, EPOLL_CTL_ADD, client->process->stream.fd,
                       &(struct epoll_event){EPOLLIN, {.u64 = index}}) != 0)
-            member_give_up(member);
+            rank_client_give_up(client);
         run->is_followed[index] = true;
         settle(run, index);
     }
     return 0;
 }
 
-int crew_run(struct crew *crew)
+int coordinator_run(struct coordinator *coordinator)
 {
-    size_t count = crew->targets->count;
-    struct run run = {.crew = crew,
+    size_t count = coordinator->targets->count;
+    struct run run = {.coordinator = coordinator,
                       .unfinished = count,
                       .is_followed = calloc(count, sizeof *run.is_followed),
                       .writable = calloc(count, sizeof *run.writable),
                       .poller = epoll_create1(EPOLL_CLOEXEC),
                       .waker = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-    crew->members = calloc(count, sizeof *crew->members);
-    crew->is_followed = run.is_followed;
-    int err = crew->members && run.is_followed && run.writable ? begin(&run) : -ENOMEM;
+    coordinator->clients = calloc(count, sizeof *coordinator->clients);
+    coordinator->is_followed = run.is_followed;
+    int err = coordinator->clients && run.is_followed && run.writable ? begin(&run) : -ENOMEM;
     if (err == 0)
         follow(&run);
     for (size_t index = 0; err == 0 && index < count; index++)
-        member_end(&crew->members[index]);
-    crew->is_followed = NULL;
+        rank_client_end(&coordinator->clients[index]);
+    coordinator->is_followed = NULL;
     close(run.poller);
     close(run.waker);
     free(run.is_followed);
@@ -216,8 +218,8 @@ int crew_run(struct crew *crew)
     return err;
 }
 
-void crew_free(struct crew *crew)
+void coordinator_free(struct coordinator *coordinator)
 {
-    free(crew->members);
-    crew->members = NULL;
+    free(coordinator->clients);
+    coordinator->clients = NULL;
 }

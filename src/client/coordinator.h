@@ -4,22 +4,22 @@
 
 #include "client/rank_client.h"
 
-enum crew_order { ORDER_GO_ON, ORDER_STOP, ORDER_LEAVE };
+enum coordinator_order { ORDER_GO_ON, ORDER_STOP, ORDER_LEAVE };
 
-struct crew {
+struct coordinator {
     /* Set these and zero the rest. */
     process_list *targets;
-    struct command command;      /* its output is an absolute path */
-    struct trace_sink *observer; /* of the first target's trace; may be NULL */
+    struct command command;          /* its output is an absolute path */
+    struct event_consumer *observer; /* of the first target's trace; may be NULL */
     /* Called ten times a second, and after a signal. `percent` is that of a conversion, or -1. */
-    enum crew_order (*check)(const struct crew *crew, int percent);
+    enum coordinator_order (*check)(const struct coordinator *coordinator, int percent);
     void *context;
-    bool shows_progress; /* so news is fetched more often */
+    bool shows_progress; /* so progress is fetched more often */
 
-    struct member *members;  /* one for each target; the result */
-    const bool *is_followed; /* for each: `check` may look at it */
+    struct rank_client *clients; /* one for each target; the result */
+    const bool *is_followed;     /* for each: `check` may look at it */
 };
 
-/* 0 or a negative errno. After ORDER_LEAVE, members may not be done. */
-int crew_run(struct crew *crew);
-void crew_free(struct crew *crew);
+/* 0 or a negative errno. After ORDER_LEAVE, clients may not be done. */
+int coordinator_run(struct coordinator *coordinator);
+void coordinator_free(struct coordinator *coordinator);

@@ -17,29 +17,30 @@ int64_t parent_of(int64_t pid)
     return name_end && strlen(name_end) > 4 ? strtoll(name_end + 4, NULL, 10) : 0;
 }
 
-static int connect_all(process_list *found, const char *folder, struct fault *fault)
+static int connect_all(process_list *found, const char *directory, struct error *error)
 {
-    DIR *listing = opendir(folder);
+    DIR *listing = opendir(directory);
     if (!listing)
-        return fault_system(fault, -errno, "cannot read %s", folder);
+        return error_system(error, -errno, "cannot read %s", directory);
     int err = 0;
     for (const struct dirent *entry; err == 0 && (entry = readdir(listing));) {
         int pid = socket_name_pid(entry->d_name);
-        int fd = pid != 0 ? socket_connect(folder, entry->d_name) : -ENOENT;
+        int fd = pid != 0 ? socket_connect(directory, entry->d_name) : -ENOENT;
         if (fd == -ENOENT || fd == -ECONNREFUSED || fd == -EACCES)
             continue;
         struct found_process *process = ARRAY_PUSH(found);
         if (!process) {
-            err = fault_system(fault, -ENOMEM, "cannot list the jobs");
+            err = error_system(error, -ENOMEM, "cannot list the jobs");
             continue;
         }
-        process->link.fd = fd;
+        process->stream.fd = fd;
         process->status.process.pid = pid;
         process->status.process.rank = process->status.step = SIDETRACE_UNSET;
         if (fd < 0)
-            fault_system(&process->fault, fd, "cannot connect");
+            error_system(&process->error, fd, "cannot connect");
         else
-            client_send(&process->link, &(struct command){.operation = OP_STATUS}, &process->fault);
+            client_send(&process->stream, &(struct command){.operation = OP_STATUS},
+                        &process->error);
     }
     closedir(listing);
     return err;
@@ -47,21 +48,21 @@ static int connect_all(process_list *found, const char *folder, struct fault *fa
 
 static void collect_answers(process_list *found)
 {
-    int64_t deadline_ns = monotonic_ns() + ANSWER_PATIENCE_NS;
+    int64_t deadline_ns = monotonic_ns() + ANSWER_TIMEOUT_NS;
     size_t alive = 0;
     for (size_t at = 0; at < found->count; at++) {
         struct found_process *process = &found->items[at];
         struct answer answer;
-        if (process->fault.code == 0 &&
-            client_receive(&process->link, &answer, deadline_ns, &process->fault) == 0) {
+        if (process->error.code == 0 &&
+            client_receive(&process->stream, &answer, deadline_ns, &process->error) == 0) {
             if (answer.type == ANSWER_STATUS)
                 process->status = answer.status;
             else
-                fault_set(&process->fault, -EPROTO, "%.700s", answer.message);
+                error_set(&process->error, -EPROTO, "%.700s", answer.message);
         }
         process->parent = parent_of(process->status.process.pid);
-        if (process->fault.code == -EPIPE)
-            client_close(&process->link);
+        if (process->error.code == -EPIPE)
+            client_close(&process->stream);
         else
             found->items[alive++] = *process;
     }
@@ -112,7 +113,7 @@ static bool are_one_job(const struct found_process *left, const struct found_pro
     if (left->status.job[0] && strcmp(left->status.job, right->status.job) == 0)
         return true;
     /* One that is stopped can say nothing, and is taken to belong with its siblings. */
-    if (left->fault.code != 0 || right->fault.code != 0)
+    if (left->error.code != 0 || right->error.code != 0)
         return left->parent == right->parent &&
                MAX(one->facts.world_size, other->facts.world_size) > 1;
     /* Ranks that started their own servers, or that each had a `sidetrace run` of their own. */
@@ -149,18 +150,18 @@ static void group_into_jobs(process_list *found)
     qsort(found->items, found->count, sizeof *found->items, by_job_and_rank);
 }
 
-int discover(process_list *found, struct fault *fault)
+int discover(process_list *found, struct error *error)
 {
-    char folder[PATH_MAX];
-    int err = sockets_folder(folder, false, fault);
+    char directory[PATH_MAX];
+    int err = sockets_directory(directory, false, error);
     if (err == 0)
-        err = discover_in(folder, found, fault);
+        err = discover_in(directory, found, error);
     return err == -ENOENT ? 0 : err;
 }
 
-int discover_in(const char *folder, process_list *found, struct fault *fault)
+int discover_in(const char *directory, process_list *found, struct error *error)
 {
-    int err = connect_all(found, folder, fault);
+    int err = connect_all(found, directory, error);
     if (err != 0 || found->count == 0)
         return err;
     collect_answers(found);
@@ -172,7 +173,7 @@ int discover_in(const char *folder, process_list *found, struct fault *fault)
 void process_list_free(process_list *found)
 {
     for (size_t at = 0; at < found->count; at++)
-        client_close(&found->items[at].link);
+        client_close(&found->items[at].stream);
     free(found->items);
     *found = (process_list){0};
 }

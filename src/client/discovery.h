@@ -4,9 +4,9 @@
 #include "client/connection.h"
 
 struct found_process {
-    struct link link;
+    struct line_stream stream;
     struct job_status status; /* of one that did not answer, only the pid is known */
-    struct fault fault;       /* why it did not answer */
+    struct error error;       /* why it did not answer */
     const char *reason;       /* for that in a report, if not "unreachable" */
     char address[272];        /* of the port through which it was reached; empty if it is local */
     struct clock_offset clock;
@@ -19,8 +19,8 @@ struct found_process {
 /* Ordered by job and rank. */
 typedef ARRAY(struct found_process) process_list;
 
-int discover(process_list *found, struct fault *fault);
-int discover_in(const char *folder, process_list *found, struct fault *fault);
+int discover(process_list *found, struct error *error);
+int discover_in(const char *directory, process_list *found, struct error *error);
 void process_list_free(process_list *found);
 
 /* The parent of a process, or 0. */

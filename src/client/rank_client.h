@@ -4,35 +4,35 @@
 #include "capture/destination.h"
 #include "client/discovery.h"
 
-enum member_state {
-    MEMBER_FOLLOWING,
-    MEMBER_DOWNLOADING,
-    MEMBER_WRITABLE, /* its journal is here, and member_write is next */
-    MEMBER_DONE,
+enum rank_client_state {
+    RANK_FOLLOWING,
+    RANK_DOWNLOADING,
+    RANK_WRITABLE, /* its journal is here, and rank_client_write is next */
+    RANK_DONE,
 };
 
-/* Set the first three members and zero the rest. */
-struct member {
+/* Set the first three clients and zero the rest. */
+struct rank_client {
     struct found_process *process;
     bool detach;
-    struct trace_sink *observer; /* gets the trace's events; may be NULL */
+    struct event_consumer *observer; /* gets the trace's events; may be NULL */
 
-    enum member_state state;
-    struct capture_news news; /* the latest; its report is the result */
-    uint64_t news_count;
-    int64_t asked_ns; /* when it was asked for news that has not come, or 0 */
+    enum rank_client_state state;
+    struct capture_progress progress; /* the latest; its report is the result */
+    uint64_t progress_count;
+    int64_t asked_ns; /* when it was asked for progress that has not come, or 0 */
     bool is_out_of_step;
     bool has_written;
     struct destination *download; /* where a remote rank's trace goes */
     int64_t bytes_left;
 };
 
-void member_begin(struct member *member, const struct command *capture);
-void member_send(struct member *member, const struct command *command);
+void rank_client_begin(struct rank_client *client, const struct command *capture);
+void rank_client_send(struct rank_client *client, const struct command *command);
 /* Acts on all that has arrived, without waiting. */
-void member_advance(struct member *member);
+void rank_client_advance(struct rank_client *client);
 /* For one that has fallen silent. */
-void member_give_up(struct member *member);
+void rank_client_give_up(struct rank_client *client);
 
 /* For a writer's thread. These order nothing. */
 struct writing {
@@ -40,6 +40,6 @@ struct writing {
     _Atomic int percent;
 };
 
-/* Takes a while. If it had to leave, the member stays writable, and the job writes the trace. */
-void member_write(struct member *member, struct writing *writing);
-void member_end(struct member *member);
+/* Takes a while. If it had to leave, the client stays writable, and the job writes the trace. */
+void rank_client_write(struct rank_client *client, struct writing *writing);
+void rank_client_end(struct rank_client *client);

@@ -3,13 +3,13 @@
 #include <stdlib.h>
 
 #include "base/eventcount.h"
+#include "client/connect_hosts.h"
+#include "client/coordinator.h"
+#include "client/trace_options.h"
+#include "model/report.h"
+#include "runtime/callbacks.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
-#include "runtime/callbacks.h"
-#include "model/report.h"
-#include "client/coordinator.h"
-#include "client/connect_hosts.h"
-#include "client/trace_options.h"
 
 #define LOOK_EVERY_NS (100 * MILLISECOND)
 
@@ -18,23 +18,23 @@ struct sidetrace_remote {
     unsigned fork_depth;
     /* The thread's own, until it sets is_done. */
     process_list targets;
-    struct crew crew;
+    struct coordinator coordinator;
     int error;
     /* Sequentially consistent. */
-    _Atomic enum crew_order order;
+    _Atomic enum coordinator_order order;
     _Atomic bool is_done;
     _Atomic bool is_seen;
     _Atomic int references;
 };
 
-/* Sequentially consistent. The bell rings when any handle changes. */
+/* Sequentially consistent. The eventcount is notified when any handle changes. */
 static _Atomic int running;
-static struct bell changed;
+static struct eventcount changed;
 
-static enum crew_order check_order(const struct crew *crew, int percent)
+static enum coordinator_order check_order(const struct coordinator *coordinator, int percent)
 {
     (void)percent;
-    return atomic_load(&((sidetrace_remote *)crew->context)->order);
+    return atomic_load(&((sidetrace_remote *)coordinator->context)->order);
 }
 
 static size_t report_count(const sidetrace_remote *remote)
@@ -45,7 +45,7 @@ static size_t report_count(const sidetrace_remote *remote)
 static bool has_trace(const sidetrace_remote *remote)
 {
     for (size_t at = 0; at < report_count(remote); at++)
-        if (outcome_has_trace(remote->crew.members[at].news.report.outcome))
+        if (outcome_has_trace(remote->coordinator.clients[at].progress.report.outcome))
             return true;
     return false;
 }
@@ -55,7 +55,7 @@ static bool is_worth_repeating(const sidetrace_remote *remote)
 {
     bool may_pass = false;
     for (size_t at = 0; at < report_count(remote); at++) {
-        const char *reason = remote->crew.members[at].news.report.reason;
+        const char *reason = remote->coordinator.clients[at].progress.report.reason;
         may_pass |= strcmp(reason, "unreachable") == 0 || strcmp(reason, "busy") == 0;
     }
     return may_pass && !has_trace(remote) && atomic_load(&remote->order) == ORDER_GO_ON &&
@@ -65,24 +65,25 @@ static bool is_worth_repeating(const sidetrace_remote *remote)
 static void attempt(sidetrace_remote *remote)
 {
     const struct trace_plan *plan = &remote->plan;
-    crew_free(&remote->crew);
+    coordinator_free(&remote->coordinator);
     process_list_free(&remote->targets);
-    remote->crew = (struct crew){.targets = &remote->targets,
-                                 .command = plan->command,
-                                 .check = check_order,
-                                 .context = remote};
-    remote->error = reach_hosts(&plan->hosts, &plan->token, &plan->ranks, &remote->targets);
+    remote->coordinator = (struct coordinator){.targets = &remote->targets,
+                                               .command = plan->command,
+                                               .check = check_order,
+                                               .context = remote};
+    remote->error = connect_hosts(&plan->hosts, &plan->token, &plan->ranks, &remote->targets);
     if (remote->error == 0)
-        remote->error = crew_run(&remote->crew);
+        remote->error = coordinator_run(&remote->coordinator);
     for (size_t at = 0; at < remote->targets.count; at++)
-        client_close(&remote->targets.items[at].link);
+        client_close(&remote->targets.items[at].stream);
 }
 
 static void rest(const sidetrace_remote *remote)
 {
     int64_t deadline_ns = monotonic_ns() + remote->plan.interval_ns;
     while (is_worth_repeating(remote) && monotonic_ns() < deadline_ns)
-        bell_wait(&changed, bell_count(&changed), MIN(deadline_ns, monotonic_ns() + LOOK_EVERY_NS));
+        eventcount_wait(&changed, eventcount_read(&changed),
+                        MIN(deadline_ns, monotonic_ns() + LOOK_EVERY_NS));
 }
 
 static void give_up_reference(sidetrace_remote *remote)
@@ -90,12 +91,12 @@ static void give_up_reference(sidetrace_remote *remote)
     if (atomic_fetch_sub(&remote->references, 1) != 1)
         return;
     for (size_t at = 0; at < report_count(remote) && !atomic_load(&remote->is_seen); at++) {
-        const struct sidetrace_report *report = &remote->crew.members[at].news.report;
+        const struct sidetrace_report *report = &remote->coordinator.clients[at].progress.report;
         if (report->outcome != SIDETRACE_OUTCOME_COMPLETE)
             notify_log(SIDETRACE_LOG_WARNING, "capture of %s %s (%s): %s", report->host,
                        sidetrace_outcome_name(report->outcome), report->reason, report->message);
     }
-    crew_free(&remote->crew);
+    coordinator_free(&remote->coordinator);
     process_list_free(&remote->targets);
     trace_plan_free(&remote->plan);
     free(remote);
@@ -116,7 +117,7 @@ static void *run_remote(void *argument)
     atomic_store(&remote->is_done, true);
     give_up_reference(remote);
     atomic_fetch_sub(&running, 1);
-    bell_ring(&changed);
+    eventcount_notify(&changed);
     return NULL;
 }
 
@@ -126,9 +127,9 @@ static void finish_at_exit(void)
     if (lock_is_held() || atomic_load(&running) == 0)
         return;
     sidetrace_finish();
-    for (uint32_t rings = bell_count(&changed); atomic_load(&running) > 0;
-         rings = bell_count(&changed))
-        bell_wait(&changed, rings, NEVER);
+    for (uint32_t seen = eventcount_read(&changed); atomic_load(&running) > 0;
+         seen = eventcount_read(&changed))
+        eventcount_wait(&changed, seen, NEVER);
     notify_flush(monotonic_ns() + SECOND);
 }
 
@@ -138,13 +139,13 @@ int sidetrace_trace_detached(const char *service_addr, const char *logdir,
 {
     KEEP_ERRNO();
     static _Atomic bool has_exit_handler;
-    struct fault fault = {0};
+    struct error error = {0};
     sidetrace_remote *remote = handle ? calloc(1, sizeof *remote) : NULL;
     if (handle)
         *handle = NULL;
     if (!remote) {
-        fault_system(&fault, handle ? -ENOMEM : -EINVAL, "cannot start a capture");
-    } else if (trace_plan_make(&remote->plan, service_addr, logdir, options, &fault) == 0) {
+        error_system(&error, handle ? -ENOMEM : -EINVAL, "cannot start a capture");
+    } else if (trace_plan_make(&remote->plan, service_addr, logdir, options, &error) == 0) {
         if (!atomic_exchange(&has_exit_handler, true))
             atexit(finish_at_exit);
         remote->fork_depth = fork_depth();
@@ -153,15 +154,15 @@ int sidetrace_trace_detached(const char *service_addr, const char *logdir,
         int err = thread_start(run_remote, remote);
         if (err == 0) {
             *handle = remote;
-            return fault_export(&fault, message, message_size);
+            return error_export(&error, message, message_size);
         }
         atomic_fetch_sub(&running, 1);
-        fault_system(&fault, err, "cannot start a thread");
+        error_system(&error, err, "cannot start a thread");
     }
     if (remote)
         trace_plan_free(&remote->plan);
     free(remote);
-    return fault_export(&fault, message, message_size);
+    return error_export(&error, message, message_size);
 }
 
 int sidetrace_trace(const char *service_addr, const char *logdir,
@@ -173,13 +174,13 @@ int sidetrace_trace(const char *service_addr, const char *logdir,
     if (err)
         return err;
     KEEP_ERRNO();
-    struct fault fault = {0};
+    struct error error = {0};
     err = sidetrace_remote_wait(*handle, -1);
     if (err == -ECANCELED)
-        fault_set(&fault, err, "%.700s", (*handle)->crew.members->news.report.message);
+        error_set(&error, err, "%.700s", (*handle)->coordinator.clients->progress.report.message);
     else if (err)
-        fault_system(&fault, err, "cannot capture %.200s", service_addr);
-    return fault_export(&fault, message, message_size);
+        error_system(&error, err, "cannot capture %.200s", service_addr);
+    return error_export(&error, message, message_size);
 }
 
 static bool is_ours(const sidetrace_remote *remote)
@@ -192,9 +193,9 @@ int sidetrace_remote_wait(sidetrace_remote *remote, int64_t timeout_ms)
     if (!is_ours(remote))
         return -EINVAL;
     int64_t deadline_ns = deadline_after_ms(timeout_ms);
-    for (uint32_t rings = bell_count(&changed); !atomic_load(&remote->is_done);
-         rings = bell_count(&changed))
-        if (!bell_wait(&changed, rings, deadline_ns))
+    for (uint32_t seen = eventcount_read(&changed); !atomic_load(&remote->is_done);
+         seen = eventcount_read(&changed))
+        if (!eventcount_wait(&changed, seen, deadline_ns))
             return -ETIMEDOUT;
     atomic_store(&remote->is_seen, true);
     return remote->error != 0 ? remote->error : has_trace(remote) ? 0 : -ECANCELED;
@@ -204,7 +205,7 @@ void sidetrace_remote_stop(sidetrace_remote *remote)
 {
     if (is_ours(remote))
         atomic_store(&remote->order, ORDER_STOP);
-    bell_ring(&changed);
+    eventcount_notify(&changed);
 }
 
 int sidetrace_remote_report(sidetrace_remote *remote, size_t index, struct sidetrace_report *report)
@@ -216,7 +217,7 @@ int sidetrace_remote_report(sidetrace_remote *remote, size_t index, struct sidet
     if (index >= report_count(remote))
         return -ENOENT;
     size_t size = MIN(report->size, sizeof *report);
-    memcpy(report, &remote->crew.members[index].news.report, size);
+    memcpy(report, &remote->coordinator.clients[index].progress.report, size);
     report->size = size;
     return 0;
 }

@@ -3,10 +3,10 @@
 
 #include "client/rank_client.h"
 
-struct roll_call {
-    enum { ROLL_DONE, ROLL_GATHERING, ROLL_CALLING } phase;
+struct start_agreement {
+    enum { AGREEMENT_DONE, AGREEMENT_GATHERING, AGREEMENT_POLLING } phase;
     const struct sidetrace_request *request;
-    struct member *members;
+    struct rank_client *clients;
     size_t count;
     size_t next;         /* those before it have done what the phase asks */
     int64_t earliest_ns; /* Unix time */
@@ -16,7 +16,7 @@ struct roll_call {
 };
 
 /* Sets the command's `hold` if the ranks have a start to agree on. */
-void roll_call_init(struct roll_call *roll_call, struct command *capture, struct member *members,
-                    size_t count);
-/* After any news. Members that are not followed any more are passed over. */
-void roll_call_advance(struct roll_call *roll_call, const bool *is_followed);
+void start_agreement_init(struct start_agreement *start_agreement, struct command *capture,
+                          struct rank_client *clients, size_t count);
+/* After any progress. Members that are not followed any more are passed over. */
+void start_agreement_advance(struct start_agreement *start_agreement, const bool *is_followed);

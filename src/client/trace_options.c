@@ -8,7 +8,7 @@
 
 #define YEAR_S INT64_C(31622400)
 
-static int check_ranges(const struct sidetrace_trace_options *options, struct fault *fault)
+static int check_ranges(const struct sidetrace_trace_options *options, struct error *error)
 {
     const struct {
         const char *name;
@@ -22,31 +22,31 @@ static int check_ranges(const struct sidetrace_trace_options *options, struct fa
     };
     for (size_t at = 0; at < COUNT_OF(numbers); at++)
         if (numbers[at].value < numbers[at].least || numbers[at].value > numbers[at].most)
-            return fault_set(
-                fault, -EINVAL, "%s: must be from %" PRId64 " to %" PRId64 ", but is %" PRId64,
+            return error_set(
+                error, -EINVAL, "%s: must be from %" PRId64 " to %" PRId64 ", but is %" PRId64,
                 numbers[at].name, numbers[at].least, numbers[at].most, numbers[at].value);
     if (!(options->timeout_s >= 0 && options->timeout_s <= (double)YEAR_S))
-        return fault_set(fault, -EINVAL, "timeout_s: must be from 0 to a year");
+        return error_set(error, -EINVAL, "timeout_s: must be from 0 to a year");
     if (!(options->interval_s >= 1e-3 && options->interval_s <= (double)YEAR_S))
-        return fault_set(fault, -EINVAL, "interval_s: must be from 0.001 to a year");
+        return error_set(error, -EINVAL, "interval_s: must be from 0.001 to a year");
     return 0;
 }
 
 static int make_request(struct command *command, const char *logdir,
-                        const struct sidetrace_trace_options *options, struct fault *fault)
+                        const struct sidetrace_trace_options *options, struct error *error)
 {
     int64_t level = options->host_tracer_level;
     uint64_t of_host = level == 0 ? 0 : level == 1 ? SIDETRACE_USER_ANNOTATION : SIDETRACE_CPU;
     struct sidetrace_request *request = &command->request;
     sidetrace_request_init(request);
     if (options->request &&
-        request_accept(&(struct sidetrace_request){0}, options->request, fault) != 0)
-        return fault->code;
+        request_accept(&(struct sidetrace_request){0}, options->request, error) != 0)
+        return error->code;
     if (options->request)
         copy_sized(request, sizeof *request, options->request, options->request->size);
     request->size = sizeof *request;
     if (request->output)
-        return fault_set(fault, -EINVAL, "output: give it as logdir");
+        return error_set(error, -EINVAL, "output: give it as logdir");
     if (request->steps == 0 && request->duration_ns == 0 && !request_looks_back(request))
         request->duration_ns = options->duration_ms * MILLISECOND;
     if (options->delay_ms != 0)
@@ -54,29 +54,29 @@ static int make_request(struct command *command, const char *logdir,
     if (request->activities == 0 && !request_looks_back(request))
         request->activities = of_host | (options->device_tracer_level ? SIDETRACE_GPU : 0);
     if (request->activities == 0 && !request_looks_back(request))
-        return fault_set(fault, -EINVAL, "host_tracer_level and device_tracer_level: both are 0");
+        return error_set(error, -EINVAL, "host_tracer_level and device_tracer_level: both are 0");
     if (!logdir || !*logdir || path_absolute(command->output, logdir) != 0)
-        return fault_set(fault, -EINVAL,
-                         "logdir: the path is empty or too long, or the working folder is gone");
+        return error_set(error, -EINVAL,
+                         "logdir: the path is empty or too long, or the working directory is gone");
     request->output = command->output;
-    return request_accept(&(struct sidetrace_request){0}, request, fault);
+    return request_accept(&(struct sidetrace_request){0}, request, error);
 }
 
 int trace_plan_make(struct trace_plan *plan, const char *service_addr, const char *logdir,
-                    const struct sidetrace_trace_options *given, struct fault *fault)
+                    const struct sidetrace_trace_options *given, struct error *error)
 {
     struct sidetrace_trace_options options;
     sidetrace_trace_options_init(&options);
     if (given &&
         (given->size < sizeof options || !copy_sized(&options, sizeof options, given, given->size)))
-        return fault_set(fault, -EINVAL,
+        return error_set(error, -EINVAL,
                          "size: not set, or a newer release's; use sidetrace_trace_options_init");
-    if (check_ranges(&options, fault) != 0 ||
-        make_request(&plan->command, logdir, &options, fault) != 0 ||
-        address_list_parse(service_addr ? service_addr : "", &plan->hosts, fault) != 0 ||
-        (options.ranks && rank_list_parse(options.ranks, &plan->ranks, fault) != 0) ||
-        token_source_init(&plan->token, options.token_file, fault) != 0)
-        return fault->code;
+    if (check_ranges(&options, error) != 0 ||
+        make_request(&plan->command, logdir, &options, error) != 0 ||
+        address_list_parse(service_addr ? service_addr : "", &plan->hosts, error) != 0 ||
+        (options.ranks && rank_list_parse(options.ranks, &plan->ranks, error) != 0) ||
+        token_source_init(&plan->token, options.token_file, error) != 0)
+        return error->code;
     plan->attempts = options.num_tracing_attempts;
     plan->rounds = (int64_t)(options.timeout_s / options.interval_s) + 1;
     plan->interval_ns = (int64_t)(options.interval_s * (double)SECOND);

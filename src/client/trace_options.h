@@ -16,5 +16,5 @@ struct trace_plan {
 
 /* The plan must start zeroed, and be freed also after an error. It does no I/O. */
 int trace_plan_make(struct trace_plan *plan, const char *service_addr, const char *logdir,
-                    const struct sidetrace_trace_options *given, struct fault *fault);
+                    const struct sidetrace_trace_options *given, struct error *error);
 void trace_plan_free(struct trace_plan *plan);

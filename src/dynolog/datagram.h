@@ -4,7 +4,7 @@
 
 #include "base/util.h"
 
-enum { MOST_PIDS = 11 }; /* Kineto's own, and ten ancestors */
+enum { MAX_PIDS = 11 }; /* Kineto's own, and ten ancestors */
 
 struct datagram_header {
     size_t length;
@@ -15,7 +15,7 @@ struct datagram_header {
 struct registration {
     int64_t job;
     int32_t count;
-    int32_t pids[MOST_PIDS]; /* its own, then its parent's and so on */
+    int32_t pids[MAX_PIDS]; /* its own, then its parent's and so on */
 };
 
 struct poll_datagram {
@@ -23,7 +23,7 @@ struct poll_datagram {
     int32_t kinds;
     int32_t count;
     int64_t job;
-    int32_t pids[MOST_PIDS];
+    int32_t pids[MAX_PIDS];
 };
 
 /* The bytes to send, which lie in `poll`. A poll that wants no request only keeps the registration

@@ -8,31 +8,33 @@
 
 static int add_pid(char *path, const char *log_file, int pid)
 {
-    const char *ending = strstr(log_file, ".pt.trace.json");
-    ending = ending ? ending : strstr(log_file, ".json");
-    return ending ? path_format(path, "%.*s_%d%s", (int)(ending - log_file), log_file, pid, ending)
-                  : path_format(path, "%s", log_file);
+    const char *extension = strstr(log_file, ".pt.trace.json");
+    extension = extension ? extension : strstr(log_file, ".json");
+    return extension ? path_format(path, "%.*s_%d%s", (int)(extension - log_file), log_file, pid,
+                                   extension)
+                     : path_format(path, "%s", log_file);
 }
 
 /* Without its last slash, so the root is empty. */
-static int resolve(char *real, const char *folder)
+static int resolve(char *real, const char *directory)
 {
-    if (!realpath(folder[0] ? folder : "/", real))
+    if (!realpath(directory[0] ? directory : "/", real))
         return -errno;
     if (strcmp(real, "/") == 0)
         real[0] = '\0';
     return 0;
 }
 
-/* In a folder such as /tmp, another user could replace one of theirs after it has been checked. */
-static bool has_foreign_folder(const char *folder, const char *root)
+/* In a directory such as /tmp, another user could replace one of theirs after it has been checked.
+ */
+static bool has_foreign_directory(const char *directory, const char *root)
 {
     char rest[PATH_MAX];
     struct stat top;
     struct stat each;
     if (stat(root[0] ? root : "/", &top) != 0)
         return true;
-    COPY_STRING(rest, folder);
+    COPY_STRING(rest, directory);
     for (; strlen(rest) > strlen(root); *strrchr(rest, '/') = '\0')
         if (lstat(rest, &each) != 0 || !S_ISDIR(each.st_mode) ||
             (each.st_uid != geteuid() && each.st_uid != top.st_uid && each.st_uid != 0))
@@ -40,39 +42,39 @@ static bool has_foreign_folder(const char *folder, const char *root)
     return false;
 }
 
-int placement_find(char path[PATH_MAX], const char *log_file, const char *allowed, int pid,
-                   struct fault *fault)
+int output_path_find(char path[PATH_MAX], const char *log_file, const char *allowed, int pid,
+                     struct error *error)
 {
     char wanted[PATH_MAX];
-    char folder[PATH_MAX];
+    char directory[PATH_MAX];
     char root[PATH_MAX];
     if (log_file[0] != '/' || strstr(log_file, ".."))
-        return fault_set(fault, -EACCES, "%.400s is relative, or holds '..'", log_file);
+        return error_set(error, -EACCES, "%.400s is relative, or holds '..'", log_file);
     int err = add_pid(wanted, log_file, pid);
     if (err)
-        return fault_system(fault, err, "%s", log_file);
+        return error_system(error, err, "%s", log_file);
     char *name = strrchr(wanted, '/');
     *name++ = '\0';
-    if ((err = resolve(root, allowed)) != 0 || (err = resolve(folder, wanted)) != 0 ||
-        (err = path_format(path, "%s/%s", folder, name)) != 0)
-        return fault_system(fault, err, "%s", log_file);
+    if ((err = resolve(root, allowed)) != 0 || (err = resolve(directory, wanted)) != 0 ||
+        (err = path_format(path, "%s/%s", directory, name)) != 0)
+        return error_system(error, err, "%s", log_file);
     if (!text_starts(text_of(path), root) || path[strlen(root)] != '/')
-        return fault_set(fault, -EACCES,
+        return error_set(error, -EACCES,
                          "%.300s is outside %.300s, which KINETO_ONDEMAND_TRACE_DIR can change",
                          log_file, allowed);
-    if (has_foreign_folder(folder, root))
-        return fault_set(fault, -EACCES, "%.400s is not in a folder of this user's", log_file);
+    if (has_foreign_directory(directory, root))
+        return error_set(error, -EACCES, "%.400s is not in a directory of this user's", log_file);
     struct stat existing;
     if (lstat(path, &existing) == 0 && !S_ISREG(existing.st_mode) && !S_ISLNK(existing.st_mode))
-        return fault_set(fault, -EINVAL, "%.400s is not a file", log_file);
+        return error_set(error, -EINVAL, "%.400s is not a file", log_file);
     return 0;
 }
 
-int placement_default(char path[PATH_MAX], const char *allowed, int pid, struct fault *fault)
+int output_path_default(char path[PATH_MAX], const char *allowed, int pid, struct error *error)
 {
     char root[PATH_MAX];
     int err = resolve(root, allowed);
     if (err == 0)
         err = path_format(path, "%s/libkineto_activities_%d.json", root, pid);
-    return err ? fault_system(fault, err, "KINETO_ONDEMAND_TRACE_DIR: %s", allowed) : 0;
+    return err ? error_system(error, err, "KINETO_ONDEMAND_TRACE_DIR: %s", allowed) : 0;
 }

@@ -6,8 +6,8 @@
 #include "base/error.h"
 
 /* Kineto's name for `log_file`, without symbolic links. It is an error if that is not a file below
- * `allowed`, in a folder that exists and that no other user can swap for a link. */
-int placement_find(char path[PATH_MAX], const char *log_file, const char *allowed, int pid,
-                   struct fault *fault);
+ * `allowed`, in a directory that exists and that no other user can swap for a link. */
+int output_path_find(char path[PATH_MAX], const char *log_file, const char *allowed, int pid,
+                     struct error *error);
 /* Kineto's default name, in `allowed`. */
-int placement_default(char path[PATH_MAX], const char *allowed, int pid, struct fault *fault);
+int output_path_default(char path[PATH_MAX], const char *allowed, int pid, struct error *error);

@@ -3,36 +3,36 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/eventcount.h"
 #include "base/buffer.h"
+#include "base/eventcount.h"
 #include "base/files.h"
-#include "runtime/lock.h"
-#include "runtime/thread.h"
-#include "runtime/callbacks.h"
-#include "runtime/identity.h"
 #include "capture/window.h"
 #include "dynolog/rank_detection.h"
 #include "dynolog/socket.h"
 #include "dynolog/submit.h"
-#include "sources/single_instance.h"
+#include "runtime/callbacks.h"
+#include "runtime/identity.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
 #include "sources/libraries.h"
+#include "sources/single_instance.h"
 
 #define KINETO_VARIABLE "KINETO_USE_DAEMON"
 /* The daemon serves 100 polls a second for the whole host, so ranks must not poll in step. */
-#define LEAST_PERIOD_NS (750 * MILLISECOND)
+#define MIN_PERIOD_NS (750 * MILLISECOND)
 #define JITTER_NS (500 * MILLISECOND)
 /* How long after a poll exit waits for the reply, which would else stall the daemon for 10 s. */
-#define REPLY_PATIENCE_NS (250 * MILLISECOND)
+#define REPLY_TIMEOUT_NS (250 * MILLISECOND)
 enum { LARGEST_DATAGRAM = 64 * KIB };
 
 /* Guards starting. The window's, the process's and the notifier's lock may be taken under it. */
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct poller {
-    /* Fixed once it runs, but for the mailbox's socket. */
+    /* Fixed once it runs, but for the dynolog_socket's socket. */
     bool is_running;
-    struct lineage lineage;
-    struct mailbox mailbox;
+    struct rank_detection rank_detection;
+    struct dynolog_socket dynolog_socket;
     char allowed[PATH_MAX];
     /* The thread's own. */
     struct buffer held; /* a request that came while another capture was under way */
@@ -42,22 +42,23 @@ static struct poller {
      * flag and then reads the time. So no poll is sent that exit does not wait for. */
     _Atomic bool must_leave;
     _Atomic int64_t reply_due_ns;
-    struct bell replied;
+    struct eventcount replied;
 } poller;
 
 static void expect_no_reply(void)
 {
     atomic_store(&poller.reply_due_ns, 0);
-    bell_ring(&poller.replied);
+    eventcount_notify(&poller.replied);
 }
 
 static void send_poll(bool wants_request)
 {
     struct poll_datagram poll;
-    struct text datagram = datagram_poll(&poll, &poller.lineage.registration, wants_request);
-    atomic_store(&poller.reply_due_ns, monotonic_ns() + REPLY_PATIENCE_NS);
-    int err =
-        atomic_load(&poller.must_leave) ? -ECANCELED : mailbox_send(&poller.mailbox, datagram);
+    struct text datagram = datagram_poll(&poll, &poller.rank_detection.registration, wants_request);
+    atomic_store(&poller.reply_due_ns, monotonic_ns() + REPLY_TIMEOUT_NS);
+    int err = atomic_load(&poller.must_leave)
+                  ? -ECANCELED
+                  : dynolog_socket_send(&poller.dynolog_socket, datagram);
     if (err)
         expect_no_reply();
     /* A daemon that is absent or behind is no fault of the job's. */
@@ -70,15 +71,15 @@ static void send_poll(bool wants_request)
 
 static void carry_out_held(void)
 {
-    if (poller.held.length > 0 && lineage_is_rank(&poller.lineage))
-        order_carry_out(buffer_text(&poller.held), poller.allowed);
+    if (poller.held.length > 0 && rank_detection_is_rank(&poller.rank_detection))
+        dynolog_submit(buffer_text(&poller.held), poller.allowed);
     buffer_free(&poller.held);
 }
 
 static void receive_reply(void)
 {
     static char bytes[LARGEST_DATAGRAM];
-    ssize_t length = mailbox_receive(&poller.mailbox, bytes, sizeof bytes);
+    ssize_t length = dynolog_socket_receive(&poller.dynolog_socket, bytes, sizeof bytes);
     if (length < 0)
         return;
     expect_no_reply();
@@ -103,13 +104,13 @@ static void *run_poller(void *unused)
             carry_out_held();
         int64_t now_ns = monotonic_ns();
         if (now_ns >= next_poll_ns) {
-            if (lineage_is_rank(&poller.lineage))
+            if (rank_detection_is_rank(&poller.rank_detection))
                 send_poll(!window_step_status().has_window && poller.held.length == 0);
             uint64_t chance = hash_text((struct text){(const char *)&now_ns, sizeof now_ns});
-            next_poll_ns = now_ns + LEAST_PERIOD_NS + (int64_t)(chance % JITTER_NS);
+            next_poll_ns = now_ns + MIN_PERIOD_NS + (int64_t)(chance % JITTER_NS);
         }
         int wait_ms = (int)((next_poll_ns - now_ns) / MILLISECOND) + 1;
-        int ready = poll(&(struct pollfd){poller.mailbox.socket.fd, POLLIN, 0}, 1, wait_ms);
+        int ready = poll(&(struct pollfd){poller.dynolog_socket.socket.fd, POLLIN, 0}, 1, wait_ms);
         if (ready > 0)
             receive_reply();
         else if (ready < 0)
@@ -132,10 +133,10 @@ static void leave_at_exit(void)
     sidetrace_finish(); /* so that a request in the last reply is refused, and leaves no journal */
     atomic_store(&poller.must_leave, true);
     for (bool is_waiting = true; is_waiting;) {
-        uint32_t rings = bell_count(&poller.replied);
-        is_waiting = bell_wait(&poller.replied, rings, atomic_load(&poller.reply_due_ns));
+        uint32_t seen = eventcount_read(&poller.replied);
+        is_waiting = eventcount_wait(&poller.replied, seen, atomic_load(&poller.reply_due_ns));
     }
-    mailbox_remove(&poller.mailbox);
+    dynolog_socket_remove(&poller.dynolog_socket);
 }
 
 static const char *variable_or(const char *name, const char *otherwise)
@@ -150,26 +151,27 @@ static int64_t slurm_job(void)
     return *job >= '0' && *job <= '9' ? strtoll(job, NULL, 10) : 0;
 }
 
-static int start(struct fault *fault)
+static int start(struct error *error)
 {
     static bool has_exit_handler;
     /* Kineto reads this as PyTorch loads. The two would share one slot, and race for requests. */
     if (getenv(KINETO_VARIABLE) && library_is_loaded("libtorch_cpu.so", NULL))
-        return fault_set(
-            fault, -EBUSY,
+        return error_set(
+            error, -EBUSY,
             "PyTorch was loaded with " KINETO_VARIABLE
             " set, so its Kineto answers. Unset that, or use 'sidetrace run --dynolog'");
     int err = path_absolute(poller.allowed, variable_or("KINETO_ONDEMAND_TRACE_DIR", "/tmp"));
     if (err)
-        return fault_system(fault, err, "KINETO_ONDEMAND_TRACE_DIR");
-    if (mailbox_init(&poller.mailbox, variable_or("KINETO_IPC_SOCKET_DIR", ""), fault) != 0)
-        return fault->code;
+        return error_system(error, err, "KINETO_ONDEMAND_TRACE_DIR");
+    if (dynolog_socket_init(&poller.dynolog_socket, variable_or("KINETO_IPC_SOCKET_DIR", ""),
+                            error) != 0)
+        return error->code;
     process_read_environment();
     has_exit_handler = has_exit_handler || atexit(leave_at_exit) == 0;
-    lineage_join(&poller.lineage, slurm_job());
+    rank_detection_join(&poller.rank_detection, slurm_job());
     if ((err = thread_start(run_poller, NULL)) != 0) {
-        lineage_leave(&poller.lineage);
-        return fault_system(fault, err, "cannot start a thread");
+        rank_detection_leave(&poller.rank_detection);
+        return error_system(error, err, "cannot start a thread");
     }
     if (getenv(KINETO_VARIABLE))
         unsetenv(KINETO_VARIABLE);
@@ -179,14 +181,14 @@ static int start(struct fault *fault)
 int sidetrace_start_dynolog(void)
 {
     KEEP_ERRNO();
-    struct fault fault = {0};
+    struct error error = {0};
     HOLD(&start_lock);
-    poller.is_running = poller.is_running || start(&fault) == 0;
+    poller.is_running = poller.is_running || start(&error) == 0;
     if (poller.is_running)
-        lineage_is_rank(&poller.lineage); /* shown now, before it starts any helper */
+        rank_detection_is_rank(&poller.rank_detection); /* shown now, before it starts any helper */
     else
-        notify_log(SIDETRACE_LOG_ERROR, "this process does not answer dynolog: %s", fault.text);
-    return fault.code;
+        notify_log(SIDETRACE_LOG_ERROR, "this process does not answer dynolog: %s", error.text);
+    return error.code;
 }
 
 static void forget_parent(void)
@@ -200,7 +202,7 @@ __attribute__((constructor)) static void start_if_asked(void)
 {
     pthread_atfork(NULL, NULL, forget_parent);
     const char *wish = variable_or("SIDETRACE_DYNOLOG", "0");
-    if (strcmp(wish, "0") == 0 || copy_is_redundant())
+    if (strcmp(wish, "0") == 0 || instance_is_redundant())
         return;
     if (strcmp(wish, "1") == 0)
         sidetrace_start_dynolog();

@@ -2,22 +2,22 @@
  *
  * The rule is the command's: a child is a rank if it steps, has a process group, or has another
  * RANK than its parent; and a process with a rank below it is a launcher. Processes show each other
- * these facts as read locks on their folders in /proc, which need no file and end with them. */
+ * these facts as read locks on their directories in /proc, which need no file and end with them. */
 #pragma once
 
 #include "base/own_fds.h"
 #include "dynolog/datagram.h"
 
-/* Fixed by lineage_join. */
-struct lineage {
+/* Fixed by rank_detection_join. */
+struct rank_detection {
     struct registration registration;
     int64_t rank; /* from the environment, or SIDETRACE_UNSET */
     struct own_fd own;
-    struct own_fd ancestors[MOST_PIDS]; /* those that have joined, nearest first */
+    struct own_fd ancestors[MAX_PIDS]; /* those that have joined, nearest first */
     size_t ancestor_count;
 };
 
-void lineage_join(struct lineage *lineage, int64_t job);
-void lineage_leave(struct lineage *lineage);
+void rank_detection_join(struct rank_detection *rank_detection, int64_t job);
+void rank_detection_leave(struct rank_detection *rank_detection);
 /* Also shows the answer to the processes above and below. Any thread may call it. */
-bool lineage_is_rank(const struct lineage *lineage);
+bool rank_detection_is_rank(const struct rank_detection *rank_detection);

@@ -4,4 +4,4 @@
 
 /* Starts the capture that the daemon's configuration text asks for, writing below `allowed`. The
  * protocol has no answer, so whatever goes wrong is logged. */
-void order_carry_out(struct text text, const char *allowed);
+void dynolog_submit(struct text text, const char *allowed);

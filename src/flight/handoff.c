@@ -25,14 +25,14 @@ static void parcel_init(struct parcel *parcel)
                                       .msg_controllen = sizeof parcel->control};
 }
 
-void alarms_hand_over(int ring_fd)
+void handoff_send_ring(int ring_fd)
 {
-    const char *holder = secure_getenv(HOLDER_VARIABLE);
-    char folder[PATH_MAX];
-    if (!holder || strchr(holder, '/') || !ends_with(holder, ".flight") ||
-        sockets_folder(folder, false, &(struct fault){0}) != 0)
+    const char *keeper = secure_getenv(KEEPER_VARIABLE);
+    char directory[PATH_MAX];
+    if (!keeper || strchr(keeper, '/') || !ends_with(keeper, ".flight") ||
+        sockets_directory(directory, false, &(struct error){0}) != 0)
         return;
-    struct own_fd connection = own_fd_adopt(socket_connect(folder, holder));
+    struct own_fd connection = own_fd_adopt(socket_connect(directory, keeper));
     struct parcel parcel;
     parcel_init(&parcel);
     struct cmsghdr *header = CMSG_FIRSTHDR(&parcel.message);
@@ -44,7 +44,7 @@ void alarms_hand_over(int ring_fd)
         own_fd_close(&connection);
 }
 
-int alarms_receive_ring(int connection)
+int handoff_receive_ring(int connection)
 {
     struct parcel parcel;
     parcel_init(&parcel);
@@ -56,16 +56,16 @@ int alarms_receive_ring(int connection)
     return fd;
 }
 
-void alarms_spread(const struct alarm *alarm, const char *folder, int64_t pid, int64_t rank,
-                   const char *job)
+void broadcast_trigger(const struct trigger *trigger, const char *directory, int64_t pid,
+                       int64_t rank, const char *job)
 {
-    struct command command = {.operation = OP_ALARM, .cue = alarm->cue};
-    command.request = SIDETRACE_REQUEST(.last_steps = alarm->last_steps);
-    snprintf(command.cue.message, sizeof command.cue.message, "On rank %" PRId64 ": %.220s", rank,
-             alarm->cue.message);
+    struct command command = {.operation = OP_TRIGGER, .reason = trigger->reason};
+    command.request = SIDETRACE_REQUEST(.last_steps = trigger->last_steps);
+    snprintf(command.reason.message, sizeof command.reason.message, "On rank %" PRId64 ": %.220s",
+             rank, trigger->reason.message);
     process_list found = {0};
-    struct fault fault = {0};
-    discover_in(folder, &found, &fault);
+    struct error error = {0};
+    discover_in(directory, &found, &error);
     const struct found_process *self = NULL;
     for (size_t at = 0; at < found.count; at++)
         self = found.items[at].status.process.pid == pid ? &found.items[at] : self;
@@ -73,8 +73,8 @@ void alarms_spread(const struct alarm *alarm, const char *folder, int64_t pid, i
         struct found_process *other = &found.items[at];
         bool is_fellow =
             self ? other->job == self->job : *job && strcmp(other->status.job, job) == 0;
-        if (is_fellow && other != self && !other->is_auxiliary && other->fault.code == 0)
-            client_send(&other->link, &command, &fault);
+        if (is_fellow && other != self && !other->is_auxiliary && other->error.code == 0)
+            client_send(&other->stream, &command, &error);
     }
     process_list_free(&found);
 }

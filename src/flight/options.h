@@ -17,8 +17,8 @@ struct flight_field {
 extern const struct flight_field flight_fields[];
 
 int flight_options_set(struct sidetrace_flight *options, const char *name, const char *value,
-                       struct fault *fault);
-int flight_options_from_environment(struct sidetrace_flight *options, struct fault *fault);
+                       struct error *error);
+int flight_options_from_environment(struct sidetrace_flight *options, struct error *error);
 /* Checks a caller's, which may be NULL, and copies them with the defaults filled in. */
 int flight_options_accept(struct sidetrace_flight *accepted, const struct sidetrace_flight *given,
-                          struct fault *fault);
+                          struct error *error);

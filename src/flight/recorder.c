@@ -3,16 +3,16 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "runtime/lock.h"
-#include "runtime/thread.h"
+#include "capture/state.h"
 #include "children/parent_side.h"
 #include "flight/options.h"
 #include "runtime/callbacks.h"
 #include "runtime/identity.h"
-#include "capture/state.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
 
 #define WATCH_EVERY_NS (100 * MILLISECOND)
-#define READY_PATIENCE_NS (60 * SECOND)
+#define READY_TIMEOUT_NS (60 * SECOND)
 
 /* Guards `flight`, and the ring header's info and output. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -25,7 +25,7 @@ static struct flight {
     struct flight_links links;
     struct triggers triggers;
     uint64_t history_cursor;
-    sidetrace_capture *leg;
+    sidetrace_capture *segment;
     int64_t dry_ns; /* when it was last found dry */
     bool has_keeper;
 } flight;
@@ -48,7 +48,7 @@ void flight_wake(void)
 {
     const struct ring *ring = flight_ring();
     if (ring)
-        bell_ring(&ring->pool->drain_bell);
+        eventcount_notify(&ring->pool->drain_wakeup);
 }
 
 void flight_link(struct flight_links links)
@@ -75,21 +75,21 @@ bool flight_find_places(struct thread_places *places)
     return is_found;
 }
 
-static bool leg_is_open(void)
+static bool segment_is_open(void)
 {
     struct window window;
-    if (flight.leg)
-        window_look(&flight.leg->window, &window);
-    return flight.leg && flight.leg->pool && window.schedule.phase == WINDOW_OPEN;
+    if (flight.segment)
+        window_advance_and_copy(&flight.segment->window, &window);
+    return flight.segment && flight.segment->pool && window.schedule.phase == WINDOW_OPEN;
 }
 
 /* A source that is still starting has lost nothing that the ring could have had. */
 static void note_sources(struct sidetrace_report *report)
 {
     HOLD(&captures_lock);
-    report->source_count = flight.leg->report.source_count;
+    report->source_count = flight.segment->report.source_count;
     for (size_t at = 0; at < report->source_count; at++) {
-        report->sources[at] = flight.leg->report.sources[at];
+        report->sources[at] = flight.segment->report.sources[at];
         if (report->sources[at].status == SIDETRACE_STATUS_RUNNING)
             report->sources[at].status = SIDETRACE_STATUS_OK;
     }
@@ -102,7 +102,7 @@ static void note_process(const struct step_status *steps)
     header->info.process = process.facts;
     header->info.report.rank = process.rank;
     COPY_STRING(header->info.report.step_source, steps->source);
-    if (leg_is_open())
+    if (segment_is_open())
         note_sources(&header->info.report);
     bool is_worker = !steps->moment.has_stepped && process_is_a_worker();
     flight.triggers.may_never_step =
@@ -115,25 +115,25 @@ void flight_add_sources(struct sidetrace_report *report)
 {
     HOLD(&lock);
     struct sidetrace_report *known = &flight.ring.header->info.report;
-    if (leg_is_open())
+    if (segment_is_open())
         note_sources(known);
     report->source_count = known->source_count;
     memcpy(report->sources, known->sources, sizeof report->sources);
 }
 
-static void end_leg(void)
+static void end_segment(void)
 {
-    sidetrace_capture_stop(flight.leg);
-    sidetrace_capture_release(flight.leg);
-    flight.leg = NULL;
+    sidetrace_capture_stop(flight.segment);
+    sidetrace_capture_release(flight.segment);
+    flight.segment = NULL;
 }
 
 /* It is refused while an ordinary capture has the recorder. */
-static void begin_leg(void)
+static void begin_segment(void)
 {
     const struct sidetrace_flight *options = &flight.triggers.options;
     struct pool *pool = flight.ring.pool;
-    end_leg();
+    end_segment();
     lock_take(&ring_lock);
     if (flight.ring.header->is_off || atomic_load(&pool->dryness) != POOL_NOT_DRY)
         flight.ring.header->lost_ticks = clock_ticks();
@@ -149,14 +149,14 @@ static void begin_leg(void)
                           .stacks = (named & SIDETRACE_PYTHON_FUNCTION) != 0,
                           .memory = (named & SIDETRACE_CPU_INSTANT_EVENT) != 0);
     if (capture_submit(&request, (struct capture_options){.ring = pool, .opens_at_once = true},
-                       &flight.leg, &(struct fault){0}) != 0)
-        flight.leg = NULL;
+                       &flight.segment, &(struct error){0}) != 0)
+        flight.segment = NULL;
 }
 
-static int save(const struct alarm *alarm, sidetrace_capture **handle)
+static int save(const struct trigger *trigger, sidetrace_capture **handle)
 {
-    return saving_begin(alarm, flight_ring() ? &flight.triggers.options : NULL, flight.links.spread,
-                        handle);
+    return saving_begin(trigger, flight_ring() ? &flight.triggers.options : NULL,
+                        flight.links.spread, handle);
 }
 
 static void watch(bool is_end)
@@ -167,12 +167,12 @@ static void watch(bool is_end)
     for (size_t at = 0; at < count; at++)
         triggers_add_step(&flight.triggers, ended[at], steps.moment.now_ns);
     note_process(&steps);
-    for (struct alarm alarm; triggers_next(&flight.triggers, &steps, is_end, &alarm);)
-        save(&alarm, NULL);
+    for (struct trigger trigger; triggers_next(&flight.triggers, &steps, is_end, &trigger);)
+        save(&trigger, NULL);
 }
 
 /* A ring that is dry again and again must not keep the sources starting and stopping. */
-static bool may_begin_leg(void)
+static bool may_begin_segment(void)
 {
     if (atomic_load(&flight.ring.pool->dryness) == POOL_NOT_DRY)
         return true;
@@ -193,12 +193,12 @@ static int64_t keep(void)
     ring_make_room(&flight.ring);
     ring_note_clocks(&flight.ring);
     lock_give(&ring_lock);
-    usage_sample_memory();
+    step_rusage_sample_memory();
     HOLD(&lock);
     if (!atomic_load(&is_on))
         return NEVER;
-    if (!leg_is_open() && !window_step_status().is_taken && may_begin_leg())
-        begin_leg();
+    if (!segment_is_open() && !window_step_status().is_taken && may_begin_segment())
+        begin_segment();
     watch(false);
     return monotonic_ns() + WATCH_EVERY_NS;
 }
@@ -206,18 +206,18 @@ static int64_t keep(void)
 static void *run_keeper(void *unused)
 {
     thread_become_background("sidetrace-ring");
-    for (struct bell *bell = &flight_ring()->pool->drain_bell;;) {
-        uint32_t rings = bell_count(bell);
-        bell_wait(bell, rings, keep());
+    for (struct eventcount *wakeup = &flight_ring()->pool->drain_wakeup;;) {
+        uint32_t seen = eventcount_read(wakeup);
+        eventcount_wait(wakeup, seen, keep());
     }
     return unused;
 }
 
-static int make_ring(const struct sidetrace_flight *options, struct fault *fault)
+static int make_ring(const struct sidetrace_flight *options, struct error *error)
 {
-    int fd = ring_create(&flight.ring, options->ring_size, &controller_bell, fault);
-    if (fault->code != 0)
-        return fault->code;
+    int fd = ring_create(&flight.ring, options->ring_size, &controller_wakeup, error);
+    if (error->code != 0)
+        return error->code;
     if (options->activities & SIDETRACE_GPU) /* now, while it is still in one piece */
         pool_lend(flight.ring.pool, &(size_t){0});
     flight.ring_size = options->ring_size;
@@ -230,34 +230,34 @@ static int make_ring(const struct sidetrace_flight *options, struct fault *fault
     return 0;
 }
 
-int flight_start(const struct sidetrace_flight *given, struct fault *fault)
+int flight_start(const struct sidetrace_flight *given, struct error *error)
 {
     struct sidetrace_flight options;
     char output[PATH_MAX];
-    if (flight_options_accept(&options, given, fault) != 0)
-        return fault->code;
+    if (flight_options_accept(&options, given, error) != 0)
+        return error->code;
     if (path_absolute(output, options.output) != 0)
-        return fault_set(fault, -EINVAL,
-                         "output: the path is too long, or the working folder is gone");
+        return error_set(error, -EINVAL,
+                         "output: the path is too long, or the working directory is gone");
     process_read_environment();
     HOLD(&lock);
-    if (!flight_ring() && make_ring(&options, fault) != 0)
-        return fault->code;
+    if (!flight_ring() && make_ring(&options, error) != 0)
+        return error->code;
     if (given && given->ring_size != 0 && given->ring_size != flight.ring_size)
-        return fault_set(fault, -EINVAL, "ring_size: cannot change once the ring is made");
+        return error_set(error, -EINVAL, "ring_size: cannot change once the ring is made");
     if ((options.activities & SIDETRACE_GPU) && flight.ring.pool->lent_chunks == 0)
-        return fault_set(fault, -EINVAL,
+        return error_set(error, -EINVAL,
                          "activities: the GPU's must be chosen when the ring is made");
     int err = flight.has_keeper ? 0 : thread_start(run_keeper, NULL);
     if (err)
-        return fault_system(fault, err, "cannot start the flight recorder's thread");
+        return error_system(error, err, "cannot start the flight recorder's thread");
     flight.has_keeper = true;
     COPY_STRING(flight.ring.header->output, output);
     options.output = flight.ring.header->output;
     flight.triggers = (struct triggers){.options = options, .began_ns = monotonic_ns()};
     window_read_history(&flight.history_cursor, (struct timed_step[STEP_HISTORY]){0});
     atomic_store(&is_on, true);
-    begin_leg();
+    begin_segment();
     watch(false);
     flight_wake();
     return 0;
@@ -266,10 +266,10 @@ int flight_start(const struct sidetrace_flight *given, struct fault *fault)
 static bool is_starting(void)
 {
     HOLD(&lock);
-    if (!leg_is_open())
+    if (!segment_is_open())
         return false;
     lock_take(&captures_lock);
-    bool is_ready = flight.leg->is_ready;
+    bool is_ready = flight.segment->is_ready;
     lock_give(&captures_lock);
     return !is_ready;
 }
@@ -278,12 +278,12 @@ int sidetrace_start_flight(const struct sidetrace_flight *options, char *message
                            size_t message_size)
 {
     KEEP_ERRNO();
-    struct fault fault = {0};
-    int64_t deadline_ns = monotonic_ns() + READY_PATIENCE_NS;
-    if (flight_start(options, &fault) == 0)
+    struct error error = {0};
+    int64_t deadline_ns = monotonic_ns() + READY_TIMEOUT_NS;
+    if (flight_start(options, &error) == 0)
         while (is_starting() && monotonic_ns() < deadline_ns)
             nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
-    return fault_export(&fault, message, message_size);
+    return error_export(&error, message, message_size);
 }
 
 static void turn_off(void)
@@ -291,7 +291,7 @@ static void turn_off(void)
     if (atomic_load(&is_on))
         watch(true);
     atomic_store(&is_on, false);
-    end_leg();
+    end_segment();
 }
 
 void flight_end_well(void)
@@ -321,10 +321,10 @@ void flight_finish(void)
     saving_finish();
 }
 
-void flight_hear(const struct alarm *alarm)
+void flight_hear(const struct trigger *trigger)
 {
     HOLD(&lock);
-    struct alarm heard = *alarm;
+    struct trigger heard = *trigger;
     heard.is_heard = true;
     if (!atomic_load(&is_on))
         return;
@@ -335,14 +335,14 @@ void flight_hear(const struct alarm *alarm)
     watch(false);
 }
 
-static int save_for_program(const char *trigger, const char *message, sidetrace_capture **capture)
+static int save_for_program(const char *name, const char *message, sidetrace_capture **capture)
 {
-    struct alarm alarm = {0};
-    COPY_STRING(alarm.cue.trigger, trigger);
-    COPY_STRING(alarm.cue.message, message);
+    struct trigger trigger = {0};
+    COPY_STRING(trigger.reason.trigger, name);
+    COPY_STRING(trigger.reason.message, message);
     HOLD(&lock);
     triggers_note_snapshot(&flight.triggers, monotonic_ns());
-    return save(&alarm, capture);
+    return save(&trigger, capture);
 }
 
 int sidetrace_snapshot(const char *reason, sidetrace_capture **capture)

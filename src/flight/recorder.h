@@ -1,22 +1,22 @@
-/* The flight recorder: a run of captures ("legs") into one ring, and the thread that keeps it.
+/* The flight recorder: a run of captures ("segments") into one ring, and the thread that keeps it.
  *
- * A leg ends when an ordinary capture needs the sources, and the next begins after that. Lock
+ * A segment ends when an ordinary capture needs the sources, and the next begins after that. Lock
  * order: the recorder's, then the ring's or captures_lock. */
 #pragma once
 
 #include "flight/snapshot.h"
 #include "ring/diagnosis.h"
 
-/* How a ring and its alarms leave the process. Both may be NULL, and may block. */
+/* How a ring and its triggers leave the process. Both may be NULL, and may block. */
 struct flight_links {
     void (*hand_over)(int ring_fd);
-    alarm_spreader *spread;
+    trigger_spreader *spread;
 };
 
 void flight_link(struct flight_links links);
 /* Does not wait for the sources. */
-int flight_start(const struct sidetrace_flight *given, struct fault *fault);
-void flight_hear(const struct alarm *alarm);
+int flight_start(const struct sidetrace_flight *given, struct error *error);
+void flight_hear(const struct trigger *trigger);
 /* Before captures are ended at exit, and after they are written. */
 void flight_finish(void);
 void flight_end_well(void);

@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "runtime/lock.h"
-#include "runtime/thread.h"
 #include "capture/capture.h"
 #include "journal/writer.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
 
-#define SPREAD_PATIENCE_NS SECOND
+#define SPREAD_TIMEOUT_NS SECOND
 
 /* Guards `saved`. It comes after the flight recorder's lock, and before captures_lock. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -18,45 +18,45 @@ static struct saved {
     bool was_refused;
     unsigned spreading;
 } saved;
-static struct bell spread_ended;
+static struct eventcount spread_ended;
 
-struct errand {
-    alarm_spreader *spread;
-    struct alarm alarm;
+struct broadcast {
+    trigger_spreader *spread;
+    struct trigger trigger;
 };
 
 static void *run_spreader(void *argument)
 {
-    struct errand *errand = argument;
+    struct broadcast *broadcast = argument;
     thread_become_background("sidetrace-alarm");
-    errand->spread(&errand->alarm);
-    free(errand);
+    broadcast->spread(&broadcast->trigger);
+    free(broadcast);
     HOLD(&lock);
     saved.spreading--;
-    bell_ring(&spread_ended);
+    eventcount_notify(&spread_ended);
     return NULL;
 }
 
-static void start_spreader(alarm_spreader *spread, const struct alarm *alarm)
+static void start_spreader(trigger_spreader *spread, const struct trigger *trigger)
 {
-    struct errand *errand = malloc(sizeof *errand);
-    if (!errand)
+    struct broadcast *broadcast = malloc(sizeof *broadcast);
+    if (!broadcast)
         return;
-    *errand = (struct errand){spread, *alarm};
-    if (thread_start(run_spreader, errand) == 0)
+    *broadcast = (struct broadcast){spread, *trigger};
+    if (thread_start(run_spreader, broadcast) == 0)
         saved.spreading++;
     else
-        free(errand);
+        free(broadcast);
 }
 
-int saving_begin(const struct alarm *alarm, const struct sidetrace_flight *options,
-                 alarm_spreader *spread, sidetrace_capture **handle)
+int saving_begin(const struct trigger *trigger, const struct sidetrace_flight *options,
+                 trigger_spreader *spread, sidetrace_capture **handle)
 {
     HOLD(&lock);
-    bool is_capped = options && strcmp(alarm->cue.trigger, "crash") != 0;
-    struct capture_options how = {.cue = alarm->cue};
+    bool is_capped = options && strcmp(trigger->reason.trigger, "crash") != 0;
+    struct capture_options how = {.reason = trigger->reason};
     struct sidetrace_request request = SIDETRACE_REQUEST(.output = options ? options->output : NULL,
-                                                         .last_steps = alarm->last_steps);
+                                                         .last_steps = trigger->last_steps);
     if (is_capped && (saved.files >= options->max_files || saved.bytes >= options->max_bytes)) {
         how.refusal = "The flight recorder has saved as much as max_files and max_bytes allow.";
         if (saved.was_refused && !handle)
@@ -66,11 +66,11 @@ int saving_begin(const struct alarm *alarm, const struct sidetrace_flight *optio
         request.max_size = MAX(MIN(options->max_bytes - saved.bytes, 4 * GIB), JOURNAL_MIN_SIZE);
     }
     sidetrace_capture *capture = NULL;
-    int err = capture_submit(&request, how, &capture, &(struct fault){0});
+    int err = capture_submit(&request, how, &capture, &(struct error){0});
     if (err == 0 && sidetrace_capture_wait(capture, SIDETRACE_STAGE_COLLECT, 0) != -ECANCELED) {
         saved.files++;
-        if (spread && !alarm->is_heard)
-            start_spreader(spread, alarm);
+        if (spread && !trigger->is_heard)
+            start_spreader(spread, trigger);
     }
     if (handle)
         *handle = capture;
@@ -95,10 +95,10 @@ static bool is_spreading(void)
 
 void saving_finish(void)
 {
-    int64_t deadline_ns = monotonic_ns() + SPREAD_PATIENCE_NS;
-    uint32_t rings = bell_count(&spread_ended);
-    while (is_spreading() && bell_wait(&spread_ended, rings, deadline_ns))
-        rings = bell_count(&spread_ended);
+    int64_t deadline_ns = monotonic_ns() + SPREAD_TIMEOUT_NS;
+    uint32_t seen = eventcount_read(&spread_ended);
+    while (is_spreading() && eventcount_wait(&spread_ended, seen, deadline_ns))
+        seen = eventcount_read(&spread_ended);
 }
 
 static void forget_parent(void)

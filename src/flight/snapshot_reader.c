@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "runtime/lock.h"
 #include "flight/recorder.h"
+#include "runtime/lock.h"
 
 static void explain_hang(struct buffer *out)
 {
@@ -17,33 +17,33 @@ static void explain_hang(struct buffer *out)
     }
 }
 
-void look_back(sidetrace_capture *capture, struct excerpt *excerpt, struct fault *fault)
+void look_back(sidetrace_capture *capture, struct excerpt *excerpt, struct error *error)
 {
-    const struct cue *cue = &capture->cue;
+    const struct snapshot_reason *reason = &capture->reason;
     struct look look = {capture->asked, capture->request.last_ns, capture->request.last_steps,
-                        cue->until_step - 1};
+                        reason->until_step - 1};
     int err = flight_take_excerpt(excerpt, &look);
     if (err) {
-        fault_system(fault, err, "cannot copy the ring");
+        error_system(error, err, "cannot copy the ring");
         return;
     }
     window_place_past(&capture->window, excerpt->range.from_ticks, excerpt->range.until_ticks);
     struct buffer message = {0};
-    buffer_add_string(&message, cue->message);
-    if (cue->slow_step != 0)
-        explain_slow_step(excerpt, cue->slow_step - 1, &message);
-    else if (strcmp(cue->trigger, "hang") == 0)
+    buffer_add_string(&message, reason->message);
+    if (reason->slow_step != 0)
+        explain_slow_step(excerpt, reason->slow_step - 1, &message);
+    else if (strcmp(reason->trigger, "hang") == 0)
         explain_hang(&message);
     struct sidetrace_report known;
     flight_add_sources(&known);
 
     HOLD(&captures_lock);
     struct sidetrace_report *report = &capture->report;
-    COPY_STRING(report->trigger, cue->trigger[0] ? cue->trigger : "request");
+    COPY_STRING(report->trigger, reason->trigger[0] ? reason->trigger : "request");
     copy_text(report->trigger_message, sizeof report->trigger_message, buffer_text(&message));
     report->reach_ns = excerpt->range.reach_ns;
     report->source_count = known.source_count;
     memcpy(report->sources, known.sources, sizeof report->sources);
-    capture->source_fault_stage = SIDETRACE_STAGE_COLLECT;
+    capture->source_error_stage = SIDETRACE_STAGE_COLLECT;
     buffer_free(&message);
 }

@@ -5,4 +5,4 @@
 #include "ring/excerpt.h"
 
 /* Takes the excerpt, places the window, and fills in the report's account of it. */
-void look_back(sidetrace_capture *capture, struct excerpt *excerpt, struct fault *fault);
+void look_back(sidetrace_capture *capture, struct excerpt *excerpt, struct error *error);

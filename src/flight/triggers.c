@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { IGNORED_STEPS = 5, LEAST_SAMPLES = 5, NEIGHBOURS = 2 };
+enum { IGNORED_STEPS = 5, MIN_SAMPLES = 5, NEIGHBOURS = 2 };
 /* Less than this is the scheduler's noise, however short the steps are. */
-#define LEAST_EXCESS_NS (20 * MILLISECOND)
+#define MIN_EXCESS_NS (20 * MILLISECOND)
 /* Ranks that report within this time report the same thing. */
 #define ECHO_NS (5 * SECOND)
 
@@ -36,12 +36,12 @@ static bool is_slow(const struct triggers *triggers, int64_t duration_ns)
     const struct sidetrace_flight *options = &triggers->options;
     if (options->slow_step_ns != 0 && duration_ns >= options->slow_step_ns)
         return true;
-    if (options->slow_step_factor == 0 || duration_ns < LEAST_EXCESS_NS ||
-        sample_count(triggers) < LEAST_SAMPLES)
+    if (options->slow_step_factor == 0 || duration_ns < MIN_EXCESS_NS ||
+        sample_count(triggers) < MIN_SAMPLES)
         return false;
     int64_t usual_ns = median_ns(triggers);
     return (double)duration_ns >= options->slow_step_factor * (double)usual_ns &&
-           duration_ns - usual_ns >= LEAST_EXCESS_NS;
+           duration_ns - usual_ns >= MIN_EXCESS_NS;
 }
 
 static bool is_cool(const struct triggers *triggers, enum trigger_kind kind, int64_t least_ns,
@@ -52,26 +52,27 @@ static bool is_cool(const struct triggers *triggers, enum trigger_kind kind, int
            now_ns - triggers->saved_ns[kind] >= MAX(cooldown_ns, least_ns);
 }
 
-static void await_neighbours(struct triggers *triggers, const struct alarm *alarm, int64_t now_ns)
+static void await_neighbours(struct triggers *triggers, const struct trigger *trigger,
+                             int64_t now_ns)
 {
-    triggers->waiting = *alarm;
+    triggers->waiting = *trigger;
     triggers->saved_ns[TRIGGER_SLOW_STEP] = now_ns;
-    triggers->saved_until_step = alarm->cue.until_step;
+    triggers->saved_until_step = trigger->reason.until_step;
     triggers->waits_until_ns = now_ns + SECOND + median_ns(triggers) * 2 * NEIGHBOURS;
 }
 
 static void note_slow_step(struct triggers *triggers, struct timed_step step, int64_t now_ns)
 {
-    struct alarm alarm = {
+    struct trigger trigger = {
         {"slow_step", .until_step = step.number + NEIGHBOURS + 1, .slow_step = step.number + 1},
         .last_steps = 2 * NEIGHBOURS + 1};
-    int length =
-        snprintf(alarm.cue.message, sizeof alarm.cue.message, "Step %" PRId64 " took %.1f ms",
-                 step.number, (double)step.duration_ns / MILLISECOND);
-    snprintf(alarm.cue.message + length, sizeof alarm.cue.message - (size_t)length,
+    int length = snprintf(trigger.reason.message, sizeof trigger.reason.message,
+                          "Step %" PRId64 " took %.1f ms", step.number,
+                          (double)step.duration_ns / MILLISECOND);
+    snprintf(trigger.reason.message + length, sizeof trigger.reason.message - (size_t)length,
              sample_count(triggers) > 0 ? ", where the median is %.1f ms." : ".",
              (double)median_ns(triggers) / MILLISECOND);
-    await_neighbours(triggers, &alarm, now_ns);
+    await_neighbours(triggers, &trigger, now_ns);
 }
 
 void triggers_add_step(struct triggers *triggers, struct timed_step step, int64_t now_ns)
@@ -92,16 +93,17 @@ static int64_t quiet_since_ns(const struct triggers *triggers, const struct step
     return MAX(steps->began_ns, triggers->began_ns);
 }
 
-bool triggers_hear(struct triggers *triggers, const struct alarm *alarm,
+bool triggers_hear(struct triggers *triggers, const struct trigger *trigger,
                    const struct step_status *steps)
 {
     int64_t now_ns = steps->moment.now_ns;
-    if (alarm->cue.slow_step != 0) {
-        if (triggers->waits_until_ns == 0 && alarm->cue.slow_step > triggers->saved_until_step)
-            await_neighbours(triggers, alarm, now_ns);
+    if (trigger->reason.slow_step != 0) {
+        if (triggers->waits_until_ns == 0 && trigger->reason.slow_step > triggers->saved_until_step)
+            await_neighbours(triggers, trigger, now_ns);
         return false;
     }
-    enum trigger_kind kind = strcmp(alarm->cue.trigger, "hang") == 0 ? TRIGGER_HANG : TRIGGER_OTHER;
+    enum trigger_kind kind =
+        strcmp(trigger->reason.trigger, "hang") == 0 ? TRIGGER_HANG : TRIGGER_OTHER;
     if (!is_cool(triggers, kind, ECHO_NS, now_ns))
         return false;
     triggers->saved_ns[kind] = now_ns;
@@ -125,21 +127,22 @@ static bool has_new_hang(const struct triggers *triggers, const struct step_stat
 }
 
 bool triggers_next(struct triggers *triggers, const struct step_status *steps, bool is_end,
-                   struct alarm *alarm)
+                   struct trigger *trigger)
 {
     int64_t now_ns = steps->moment.now_ns;
-    if (triggers->waits_until_ns != 0 && (is_end || now_ns >= triggers->waits_until_ns ||
-                                          steps->moment.step >= triggers->waiting.cue.until_step)) {
+    if (triggers->waits_until_ns != 0 &&
+        (is_end || now_ns >= triggers->waits_until_ns ||
+         steps->moment.step >= triggers->waiting.reason.until_step)) {
         triggers->waits_until_ns = 0;
-        *alarm = triggers->waiting;
+        *trigger = triggers->waiting;
         return true;
     }
     if (is_end || !has_new_hang(triggers, steps))
         return false;
     triggers->hang_since_ns = quiet_since_ns(triggers, steps);
     triggers->saved_ns[TRIGGER_HANG] = now_ns;
-    *alarm = (struct alarm){.cue.trigger = "hang"};
-    snprintf(alarm->cue.message, sizeof alarm->cue.message,
+    *trigger = (struct trigger){.reason.trigger = "hang"};
+    snprintf(trigger->reason.message, sizeof trigger->reason.message,
              "Step %" PRId64 " has not ended for %.1f s.", steps->moment.step,
              (double)(now_ns - triggers->hang_since_ns) / SECOND);
     return true;

@@ -7,8 +7,8 @@
 enum { MEDIAN_OF = 101 };
 
 /* What to save, and why. */
-struct alarm {
-    struct cue cue;
+struct trigger {
+    struct snapshot_reason reason;
     int64_t last_steps; /* 0 for the whole ring */
     bool is_heard;      /* from another rank, so it is not passed on */
 };
@@ -26,17 +26,17 @@ struct triggers {
     int64_t saved_ns[TRIGGER_KINDS];
     int64_t hang_since_ns; /* of the hang that was saved */
     int64_t saved_until_step;
-    struct alarm waiting; /* for the steps after a slow one */
+    struct trigger waiting; /* for the steps after a slow one */
     int64_t waits_until_ns;
 };
 
 void triggers_add_step(struct triggers *triggers, struct timed_step step, int64_t now_ns);
-/* Another rank's alarm. True if it is to be saved now; else it is an echo, or triggers_next gives
+/* Another rank's trigger. True if it is to be saved now; else it is an echo, or triggers_next gives
  * it. */
-bool triggers_hear(struct triggers *triggers, const struct alarm *alarm,
+bool triggers_hear(struct triggers *triggers, const struct trigger *trigger,
                    const struct step_status *steps);
 /* Notes a snapshot that the program asked for. */
 void triggers_note_snapshot(struct triggers *triggers, int64_t now_ns);
 /* False if nothing is to be saved yet. At the end of the process nothing waits. */
 bool triggers_next(struct triggers *triggers, const struct step_status *steps, bool is_end,
-                   struct alarm *alarm);
+                   struct trigger *trigger);

@@ -153,7 +153,7 @@ static void split_off_fields(struct decoder *decoder, struct journal_record *rec
         record->arg_count--;
     }
     if (record->kind == RECORD_WORK &&
-        ((uint64_t)record->fields[WORK_DEVICE] >= RECORD_MOST_DEVICES ||
+        ((uint64_t)record->fields[WORK_DEVICE] >= RECORD_MAX_DEVICES ||
          (uint64_t)record->fields[WORK_STREAM] + 1 > UINT64_C(1) << 32 ||
          (uint64_t)record->fields[WORK_DURATION_NS] > UINT64_C(1) << 56))
         fail(decoder, -EBADMSG);

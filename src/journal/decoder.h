@@ -19,7 +19,7 @@ struct journal_record {
     uint64_t begins_ago;
     struct text name;
     bool name_lasts;
-    int64_t fields[RECORD_MOST_FIELDS];
+    int64_t fields[RECORD_MAX_FIELDS];
     struct text row;
     const struct trace_arg *args;
     const bool *texts_last; /* for each argument that is a text */

@@ -7,7 +7,7 @@
 #include "record/thread_names.h"
 
 /* No slot takes more, apart from the texts that it defines. */
-enum { MOST_BYTES_PER_SLOT = 32 };
+enum { MAX_BYTES_PER_SLOT = 32 };
 enum { PREFETCH_SLOTS = 32, BATCH_SLOTS = 256 };
 
 #define NAME_COUNT (NAMES_SIZE / sizeof(uint32_t))
@@ -56,7 +56,7 @@ __attribute__((noinline)) static char *define(const struct room *room, char *at,
 {
     struct text text = names_text(name);
     room->out->length = (size_t)(at - room->out->bytes);
-    if (!buffer_reserve(room->out, text.length + MOST_BYTES_PER_SLOT + room->size))
+    if (!buffer_reserve(room->out, text.length + MAX_BYTES_PER_SLOT + room->size))
         return at;
     put_varint((char *)&room->references[name],
                TEXT_FIRST_REFERENCE + room->encoder->definitions++);
@@ -124,10 +124,10 @@ static inline char *put_name_and_args(const struct room *room, char *at, const s
 
 static void add_thread(struct buffer *out, const struct thread_identity *thread, uint64_t ticks)
 {
-    struct text name = titles_get(thread->tid);
+    struct text name = thread_names_get(thread->tid);
     if (name.length == 0)
         name = (struct text){thread->name, strnlen(thread->name, sizeof thread->name)};
-    if (!buffer_reserve(out, name.length + 2 * (size_t)MOST_BYTES_PER_SLOT))
+    if (!buffer_reserve(out, name.length + 2 * (size_t)MAX_BYTES_PER_SLOT))
         return;
     char *at = put_varint(out->bytes + out->length, thread->serial);
     at = put_bytes(put_varint(at, (uint64_t)thread->tid), name);
@@ -135,9 +135,9 @@ static void add_thread(struct buffer *out, const struct thread_identity *thread,
 }
 
 /* Adds records that lie wholly before `end`, and returns the next. */
-static inline const struct slot *add_batch(const struct room *room, struct tally *tally,
-                                           uint64_t *last_ticks, const struct slot *head,
-                                           const struct slot *end)
+static inline const struct slot *add_batch(const struct room *room,
+                                           struct event_counts *event_counts, uint64_t *last_ticks,
+                                           const struct slot *head, const struct slot *end)
 {
     char *at = room->out->bytes + room->out->length;
     uint64_t ticks = *last_ticks;
@@ -147,12 +147,12 @@ static inline const struct slot *add_batch(const struct room *room, struct tally
         at = put_uneven(at, zigzag(record.value - ticks) << RECORD_KIND_BITS | record.kind);
         ticks = record.value;
         if (record.kind == RECORD_END) {
-            tally_record(tally, RECORD_END, 0, ticks);
+            event_counts_record(event_counts, RECORD_END, 0, ticks);
             at = put_varint(at, record.id);
         } else {
-            tally_record(tally, record.kind, record.activity, ticks);
+            event_counts_record(event_counts, record.kind, record.activity, ticks);
             if (UNLIKELY(record.kind == RECORD_STEP))
-                tally_step_slots(tally, head);
+                event_counts_step_slots(event_counts, head);
             at = put_name_and_args(room, at, head);
             if (UNLIKELY(room->out->length >= room->enough))
                 end = head;
@@ -164,7 +164,7 @@ static inline const struct slot *add_batch(const struct room *room, struct tally
     return head;
 }
 
-const struct slot *encoder_add_block(struct encoder *encoder, struct tally *tally,
+const struct slot *encoder_add_block(struct encoder *encoder, struct event_counts *event_counts,
                                      struct buffer *out, const struct thread_identity *thread,
                                      const struct slot *first, const struct slot *end,
                                      size_t enough, size_t most)
@@ -178,20 +178,20 @@ const struct slot *encoder_add_block(struct encoder *encoder, struct tally *tall
     while (head < end && out->length < enough && !out->failed) {
         /* Near the limit a batch is one record, so that no more is taken back. */
         size_t before = out->length;
-        bool is_near = before + BATCH_SLOTS * (size_t)MOST_BYTES_PER_SLOT > most;
+        bool is_near = before + BATCH_SLOTS * (size_t)MAX_BYTES_PER_SLOT > most;
         size_t slots =
             MAX(is_near ? 0 : MIN((size_t)(end - head), BATCH_SLOTS), 1U + head->following);
-        struct room room = {encoder, encoder->references, out, slots * MOST_BYTES_PER_SLOT, enough};
+        struct room room = {encoder, encoder->references, out, slots * MAX_BYTES_PER_SLOT, enough};
         if (!buffer_reserve(out, room.size))
             break;
-        struct tally counted = *tally;
+        struct event_counts counted = *event_counts;
         const struct slot *next = add_batch(&room, &counted, &ticks, head, head + slots);
         if (UNLIKELY(out->length > most)) {
             out->length = before;
             encoder->has_taken_back = true;
             break;
         }
-        *tally = counted;
+        *event_counts = counted;
         head = next;
     }
     return head;

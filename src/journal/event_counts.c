@@ -11,44 +11,49 @@ struct step_boundary step_boundary_of(uint64_t ticks, const int64_t fields[STEP_
     };
 }
 
-void tally_step(struct tally *tally, const struct step_boundary *boundary)
+void event_counts_step(struct event_counts *event_counts, const struct step_boundary *boundary)
 {
-    if (tally->first.ticks == 0 || boundary->ticks < tally->first.ticks)
-        tally->first = *boundary;
-    if (boundary->ticks >= tally->last.ticks)
-        tally->last = *boundary;
+    if (event_counts->first.ticks == 0 || boundary->ticks < event_counts->first.ticks)
+        event_counts->first = *boundary;
+    if (boundary->ticks >= event_counts->last.ticks)
+        event_counts->last = *boundary;
 }
 
-void tally_step_slots(struct tally *tally, const struct slot *head)
+void event_counts_step_slots(struct event_counts *event_counts, const struct slot *head)
 {
     int64_t fields[STEP_FIELDS];
     for (size_t field = 0; field < STEP_FIELDS; field++)
         fields[field] = (int64_t)slot_first_arg(head)[field].value;
     struct step_boundary boundary = step_boundary_of(head->value, fields);
-    tally_step(tally, &boundary);
+    event_counts_step(event_counts, &boundary);
 }
 
-bool tally_shows_ended_step(const struct tally *tally, const struct step_boundary *boundary)
+bool event_counts_shows_ended_step(const struct event_counts *event_counts,
+                                   const struct step_boundary *boundary)
 {
     if (boundary->flags & STEP_ENDED_CLIPPED)
-        return tally->first_event_ticks != 0 && tally->first_event_ticks <= boundary->ticks;
+        return event_counts->first_event_ticks != 0 &&
+               event_counts->first_event_ticks <= boundary->ticks;
     return boundary->flags & STEP_ENDED_INSIDE;
 }
 
-bool tally_shows_unfinished_step(const struct tally *tally)
+bool event_counts_shows_unfinished_step(const struct event_counts *event_counts)
 {
-    return (tally->last.flags & STEP_BEGUN_INSIDE) && tally->last_event_ticks > tally->last.ticks;
+    return (event_counts->last.flags & STEP_BEGUN_INSIDE) &&
+           event_counts->last_event_ticks > event_counts->last.ticks;
 }
 
-void tally_fill_report(const struct tally *tally, struct sidetrace_report *report)
+void event_counts_fill_report(const struct event_counts *event_counts,
+                              struct sidetrace_report *report)
 {
-    bool shows_first = tally_shows_ended_step(tally, &tally->first);
-    bool shows_last = tally_shows_unfinished_step(tally);
-    bool has_steps = shows_first || shows_last || tally->first.ticks != tally->last.ticks;
-    report->events = tally->events;
+    bool shows_first = event_counts_shows_ended_step(event_counts, &event_counts->first);
+    bool shows_last = event_counts_shows_unfinished_step(event_counts);
+    bool has_steps =
+        shows_first || shows_last || event_counts->first.ticks != event_counts->last.ticks;
+    report->events = event_counts->events;
     report->first_step = report->last_step = SIDETRACE_UNSET;
     if (has_steps) {
-        report->first_step = shows_first ? tally->first.ended : tally->first.begun;
-        report->last_step = shows_last ? tally->last.begun : tally->last.ended;
+        report->first_step = shows_first ? event_counts->first.ended : event_counts->first.begun;
+        report->last_step = shows_last ? event_counts->last.begun : event_counts->last.ended;
     }
 }

@@ -13,7 +13,7 @@ struct step_boundary {
     unsigned flags; /* step_flags */
 };
 
-struct tally {
+struct event_counts {
     int64_t events;
     uint64_t first_event_ticks;
     uint64_t last_event_ticks;
@@ -22,28 +22,30 @@ struct tally {
     struct step_boundary last;
 };
 
-static inline void tally_record(struct tally *tally, unsigned kind, unsigned activity,
-                                uint64_t ticks)
+static inline void event_counts_record(struct event_counts *event_counts, unsigned kind,
+                                       unsigned activity, uint64_t ticks)
 {
     bool is_event = record_is_event(kind, activity);
-    tally->events += is_event;
+    event_counts->events += is_event;
     if (kind == RECORD_TIMED || kind == RECORD_WORK || activity == ACTIVITY_DEVICE)
         return; /* its ticks say when it was delivered */
-    tally->last_ticks = MAX(tally->last_ticks, ticks);
+    event_counts->last_ticks = MAX(event_counts->last_ticks, ticks);
     if (is_event) {
-        tally->last_event_ticks = MAX(tally->last_event_ticks, ticks);
-        if (tally->first_event_ticks == 0 || ticks < tally->first_event_ticks)
-            tally->first_event_ticks = ticks;
+        event_counts->last_event_ticks = MAX(event_counts->last_event_ticks, ticks);
+        if (event_counts->first_event_ticks == 0 || ticks < event_counts->first_event_ticks)
+            event_counts->first_event_ticks = ticks;
     }
 }
 
 struct step_boundary step_boundary_of(uint64_t ticks, const int64_t fields[STEP_FIELDS]);
-void tally_step(struct tally *tally, const struct step_boundary *boundary);
-void tally_step_slots(struct tally *tally, const struct slot *head);
+void event_counts_step(struct event_counts *event_counts, const struct step_boundary *boundary);
+void event_counts_step_slots(struct event_counts *event_counts, const struct slot *head);
 
 /* A step that the window cuts is shown only if something was recorded in it. */
-bool tally_shows_ended_step(const struct tally *tally, const struct step_boundary *boundary);
-bool tally_shows_unfinished_step(const struct tally *tally);
+bool event_counts_shows_ended_step(const struct event_counts *event_counts,
+                                   const struct step_boundary *boundary);
+bool event_counts_shows_unfinished_step(const struct event_counts *event_counts);
 
 /* Sets events, first_step and last_step. */
-void tally_fill_report(const struct tally *tally, struct sidetrace_report *report);
+void event_counts_fill_report(const struct event_counts *event_counts,
+                              struct sidetrace_report *report);

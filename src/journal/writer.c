@@ -122,8 +122,8 @@ static const struct slot *add_block(struct journal_writer *writer,
 {
     size_t start = begin_block(writer);
     const struct slot *next =
-        encoder_add_block(&writer->encoder, &writer->tally, &writer->pending, thread, first, end,
-                          start + FLUSH_SIZE, (size_t)MAX(most_pending(writer), 0));
+        encoder_add_block(&writer->encoder, &writer->event_counts, &writer->pending, thread, first,
+                          end, start + FLUSH_SIZE, (size_t)MAX(most_pending(writer), 0));
     writer->is_full |= writer->encoder.has_taken_back;
     if (next != first)
         end_block(writer, start, BLOCK_RECORDS);

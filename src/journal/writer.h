@@ -4,8 +4,8 @@
 #include "base/buffer.h"
 #include "base/own_fds.h"
 #include "journal/encoder.h"
-#include "journal/format.h"
 #include "journal/event_counts.h"
+#include "journal/format.h"
 #include "model/trace.h"
 #include "record/pool.h"
 
@@ -18,7 +18,7 @@ struct journal_writer {
     int64_t last_words_size; /* kept free for the final checkpoint and report */
     struct buffer pending;
     struct encoder encoder;
-    struct tally tally;
+    struct event_counts event_counts;
     int64_t dropped; /* events that came after the journal filled or failed */
     bool is_full;
     int error; /* a negative errno; nothing is written after it */

@@ -44,14 +44,14 @@ static void append_name(char *list, size_t size, const char *separator, const ch
     snprintf(list + length, size - length, "%s%s", length > 0 ? separator : "", name);
 }
 
-static int refuse(struct text name, struct fault *fault)
+static int refuse(struct text name, struct error *error)
 {
     char choices[2 * ACTIVITIES_LIST_SIZE] = "";
     for (size_t at = 0; at < COUNT_OF(known); at++)
         append_name(choices, sizeof choices, ", ", known[at].name);
     if (name.length == 0)
-        return fault_set(fault, -EINVAL, "activities: the list is empty; choose from %s", choices);
-    return fault_set(fault, -EINVAL, "activities: unknown activity '%.*s'; choose from %s",
+        return error_set(error, -EINVAL, "activities: the list is empty; choose from %s", choices);
+    return error_set(error, -EINVAL, "activities: unknown activity '%.*s'; choose from %s",
                      (int)MIN(name.length, 64), name.bytes, choices);
 }
 
@@ -60,7 +60,7 @@ static bool is_separator(char byte)
     return byte == ',' || isspace((unsigned char)byte);
 }
 
-int activities_parse(struct text list, uint64_t *activities, struct fault *fault)
+int activities_parse(struct text list, uint64_t *activities, struct error *error)
 {
     uint64_t all = 0;
     for (size_t at = 0; at < list.length; at++) {
@@ -73,11 +73,11 @@ int activities_parse(struct text list, uint64_t *activities, struct fault *fault
                 strncasecmp(name.bytes, known[entry].name, name.length) == 0)
                 mask = known[entry].mask;
         if (name.length > 0 && mask == 0)
-            return refuse(name, fault);
+            return refuse(name, error);
         all |= mask;
     }
     if (all == 0)
-        return refuse(TEXT(""), fault);
+        return refuse(TEXT(""), error);
     *activities = all;
     return 0;
 }
@@ -97,8 +97,8 @@ int sidetrace_parse_activities(const char *list, uint64_t *activities, char *mes
                                size_t message_size)
 {
     KEEP_ERRNO();
-    struct fault fault = {0};
+    struct error error = {0};
     uint64_t ignored;
-    activities_parse(text_of(list ? list : ""), activities ? activities : &ignored, &fault);
-    return fault_export(&fault, message, message_size);
+    activities_parse(text_of(list ? list : ""), activities ? activities : &ignored, &error);
+    return error_export(&error, message, message_size);
 }

@@ -6,7 +6,7 @@
 
 /* "other" for a bit that has no name. */
 const char *activity_name(unsigned bit);
-int activities_parse(struct text list, uint64_t *activities, struct fault *fault);
+int activities_parse(struct text list, uint64_t *activities, struct error *error);
 /* A comma-separated list, with whole groups under the group's name. */
 void activities_format(uint64_t activities, char *list, size_t size);
 

@@ -44,27 +44,27 @@ void report_set_outcome(struct sidetrace_report *report, enum sidetrace_outcome 
 }
 
 void report_end_write(struct sidetrace_report *report, int64_t duration_ns,
-                      const struct fault *fault, const char *journal)
+                      const struct error *error, const char *journal)
 {
     report->stages[SIDETRACE_STAGE_WRITE] =
         (struct sidetrace_stage_report){SIDETRACE_STATUS_OK, duration_ns};
-    if (fault->code == -ECANCELED)
+    if (error->code == -ECANCELED)
         report_set_outcome(report, SIDETRACE_OUTCOME_CANCELLED, SIDETRACE_STAGE_WRITE, "cancelled",
                            "The capture was cancelled and its trace discarded.");
-    else if (fault->code == -ENOENT)
-        report_set_outcome(
-            report, SIDETRACE_OUTCOME_FAILED, SIDETRACE_STAGE_WRITE, "io",
-            "The trace was not written: %s. Leave the output's folder in place during a capture.",
-            fault->text);
-    else if (fault->code == -ENODATA)
+    else if (error->code == -ENOENT)
         report_set_outcome(report, SIDETRACE_OUTCOME_FAILED, SIDETRACE_STAGE_WRITE, "io",
-                           "The trace was not written: %s.", fault->text);
-    else if (fault->code != 0)
+                           "The trace was not written: %s. Leave the output's directory in place "
+                           "during a capture.",
+                           error->text);
+    else if (error->code == -ENODATA)
+        report_set_outcome(report, SIDETRACE_OUTCOME_FAILED, SIDETRACE_STAGE_WRITE, "io",
+                           "The trace was not written: %s.", error->text);
+    else if (error->code != 0)
         report_set_outcome(report, SIDETRACE_OUTCOME_FAILED, SIDETRACE_STAGE_WRITE,
-                           fault->code == -ENOMEM ? "resources" : "io",
+                           error->code == -ENOMEM ? "resources" : "io",
                            "The trace was not written: %s. The journal is kept; run: sidetrace "
                            "convert %s -o OUTPUT",
-                           fault->text, journal);
+                           error->text, journal);
 }
 
 bool outcome_has_trace(enum sidetrace_outcome outcome)

@@ -18,7 +18,7 @@ void report_set_outcome(struct sidetrace_report *report, enum sidetrace_outcome 
 
 /* Adds the write stage. `fault` is that of the conversion; -ECANCELED means a cancel. */
 void report_end_write(struct sidetrace_report *report, int64_t duration_ns,
-                      const struct fault *fault, const char *journal);
+                      const struct error *error, const char *journal);
 
 const char *status_name(enum sidetrace_status status);
 bool outcome_has_trace(enum sidetrace_outcome outcome);

@@ -73,17 +73,17 @@ struct trace_info {
 };
 
 /* A negative errno from any of these ends the reading. Only `event` must be given. */
-struct trace_sink {
+struct event_consumer {
     /* Costs a JSON trace a second pass: without it, take the info when the reading ends. */
-    int (*begin)(struct trace_sink *sink, const struct trace_info *info);
-    int (*event)(struct trace_sink *sink, const struct trace_event *event);
+    int (*begin)(struct event_consumer *sink, const struct trace_info *info);
+    int (*event)(struct event_consumer *sink, const struct trace_event *event);
     /* Called often, with the part of the work that is done. */
-    int (*progress)(struct trace_sink *sink, double fraction);
+    int (*progress)(struct event_consumer *sink, double fraction);
     /* A reader may leave out arguments with other keys. Ends with NULL; NULL itself means all. */
     const char *const *wanted_args;
 };
 
-static inline int trace_sink_ignore(struct trace_sink *sink, const struct trace_event *event)
+static inline int ignore_event(struct event_consumer *sink, const struct trace_event *event)
 {
     (void)sink, (void)event;
     return 0;

@@ -6,7 +6,7 @@
 
 #include "base/map.h"
 
-enum { MOST_DIGITS = 9, MOST_RANGES_IN_A_NAME = 4, LONGEST_ITEM = 300 };
+enum { MAX_DIGITS = 9, MAX_RANGES_IN_A_NAME = 4, LONGEST_ITEM = 300 };
 
 static struct text after(struct text text, size_t length)
 {
@@ -26,7 +26,7 @@ static bool read_number(struct text text, int64_t *number)
 {
     *number = 0;
     for (size_t at = 0; at < text.length; at++) {
-        if (!isdigit((unsigned char)text.bytes[at]) || at == MOST_DIGITS)
+        if (!isdigit((unsigned char)text.bytes[at]) || at == MAX_DIGITS)
             return false;
         *number = 10 * *number + (text.bytes[at] - '0');
     }
@@ -42,7 +42,7 @@ static bool is_host_name(struct text host)
     return true;
 }
 
-int address_parse(struct text text, struct address *address, struct fault *fault)
+int address_parse(struct text text, struct address *address, struct error *error)
 {
     struct text host = {text.bytes, length_without(text, ":")};
     struct text port = after(text, host.length);
@@ -61,7 +61,7 @@ int address_parse(struct text text, struct address *address, struct fault *fault
     if (text.length == 0 || host.length >= sizeof address->host || !is_host_name(host) ||
         (port.length > 0 && (port.bytes[0] != ':' || !read_number(after(port, 1), &number))) ||
         number > UINT16_MAX)
-        return fault_set(fault, -EINVAL,
+        return error_set(error, -EINVAL,
                          "'%.*s' is not an address such as node1:9012 or [::1]:9012",
                          (int)MIN(text.length, 80), text.bytes);
     copy_text(address->host, sizeof address->host, host.length > 0 ? host : TEXT("127.0.0.1"));
@@ -96,22 +96,22 @@ struct expansion {
     address_list *list;
     struct map seen;
     size_t made;
-    struct fault *fault;
+    struct error *error;
 };
 
 static int add_address(struct expansion *expansion, struct text text)
 {
     struct address address = {0};
-    if (address_parse(text, &address, expansion->fault) != 0)
+    if (address_parse(text, &address, expansion->error) != 0)
         return -EINVAL;
-    if (++expansion->made > MOST_LISTED)
-        return fault_set(expansion->fault, -EINVAL, "the list has more than %d hosts", MOST_LISTED);
+    if (++expansion->made > MAX_LISTED)
+        return error_set(expansion->error, -EINVAL, "the list has more than %d hosts", MAX_LISTED);
     uint64_t key = hash_text(text_of(address_text(&address).text));
     if (map_get(&expansion->seen, key) != 0)
         return 0;
     struct address *added = map_put(&expansion->seen, key, 1) ? ARRAY_PUSH(expansion->list) : NULL;
     if (!added)
-        return fault_system(expansion->fault, -ENOMEM, "cannot read the list of hosts");
+        return error_system(expansion->error, -ENOMEM, "cannot read the list of hosts");
     *added = address;
     return 0;
 }
@@ -127,29 +127,29 @@ static int expand(struct expansion *expansion, const char *done, struct text res
         return add_address(expansion, text_of(name));
     rest = after(rest, plain + 1);
     struct text ranges = {rest.bytes, length_without(rest, "]")};
-    bool is_valid = ranges.length < rest.length && depth < MOST_RANGES_IN_A_NAME &&
-                    (size_t)length + MOST_DIGITS < sizeof name;
+    bool is_valid = ranges.length < rest.length && depth < MAX_RANGES_IN_A_NAME &&
+                    (size_t)length + MAX_DIGITS < sizeof name;
     struct text tail = after(rest, MIN(ranges.length + 1, rest.length));
     do {
         struct rank_range range;
         int width;
         if (!is_valid || !take_range(&ranges, &range, &width))
-            return fault_set(expansion->fault, -EINVAL,
+            return error_set(expansion->error, -EINVAL,
                              "'%.80s[%.*s' is not a list of hosts such as node[01-16,20]", name,
                              (int)MIN(rest.length, 80), rest.bytes);
         for (int64_t number = range.first; number <= range.last; number++) {
             snprintf(name + length, sizeof name - (size_t)length, "%0*" PRId64, width, number);
             if (expand(expansion, name, tail, depth + 1) != 0)
-                return expansion->fault->code;
+                return expansion->error->code;
         }
         name[length] = '\0';
     } while (ranges.length > 0);
     return 0;
 }
 
-int address_list_parse(const char *text, address_list *list, struct fault *fault)
+int address_list_parse(const char *text, address_list *list, struct error *error)
 {
-    struct expansion expansion = {.list = list, .fault = fault};
+    struct expansion expansion = {.list = list, .error = error};
     int err = 0;
     while (err == 0 && *text) {
         size_t length = 0;
@@ -161,11 +161,11 @@ int address_list_parse(const char *text, address_list *list, struct fault *fault
         text += length + (text[length] != '\0');
     }
     map_free(&expansion.seen);
-    return err == 0 && list->count == 0 ? fault_set(fault, -EINVAL, "the list of hosts is empty")
+    return err == 0 && list->count == 0 ? error_set(error, -EINVAL, "the list of hosts is empty")
                                         : err;
 }
 
-int rank_list_parse(const char *text, rank_list *list, struct fault *fault)
+int rank_list_parse(const char *text, rank_list *list, struct error *error)
 {
     struct text rest = text_of(text);
     int64_t total = 0;
@@ -173,12 +173,12 @@ int rank_list_parse(const char *text, rank_list *list, struct fault *fault)
         struct rank_range range;
         int width;
         if (!take_range(&rest, &range, &width))
-            return fault_set(fault, -EINVAL, "ranks: '%.80s' is not a list such as 0,4-7", text);
-        if ((total += range.last - range.first + 1) > MOST_LISTED)
-            return fault_set(fault, -EINVAL, "ranks: the list has more than %d", MOST_LISTED);
+            return error_set(error, -EINVAL, "ranks: '%.80s' is not a list such as 0,4-7", text);
+        if ((total += range.last - range.first + 1) > MAX_LISTED)
+            return error_set(error, -EINVAL, "ranks: the list has more than %d", MAX_LISTED);
         struct rank_range *added = ARRAY_PUSH(list);
         if (!added)
-            return fault_system(fault, -ENOMEM, "ranks");
+            return error_system(error, -ENOMEM, "ranks");
         *added = range;
     } while (rest.length > 0);
     return 0;

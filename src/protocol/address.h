@@ -5,7 +5,7 @@
 #include "base/error.h"
 
 #define DEFAULT_PORT 9012
-#define MOST_LISTED 65536
+#define MAX_LISTED 65536
 
 struct address {
     char host[256];
@@ -13,7 +13,7 @@ struct address {
 };
 
 /* HOST, HOST:PORT, [IPV6]:PORT, :PORT or PORT. Without a host it is the loopback's. */
-int address_parse(struct text text, struct address *address, struct fault *fault);
+int address_parse(struct text text, struct address *address, struct error *error);
 
 struct address_text {
     char text[272];
@@ -25,7 +25,7 @@ struct address_text address_text(const struct address *address);
 typedef ARRAY(struct address) address_list;
 /* Addresses with commas or spaces between them, and Slurm's ranges: a:1,node[01-03,07]:9012.
  * Repeats are left out. */
-int address_list_parse(const char *text, address_list *list, struct fault *fault);
+int address_list_parse(const char *text, address_list *list, struct error *error);
 
 struct rank_range {
     int64_t first;
@@ -34,6 +34,6 @@ struct rank_range {
 
 typedef ARRAY(struct rank_range) rank_list;
 /* Such as 0,4-7. */
-int rank_list_parse(const char *text, rank_list *list, struct fault *fault);
+int rank_list_parse(const char *text, rank_list *list, struct error *error);
 /* An empty list has every rank. */
 bool rank_list_has(const rank_list *list, int64_t rank);

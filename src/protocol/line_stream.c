@@ -13,81 +13,81 @@ static void drop_front(struct buffer *buffer, size_t length)
         memmove(buffer->bytes, buffer->bytes + length, buffer->length);
 }
 
-int link_receive(struct link *link)
+int line_stream_receive(struct line_stream *stream)
 {
-    struct buffer *incoming = &link->incoming;
-    drop_front(incoming, link->taken);
-    link->taken = 0;
+    struct buffer *incoming = &stream->incoming;
+    drop_front(incoming, stream->taken);
+    stream->taken = 0;
     if (!buffer_reserve(incoming, READ_SIZE))
         return -ENOMEM;
-    ssize_t got = recv(link->fd, incoming->bytes + incoming->length, READ_SIZE, 0);
+    ssize_t got = recv(stream->fd, incoming->bytes + incoming->length, READ_SIZE, 0);
     if (got <= 0)
         return got == 0 ? -EPIPE : errno == EAGAIN || errno == EINTR ? 0 : -errno;
     incoming->length += (size_t)got;
-    return incoming->length > LINK_MAX_LINE && !memchr(incoming->bytes, '\n', LINK_MAX_LINE)
+    return incoming->length > MAX_LINE_LENGTH && !memchr(incoming->bytes, '\n', MAX_LINE_LENGTH)
                ? -EMSGSIZE
                : 0;
 }
 
-bool link_next_line(struct link *link, struct text *line)
+bool line_stream_next_line(struct line_stream *stream, struct text *line)
 {
-    struct text rest = buffer_text(&link->incoming);
-    const char *start = rest.bytes + link->taken;
-    const char *end = memchr(start, '\n', rest.length - link->taken);
+    struct text rest = buffer_text(&stream->incoming);
+    const char *start = rest.bytes + stream->taken;
+    const char *end = memchr(start, '\n', rest.length - stream->taken);
     if (!end)
         return false;
     *line = (struct text){start, (size_t)(end - start)};
-    link->taken += line->length + 1;
+    stream->taken += line->length + 1;
     return true;
 }
 
-int link_send(struct link *link)
+int line_stream_send(struct line_stream *stream)
 {
-    if (link->outgoing.failed)
+    if (stream->outgoing.failed)
         return -ENOMEM;
-    if (link->outgoing.length == 0)
+    if (stream->outgoing.length == 0)
         return 0;
-    ssize_t sent = send(link->fd, link->outgoing.bytes, link->outgoing.length, MSG_NOSIGNAL);
+    ssize_t sent = send(stream->fd, stream->outgoing.bytes, stream->outgoing.length, MSG_NOSIGNAL);
     if (sent < 0)
         return errno == EAGAIN || errno == EINTR ? 0 : -errno;
-    drop_front(&link->outgoing, (size_t)sent);
+    drop_front(&stream->outgoing, (size_t)sent);
     return 0;
 }
 
 /* False at the deadline. */
-static bool await(const struct link *link, short events, int64_t deadline_ns)
+static bool await(const struct line_stream *stream, short events, int64_t deadline_ns)
 {
     int64_t left_ms = (MAX(deadline_ns - monotonic_ns(), 0) + MILLISECOND - 1) / MILLISECOND;
-    return poll(&(struct pollfd){link->fd, events, 0}, 1, (int)MIN(left_ms, INT_MAX)) != 0;
+    return poll(&(struct pollfd){stream->fd, events, 0}, 1, (int)MIN(left_ms, INT_MAX)) != 0;
 }
 
-int link_await_line(struct link *link, struct text *line, int64_t deadline_ns)
+int line_stream_await_line(struct line_stream *stream, struct text *line, int64_t deadline_ns)
 {
-    int err = link->fd < 0 ? -EPIPE : 0;
-    while (err == 0 && !link_next_line(link, line))
-        err = await(link, POLLIN, deadline_ns) ? link_receive(link) : -ETIMEDOUT;
+    int err = stream->fd < 0 ? -EPIPE : 0;
+    while (err == 0 && !line_stream_next_line(stream, line))
+        err = await(stream, POLLIN, deadline_ns) ? line_stream_receive(stream) : -ETIMEDOUT;
     return err;
 }
 
-struct text link_take_bytes(struct link *link, size_t most)
+struct text line_stream_take_bytes(struct line_stream *stream, size_t most)
 {
-    struct text rest = buffer_text(&link->incoming);
-    struct text bytes = {rest.bytes + link->taken, MIN(rest.length - link->taken, most)};
-    link->taken += bytes.length;
+    struct text rest = buffer_text(&stream->incoming);
+    struct text bytes = {rest.bytes + stream->taken, MIN(rest.length - stream->taken, most)};
+    stream->taken += bytes.length;
     return bytes;
 }
 
-int link_flush(struct link *link, int64_t patience_ns)
+int line_stream_flush(struct line_stream *stream, int64_t timeout_ns)
 {
     int err;
-    while ((err = link_send(link)) == 0 && link->outgoing.length > 0)
-        if (!await(link, POLLOUT, monotonic_ns() + patience_ns))
+    while ((err = line_stream_send(stream)) == 0 && stream->outgoing.length > 0)
+        if (!await(stream, POLLOUT, monotonic_ns() + timeout_ns))
             return -ETIMEDOUT;
     return err;
 }
 
-void link_free(struct link *link)
+void line_stream_free(struct line_stream *stream)
 {
-    buffer_free(&link->incoming);
-    buffer_free(&link->outgoing);
+    buffer_free(&stream->incoming);
+    buffer_free(&stream->outgoing);
 }

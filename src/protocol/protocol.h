@@ -4,22 +4,22 @@
 
 #include "base/buffer.h"
 #include "capture/capture.h"
-#include "runtime/identity.h"
-#include "ring/diagnosis.h"
 #include "model/activities.h"
+#include "ring/diagnosis.h"
+#include "runtime/identity.h"
 
 #define PROTOCOL_VERSION 1
 
 enum operation {
     OP_STATUS,
     OP_CAPTURE,
-    OP_NEWS,
+    OP_PROGRESS,
     OP_STOP,
     OP_CANCEL,
     OP_TOGGLE,
     OP_WRITTEN,
     OP_COMMIT,
-    OP_ALARM,
+    OP_TRIGGER,
     /* The rest are for a node's port. */
     OP_HELLO,
     OP_TOKEN,
@@ -43,7 +43,7 @@ struct command {
     bool detach;                      /* capture */
     bool hold;                        /* capture */
     struct clock_offset clock;        /* capture */
-    struct cue cue;                   /* alarm; of capture, the step until which to look back */
+    struct snapshot_reason reason;    /* alarm; of capture, the step until which to look back */
     struct token token;               /* token */
     int64_t pid;                      /* attach */
     uint64_t activities;              /* toggle */
@@ -69,7 +69,7 @@ enum answer_type {
     ANSWER_OK,
     ANSWER_ERROR,
     ANSWER_STATUS,
-    ANSWER_NEWS,
+    ANSWER_PROGRESS,
     ANSWER_CLOCK,
     ANSWER_FILE,
     ANSWER_TYPES
@@ -82,13 +82,13 @@ struct answer {
     char message[1024]; /* error; in a node's list, why the rank does not answer */
     int64_t number;     /* the Unix time in ns, or the bytes of the file that follow */
     struct job_status status;
-    struct capture_news news;
+    struct capture_progress progress;
 };
 
 void command_encode(struct buffer *out, const struct command *command);
-int command_decode(struct text line, struct command *command, struct fault *fault);
+int command_decode(struct text line, struct command *command, struct error *error);
 void answer_encode(struct buffer *out, const struct answer *answer);
-int answer_decode(struct text line, struct answer *answer, struct fault *fault);
+int answer_decode(struct text line, struct answer *answer, struct error *error);
 
 /* The object that `sidetrace status --json` prints. */
 void job_status_add_json(struct buffer *out, const struct job_status *status);

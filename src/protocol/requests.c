@@ -1,9 +1,9 @@
 #include <inttypes.h>
 
 #include "base/escape.h"
-#include "request/fields.h"
-#include "protocol/protocol.h"
 #include "model/report.h"
+#include "protocol/protocol.h"
+#include "request/fields.h"
 
 static const char *const operation_names[OPERATIONS] = {
     "status", "capture", "news",  "stop",  "cancel", "toggle", "written",
@@ -20,18 +20,18 @@ void command_encode(struct buffer *out, const struct command *command)
         buffer_printf(out, ", \"clock_offset_ns\": %" PRId64 ", \"clock_error_ns\": %" PRId64,
                       command->clock.offset_ns, command->clock.error_ns);
     }
-    if (command->operation == OP_ALARM) {
+    if (command->operation == OP_TRIGGER) {
         buffer_add_string(out, ", \"trigger\": ");
-        json_add_bytes(out, text_of(command->cue.trigger));
+        json_add_bytes(out, text_of(command->reason.trigger));
         buffer_add_string(out, ", \"message\": ");
-        json_add_bytes(out, text_of(command->cue.message));
+        json_add_bytes(out, text_of(command->reason.message));
     }
-    if (command->cue.slow_step != 0)
-        buffer_printf(out, ", \"slow_step\": %" PRId64, command->cue.slow_step - 1);
-    if (command->cue.until_step != 0)
-        buffer_printf(out, ", \"last_step\": %" PRId64, command->cue.until_step - 1);
+    if (command->reason.slow_step != 0)
+        buffer_printf(out, ", \"slow_step\": %" PRId64, command->reason.slow_step - 1);
+    if (command->reason.until_step != 0)
+        buffer_printf(out, ", \"last_step\": %" PRId64, command->reason.until_step - 1);
     if (command->operation == OP_CAPTURE || command->operation == OP_COMMIT ||
-        command->operation == OP_ALARM) {
+        command->operation == OP_TRIGGER) {
         buffer_add_string(out, ", \"request\": ");
         request_add_json(out, &command->request);
     } else if (command->operation == OP_TOKEN) {
@@ -51,7 +51,7 @@ void command_encode(struct buffer *out, const struct command *command)
     buffer_add_string(out, "}\n");
 }
 
-static void read_request(struct json *json, struct command *command, struct fault *fault)
+static void read_request(struct json *json, struct command *command, struct error *error)
 {
     for (json_enter_object(json); json_next_key(json);) {
         char field[72];
@@ -64,12 +64,12 @@ static void read_request(struct json *json, struct command *command, struct faul
         char *value = is_output ? command->output : other_value;
         struct text text = json_string(json);
         copy_text(value, is_output ? sizeof command->output : sizeof other_value, text);
-        if (fault->code != 0 || json->error)
+        if (error->code != 0 || json->error)
             continue;
         if (strlen(value) != text.length)
-            fault_set(fault, -EINVAL, "%s: the value is too long, or holds a NUL", field);
+            error_set(error, -EINVAL, "%s: the value is too long, or holds a NUL", field);
         else
-            request_set(&command->request, field, value, fault);
+            request_set(&command->request, field, value, error);
     }
 }
 
@@ -87,10 +87,10 @@ static int64_t read_step_plus_one(struct json *json)
     return step >= 0 && step < INT64_MAX ? step + 1 : 0;
 }
 
-static void read_member(struct json *json, struct command *command, struct fault *fault)
+static void read_member(struct json *json, struct command *command, struct error *error)
 {
     if (json_key_is(json, "request"))
-        read_request(json, command, fault);
+        read_request(json, command, error);
     else if (json_key_is(json, "add_rank"))
         command->add_rank = json_bool(json);
     else if (json_key_is(json, "detach"))
@@ -98,7 +98,7 @@ static void read_member(struct json *json, struct command *command, struct fault
     else if (json_key_is(json, "on"))
         command->on = json_bool(json);
     else if (json_key_is(json, "activities"))
-        activities_parse(json_string(json), &command->activities, fault);
+        activities_parse(json_string(json), &command->activities, error);
     else if (json_key_is(json, "report"))
         report_read_json(json, &command->report);
     else if (json_key_is(json, "hold"))
@@ -108,13 +108,13 @@ static void read_member(struct json *json, struct command *command, struct fault
     else if (json_key_is(json, "clock_error_ns"))
         command->clock.error_ns = json_clock_ns(json);
     else if (json_key_is(json, "trigger"))
-        JSON_COPY_STRING(json, command->cue.trigger);
+        JSON_COPY_STRING(json, command->reason.trigger);
     else if (json_key_is(json, "message"))
-        JSON_COPY_STRING(json, command->cue.message);
+        JSON_COPY_STRING(json, command->reason.message);
     else if (json_key_is(json, "slow_step"))
-        command->cue.slow_step = read_step_plus_one(json);
+        command->reason.slow_step = read_step_plus_one(json);
     else if (json_key_is(json, "last_step"))
-        command->cue.until_step = read_step_plus_one(json);
+        command->reason.until_step = read_step_plus_one(json);
     else if (json_key_is(json, "token"))
         read_token(json, &command->token);
     else if (json_key_is(json, "pid"))
@@ -127,12 +127,12 @@ static const char *missing_key(const struct command *command, bool has_on)
 {
     if (command->operation == OP_TOGGLE)
         return !has_on ? "on" : command->activities == 0 ? "activities" : NULL;
-    if (command->operation == OP_ALARM && !command->cue.trigger[0])
+    if (command->operation == OP_TRIGGER && !command->reason.trigger[0])
         return "trigger";
     return command->operation == OP_WRITTEN && command->report.size == 0 ? "report" : NULL;
 }
 
-int command_decode(struct text line, struct command *command, struct fault *fault)
+int command_decode(struct text line, struct command *command, struct error *error)
 {
     memset(command, 0, sizeof *command);
     sidetrace_request_init(&command->request);
@@ -148,20 +148,20 @@ int command_decode(struct text line, struct command *command, struct fault *faul
         else if (json_key_is(&json, "op"))
             command->operation = (enum operation)json_choice(&json, operation_names, OPERATIONS);
         else
-            read_member(&json, command, fault);
+            read_member(&json, command, error);
     }
     if (json_close(&json) != 0)
-        return fault_set(fault, -EPROTO, "the message is malformed: %s", json.error);
+        return error_set(error, -EPROTO, "the message is malformed: %s", json.error);
     if (protocol != PROTOCOL_VERSION)
-        return fault_set(fault, -EPROTO,
+        return error_set(error, -EPROTO,
                          "the client speaks protocol %" PRId64
                          ", and the job's sidetrace " SIDETRACE_VERSION " speaks %d",
                          protocol, PROTOCOL_VERSION);
     if (command->operation == OPERATIONS)
-        return fault_set(fault, -EPROTO,
+        return error_set(error, -EPROTO,
                          "the job's sidetrace " SIDETRACE_VERSION " does not know that operation");
     const char *missing = missing_key(command, has_on);
-    if (missing && fault->code == 0)
-        return fault_set(fault, -EPROTO, "the message is malformed: it has no '%s'", missing);
-    return fault->code;
+    if (missing && error->code == 0)
+        return error_set(error, -EPROTO, "the message is malformed: it has no '%s'", missing);
+    return error->code;
 }

@@ -1,8 +1,8 @@
 #include <inttypes.h>
 
 #include "base/escape.h"
-#include "protocol/protocol.h"
 #include "model/report.h"
+#include "protocol/protocol.h"
 
 static const char *const type_names[ANSWER_TYPES] = {"ok",   "error", "status",
                                                      "news", "clock", "file"};
@@ -72,7 +72,7 @@ void job_status_add_json(struct buffer *out, const struct job_status *status)
 
 void answer_encode(struct buffer *out, const struct answer *answer)
 {
-    const struct capture_news *news = &answer->news;
+    const struct capture_progress *progress = &answer->progress;
     buffer_printf(out, "{\"type\": \"%s\"", type_names[answer->type]);
     if (answer->type == ANSWER_ERROR) {
         add_text(out, "reason", answer->reason);
@@ -81,17 +81,18 @@ void answer_encode(struct buffer *out, const struct answer *answer)
         add_text(out, "message", answer->message);
         buffer_add_string(out, ", \"status\": ");
         job_status_add_json(out, &answer->status);
-    } else if (answer->type == ANSWER_NEWS) {
+    } else if (answer->type == ANSWER_PROGRESS) {
         buffer_printf(out, ", \"finished\": %s, \"write\": %s, \"cancelled\": %s",
-                      json_bool_text(news->is_finished), json_bool_text(news->awaits_courier),
-                      json_bool_text(news->is_cancelled));
-        buffer_printf(out, ", \"held\": %s, \"ready\": %s", json_bool_text(news->is_held),
-                      json_bool_text(news->is_ready));
-        add_number(out, "step", true, news->step, 0);
-        add_number(out, "step_seconds", true, news->step_ns, 9);
-        add_text(out, "journal", news->journal);
+                      json_bool_text(progress->is_finished),
+                      json_bool_text(progress->awaits_conversion),
+                      json_bool_text(progress->is_cancelled));
+        buffer_printf(out, ", \"held\": %s, \"ready\": %s", json_bool_text(progress->is_held),
+                      json_bool_text(progress->is_ready));
+        add_number(out, "step", true, progress->step, 0);
+        add_number(out, "step_seconds", true, progress->step_ns, 9);
+        add_text(out, "journal", progress->journal);
         buffer_add_string(out, ", \"report\": ");
-        report_add_json(out, &news->report, json_add_bytes);
+        report_add_json(out, &progress->report, json_add_bytes);
     } else if (answer->type != ANSWER_OK) {
         add_number(out, answer->type == ANSWER_CLOCK ? "unix_ns" : "size", true, answer->number, 0);
     }
@@ -128,7 +129,7 @@ static void read_threads(struct json *json, struct job_status *status)
             else
                 json_skip(json);
         }
-        if (status->threads.count < MOST_PLACES)
+        if (status->threads.count < MAX_PLACES)
             status->threads.items[status->threads.count++] = place;
     }
 }
@@ -174,11 +175,11 @@ static void read_status(struct json *json, struct job_status *status)
     status->has_capture = status->capture.size != 0;
 }
 
-int answer_decode(struct text line, struct answer *answer, struct fault *fault)
+int answer_decode(struct text line, struct answer *answer, struct error *error)
 {
     memset(answer, 0, sizeof *answer);
     answer->type = ANSWER_TYPES;
-    struct capture_news *news = &answer->news;
+    struct capture_progress *progress = &answer->progress;
     struct json json;
     json_open_text(&json, line);
     for (json_enter_object(&json); json_next_key(&json);) {
@@ -191,32 +192,32 @@ int answer_decode(struct text line, struct answer *answer, struct fault *fault)
         else if (json_key_is(&json, "status"))
             read_status(&json, &answer->status);
         else if (json_key_is(&json, "finished"))
-            news->is_finished = json_bool(&json);
+            progress->is_finished = json_bool(&json);
         else if (json_key_is(&json, "write"))
-            news->awaits_courier = json_bool(&json);
+            progress->awaits_conversion = json_bool(&json);
         else if (json_key_is(&json, "cancelled"))
-            news->is_cancelled = json_bool(&json);
+            progress->is_cancelled = json_bool(&json);
         else if (json_key_is(&json, "held"))
-            news->is_held = json_bool(&json);
+            progress->is_held = json_bool(&json);
         else if (json_key_is(&json, "ready"))
-            news->is_ready = json_bool(&json);
+            progress->is_ready = json_bool(&json);
         else if (json_key_is(&json, "step"))
-            news->step = read_within(&json, 1, INT64_MAX / 2 + INT64_MAX / 16);
+            progress->step = read_within(&json, 1, INT64_MAX / 2 + INT64_MAX / 16);
         else if (json_key_is(&json, "step_seconds"))
-            news->step_ns = read_within(&json, SECOND, INT64_MAX / 2);
+            progress->step_ns = read_within(&json, SECOND, INT64_MAX / 2);
         else if (json_key_is(&json, "unix_ns") || json_key_is(&json, "size"))
             answer->number = read_within(&json, 1, 4000000000 * SECOND);
         else if (json_key_is(&json, "journal"))
-            JSON_COPY_STRING(&json, news->journal);
+            JSON_COPY_STRING(&json, progress->journal);
         else if (json_key_is(&json, "report"))
-            report_read_json(&json, &news->report);
+            report_read_json(&json, &progress->report);
         else
             json_skip(&json);
     }
     if (json_close(&json) != 0 || answer->type == ANSWER_TYPES)
-        return fault_set(fault, -EPROTO, "its answer is malformed: %s",
+        return error_set(error, -EPROTO, "its answer is malformed: %s",
                          json.error ? json.error : "an unknown type");
-    if (answer->type == ANSWER_NEWS && news->report.size == 0)
-        return fault_set(fault, -EPROTO, "its answer is malformed: news without a report");
+    if (answer->type == ANSWER_PROGRESS && progress->report.size == 0)
+        return error_set(error, -EPROTO, "its answer is malformed: news without a report");
     return 0;
 }

@@ -12,43 +12,44 @@
 
 enum { NAME_SIZE = 80 };
 
-static bool is_folder_chosen(void)
+static bool is_directory_chosen(void)
 {
     const char *chosen = getenv("SIDETRACE_DIR");
     return chosen && *chosen;
 }
 
-int sockets_folder_name(char folder[PATH_MAX], struct fault *fault)
+int sockets_directory_name(char directory[PATH_MAX], struct error *error)
 {
     /* Not TMPDIR or XDG_RUNTIME_DIR: a batch job and a login shell have different ones. */
     const char *chosen = getenv("SIDETRACE_DIR");
-    int err = chosen && *chosen ? path_absolute(folder, chosen)
-                                : path_format(folder, "/tmp/sidetrace-%u", geteuid());
-    return err ? fault_system(fault, err, "cannot use SIDETRACE_DIR") : 0;
+    int err = chosen && *chosen ? path_absolute(directory, chosen)
+                                : path_format(directory, "/tmp/sidetrace-%u", geteuid());
+    return err ? error_system(error, err, "cannot use SIDETRACE_DIR") : 0;
 }
 
-int sockets_folder(char folder[PATH_MAX], bool create, struct fault *fault)
+int sockets_directory(char directory[PATH_MAX], bool create, struct error *error)
 {
-    bool is_chosen = is_folder_chosen();
+    bool is_chosen = is_directory_chosen();
     char inside[PATH_MAX];
-    if (sockets_folder_name(folder, fault) != 0)
-        return fault->code;
-    if (path_format(inside, "%s/", folder) != 0)
-        return fault_system(fault, -ENAMETOOLONG, "cannot use SIDETRACE_DIR");
-    if (create && make_parent_folders(inside, 0700, fault) != 0)
-        return fault->code;
+    if (sockets_directory_name(directory, error) != 0)
+        return error->code;
+    if (path_format(inside, "%s/", directory) != 0)
+        return error_system(error, -ENAMETOOLONG, "cannot use SIDETRACE_DIR");
+    if (create && make_parent_directories(inside, 0700, error) != 0)
+        return error->code;
     struct stat status;
-    if ((is_chosen ? stat(folder, &status) : lstat(folder, &status)) != 0)
-        return fault_system(fault, -errno, "cannot use %s", folder);
+    if ((is_chosen ? stat(directory, &status) : lstat(directory, &status)) != 0)
+        return error_system(error, -errno, "cannot use %s", directory);
     if (!is_chosen &&
         (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & 077)))
-        return fault_set(fault, -EPERM,
-                         "%s is not a private folder of this user; remove it, or set SIDETRACE_DIR",
-                         folder);
+        return error_set(
+            error, -EPERM,
+            "%s is not a private directory of this user; remove it, or set SIDETRACE_DIR",
+            directory);
     return 0;
 }
 
-/* Hosts may share the folder, so a name begins with its host. Returns the length. */
+/* Hosts may share the directory, so a name begins with its host. Returns the length. */
 static size_t name_prefix(char name[NAME_SIZE])
 {
     char host[HOST_NAME_MAX + 1] = "";
@@ -68,15 +69,15 @@ int socket_name_pid(const char *name)
 }
 
 /* Binds or connects a new socket. A path too long for an address is reached through /proc. */
-static int open_socket(const char *folder, const char *name, bool is_server)
+static int open_socket(const char *directory, const char *name, bool is_server)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    int folder_fd = -1;
-    if ((size_t)snprintf(address.sun_path, sizeof address.sun_path, "%s/%s", folder, name) >=
+    int directory_fd = -1;
+    if ((size_t)snprintf(address.sun_path, sizeof address.sun_path, "%s/%s", directory, name) >=
         sizeof address.sun_path) {
-        if ((folder_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
+        if ((directory_fd = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
             return -errno;
-        snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%.64s", folder_fd,
+        snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%.64s", directory_fd,
                  name);
     }
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -86,36 +87,36 @@ static int open_socket(const char *folder, const char *name, bool is_server)
     int result = is_open ? fd : -errno;
     if (!is_open && fd >= 0)
         close(fd);
-    if (folder_fd >= 0)
-        close(folder_fd);
+    if (directory_fd >= 0)
+        close(directory_fd);
     return result;
 }
 
-int socket_listen(const char *folder, char path[PATH_MAX], struct fault *fault)
+int socket_listen(const char *directory, char path[PATH_MAX], struct error *error)
 {
     /* It gets its name only once it listens, or a client could take it for a dead job's. */
     char name[NAME_SIZE];
     char new_path[PATH_MAX];
     size_t length = name_prefix(name);
-    if (path_format(path, "%s/%s%d.sock", folder, name, getpid()) != 0)
-        return fault_system(fault, -ENAMETOOLONG, "cannot make a socket in %s", folder);
+    if (path_format(path, "%s/%s%d.sock", directory, name, getpid()) != 0)
+        return error_system(error, -ENAMETOOLONG, "cannot make a socket in %s", directory);
     snprintf(name + length, sizeof name - length, "%d.new", getpid());
-    path_format(new_path, "%s/%s", folder, name);
+    path_format(new_path, "%s/%s", directory, name);
     unlink(new_path);
-    int fd = open_socket(folder, name, true);
+    int fd = open_socket(directory, name, true);
     if (fd >= 0 && chmod(new_path, 0600) == 0 && listen(fd, SOMAXCONN) == 0 &&
         rename(new_path, path) == 0)
         return fd;
-    int err = fault_system(fault, fd < 0 ? fd : -errno, "cannot make a socket in %s", folder);
+    int err = error_system(error, fd < 0 ? fd : -errno, "cannot make a socket in %s", directory);
     if (fd >= 0)
         close(fd);
     unlink(new_path);
     return err;
 }
 
-int socket_listen_as(const char *folder, const char *name)
+int socket_listen_as(const char *directory, const char *name)
 {
-    int fd = open_socket(folder, name, true);
+    int fd = open_socket(directory, name, true);
     if (fd < 0 || listen(fd, SOMAXCONN) == 0)
         return fd;
     int err = -errno;
@@ -123,11 +124,11 @@ int socket_listen_as(const char *folder, const char *name)
     return err;
 }
 
-int socket_connect(const char *folder, const char *name)
+int socket_connect(const char *directory, const char *name)
 {
-    int fd = open_socket(folder, name, false);
+    int fd = open_socket(directory, name, false);
     char path[PATH_MAX];
-    if (fd == -ECONNREFUSED && path_format(path, "%s/%s", folder, name) == 0)
+    if (fd == -ECONNREFUSED && path_format(path, "%s/%s", directory, name) == 0)
         unlink(path);
     if (fd < 0 || socket_peer_is_same_user(fd))
         return fd;
@@ -135,12 +136,12 @@ int socket_connect(const char *folder, const char *name)
     return -EACCES;
 }
 
-int socket_connect_to(const char *folder, int64_t pid)
+int socket_connect_to(const char *directory, int64_t pid)
 {
     char name[NAME_SIZE];
     size_t length = name_prefix(name);
     snprintf(name + length, sizeof name - length, "%d.sock", (int)pid);
-    return socket_connect(folder, name);
+    return socket_connect(directory, name);
 }
 
 bool socket_peer_is_same_user(int fd)

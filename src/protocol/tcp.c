@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { CONNECT_PATIENCE_MS = 4000, PROBE_AFTER_S = 10, PROBE_EVERY_S = 2, PROBES = 5 };
+enum { CONNECT_TIMEOUT_MS = 4000, PROBE_AFTER_S = 10, PROBE_EVERY_S = 2, PROBES = 5 };
 
 static void set_option(int fd, int level, int option, int value)
 {
@@ -38,7 +38,7 @@ static int try_connecting(int fd, const struct addrinfo *place)
     int ready;
     if (connect(fd, place->ai_addr, place->ai_addrlen) != 0 && errno != EINPROGRESS)
         return -errno;
-    while ((ready = poll(&(struct pollfd){fd, POLLOUT, 0}, 1, CONNECT_PATIENCE_MS)) < 0 &&
+    while ((ready = poll(&(struct pollfd){fd, POLLOUT, 0}, 1, CONNECT_TIMEOUT_MS)) < 0 &&
            errno == EINTR)
         continue;
     if (ready > 0)
@@ -48,7 +48,7 @@ static int try_connecting(int fd, const struct addrinfo *place)
 
 /* Tries each of the name's addresses. */
 static int open_socket(const struct address *address, int (*use)(int, const struct addrinfo *),
-                       struct fault *fault)
+                       struct error *error)
 {
     char port[8];
     struct addrinfo *places;
@@ -57,7 +57,7 @@ static int open_socket(const struct address *address, int (*use)(int, const stru
         address->host, port,
         &(struct addrinfo){.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, &places);
     if (status != 0)
-        return fault_set(fault, -EHOSTUNREACH, "its name cannot be resolved: %s",
+        return error_set(error, -EHOSTUNREACH, "its name cannot be resolved: %s",
                          gai_strerror(status));
     int result = -EHOSTUNREACH;
     for (const struct addrinfo *place = places; place && result < 0; place = place->ai_next) {
@@ -68,15 +68,15 @@ static int open_socket(const struct address *address, int (*use)(int, const stru
         result = err ? err : fd;
     }
     freeaddrinfo(places);
-    return result < 0 ? fault_set(fault, result, "%s", strerror(-result)) : result;
+    return result < 0 ? error_set(error, result, "%s", strerror(-result)) : result;
 }
 
-int tcp_listen(struct address *address, struct fault *fault)
+int tcp_listen(struct address *address, struct error *error)
 {
-    struct fault cause;
+    struct error cause;
     int fd = open_socket(address, try_listening, &cause);
     if (fd < 0)
-        return fault_set(fault, fd, "cannot listen on %s: %.200s", address_text(address).text,
+        return error_set(error, fd, "cannot listen on %s: %.200s", address_text(address).text,
                          cause.text);
     struct sockaddr_in6 bound = {0}; /* the port lies at the same place for IPv4 */
     if (getsockname(fd, (struct sockaddr *)&bound, &(socklen_t){sizeof bound}) == 0)
@@ -84,11 +84,11 @@ int tcp_listen(struct address *address, struct fault *fault)
     return fd;
 }
 
-int tcp_connect(const struct address *address, struct fault *fault)
+int tcp_connect(const struct address *address, struct error *error)
 {
-    int fd = open_socket(address, try_connecting, fault);
+    int fd = open_socket(address, try_connecting, error);
     if (fd == -ECONNREFUSED)
-        fault_set(fault, fd,
+        error_set(error, fd,
                   "the connection was refused; does the job listen on that address and port?");
     if (fd >= 0)
         tcp_tune(fd);

@@ -10,14 +10,14 @@
 struct token_source {
     struct token given;
     char file[PATH_MAX];
-    char folder[PATH_MAX]; /* of the sockets */
+    char directory[PATH_MAX]; /* of the sockets */
 };
 
-/* `file` if it is not NULL; else SIDETRACE_TOKEN, SIDETRACE_TOKEN_FILE, or the file in the folder
- * of sockets. It does no I/O. */
-int token_source_init(struct token_source *source, const char *file, struct fault *fault);
-/* A server sets `may_create`, for the file in the folder of sockets. */
+/* `file` if it is not NULL; else SIDETRACE_TOKEN, SIDETRACE_TOKEN_FILE, or the file in the
+ * directory of sockets. It does no I/O. */
+int token_source_init(struct token_source *source, const char *file, struct error *error);
+/* A server sets `may_create`, for the file in the directory of sockets. */
 int token_read(const struct token_source *source, bool may_create, struct token *token,
-               struct fault *fault);
+               struct error *error);
 /* Its time does not depend on either token. */
 bool token_equals(const struct token *one, const struct token *other);

@@ -41,7 +41,7 @@ void pool_renew(struct pool *pool)
     pool->dryness = POOL_NOT_DRY;
 }
 
-struct pool *pool_init(void *memory, int64_t size, struct bell *alarm)
+struct pool *pool_init(void *memory, int64_t size, struct eventcount *on_dry)
 {
     struct pool *pool = memory;
     pool_renew(pool);
@@ -49,12 +49,12 @@ struct pool *pool_init(void *memory, int64_t size, struct bell *alarm)
     pool->chunk_count = (uint32_t)((size_t)size / chunk_size_for(size));
     pool->mapped_size = pool_mapped_size(size);
     pool->slots = (struct slot *)((char *)pool + pool->mapped_size - size);
-    pool->alarm = alarm;
+    pool->on_dry = on_dry;
     pool->references = 1;
     return pool;
 }
 
-struct pool *pool_create(int64_t size, struct bell *alarm)
+struct pool *pool_create(int64_t size, struct eventcount *on_dry)
 {
     size_t mapped_size = pool_mapped_size(size);
     void *memory = mmap(NULL, mapped_size, PROT_READ | PROT_WRITE,
@@ -65,7 +65,7 @@ struct pool *pool_create(int64_t size, struct bell *alarm)
      * pool of no chunks. And a huge page would take long to clear. */
     madvise(memory, mapped_size, MADV_WIPEONFORK);
     madvise(memory, mapped_size, MADV_NOHUGEPAGE);
-    return pool_init(memory, size, alarm);
+    return pool_init(memory, size, on_dry);
 }
 
 void pool_destroy(struct pool *pool)
@@ -128,8 +128,8 @@ void pool_run_dry(struct pool *pool, bool is_warmup)
     enum pool_dryness not_dry = POOL_NOT_DRY;
     if (atomic_compare_exchange_strong(&pool->dryness, &not_dry,
                                        is_warmup ? POOL_DRY_IN_WARMUP : POOL_DRY_IN_COLLECT) &&
-        pool->alarm)
-        bell_ring(pool->alarm);
+        pool->on_dry)
+        eventcount_notify(pool->on_dry);
 }
 
 static void push_free(struct pool *pool, struct chunk *chunk)
@@ -177,7 +177,7 @@ struct chunk *pool_take(struct pool *pool, struct chunk *full, const struct thre
                                                   memory_order_release, memory_order_relaxed))
         continue;
     if (takes % MAX(pool->chunk_count / DRAINS_PER_POOL, 1) == 0)
-        bell_ring(&pool->drain_bell);
+        eventcount_notify(&pool->drain_wakeup);
     return chunk;
 }
 

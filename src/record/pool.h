@@ -44,9 +44,9 @@ struct pool {
     uint32_t chunk_count;
     struct slot *slots;
     size_t mapped_size;
-    struct bell *alarm; /* rung when the pool runs dry */
+    struct eventcount *on_dry; /* rung when the pool runs dry */
 
-    struct bell drain_bell;
+    struct eventcount drain_wakeup;
     /* Plain facts that order nothing else. */
     _Atomic enum pool_dryness dryness;
     _Atomic int64_t dropped;
@@ -66,10 +66,10 @@ struct pool {
 };
 
 /* Maps the memory without touching it. NULL if it cannot be had. */
-struct pool *pool_create(int64_t size, struct bell *alarm);
+struct pool *pool_create(int64_t size, struct eventcount *on_dry);
 void pool_destroy(struct pool *pool);
 /* The same in the caller's zeroed pages, of pool_mapped_size bytes. */
-struct pool *pool_init(void *memory, int64_t size, struct bell *alarm);
+struct pool *pool_init(void *memory, int64_t size, struct eventcount *on_dry);
 size_t pool_mapped_size(int64_t size);
 /* For a pool that is opened again: what was begun in it before can no longer be ended. */
 void pool_renew(struct pool *pool);

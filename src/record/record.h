@@ -29,12 +29,12 @@ enum {
     WORK_FLAGS,
     WORK_FIELDS
 };
-#define RECORD_MOST_FIELDS WORK_FIELDS
-#define RECORD_MOST_DEVICES 64
+#define RECORD_MAX_FIELDS WORK_FIELDS
+#define RECORD_MAX_DEVICES 64
 
 enum work_flags { WORK_ANNOTATED = 1 }; /* the annotation around its launch is shown over it */
 
-/* A record whose last argument starts an arrow of this name is a launch, and the value is the
+/* A record whose last argument starts a flow of this name is a launch, and the value is the
  * correlation of its work. */
 #define LAUNCH_FLOW "ac2g"
 

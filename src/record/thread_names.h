@@ -3,10 +3,10 @@
 
 #include "base/util.h"
 
-#define TITLE_MAX_LENGTH 64
+#define THREAD_NAME_MAX_LENGTH 64
 
 /* Any thread may name any other. The title stays with the id, also after its thread has exited,
  * since that thread's records may not have been drained yet. */
-void titles_set(uint64_t tid, struct text title);
+void thread_names_set(uint64_t tid, struct text title);
 /* Empty if it has none. */
-struct text titles_get(int32_t tid);
+struct text thread_names_get(int32_t tid);

@@ -30,11 +30,11 @@ extern const struct request_field request_fields[];
 bool request_looks_back(const struct sidetrace_request *request);
 
 int request_set(struct sidetrace_request *request, const char *name, const char *value,
-                struct fault *fault);
+                struct error *error);
 
 /* Checks a caller's request, of any release's size, and copies it with the defaults filled in. */
 int request_accept(struct sidetrace_request *accepted, const struct sidetrace_request *request,
-                   struct fault *fault);
+                   struct error *error);
 
 /* What it asks to be recorded, without when or where. */
 struct sidetrace_request request_details_of(const struct sidetrace_request *request);

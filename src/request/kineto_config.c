@@ -3,12 +3,12 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "request/units.h"
-#include "request/kineto_config.h"
 #include "model/activities.h"
+#include "request/kineto_config.h"
+#include "request/units.h"
 
 #define IDLE SETTINGS
-enum { LONGEST_KEY = 64, MOST_TYPING_ERRORS = 4 };
+enum { LONGEST_KEY = 64, MAX_TYPING_ERRORS = 4 };
 
 enum key_type { KEY_NUMBER, KEY_FLAG, KEY_TEXT };
 
@@ -144,18 +144,18 @@ static size_t distance(struct text typed, const char *key, size_t limit)
     return MIN(row[length], limit);
 }
 
-static int refuse_key(struct text name, struct fault *fault)
+static int refuse_key(struct text name, struct error *error)
 {
     const struct key *nearest = NULL;
-    size_t fewest = MOST_TYPING_ERRORS + 1;
+    size_t fewest = MAX_TYPING_ERRORS + 1;
     for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++) {
         size_t errors = distance(name, key->name, fewest);
         nearest = errors < fewest ? key : nearest;
         fewest = MIN(fewest, errors);
     }
     if (!nearest)
-        return fault_set(fault, -EINVAL, "unknown key '%.*s'", shown_length(name), name.bytes);
-    return fault_set(fault, -EINVAL, "unknown key '%.*s'; did you mean %s?", shown_length(name),
+        return error_set(error, -EINVAL, "unknown key '%.*s'", shown_length(name), name.bytes);
+    return error_set(error, -EINVAL, "unknown key '%.*s'; did you mean %s?", shown_length(name),
                      name.bytes, nearest->name);
 }
 
@@ -170,29 +170,29 @@ void config_name_idle(struct config *config, const char *name)
 }
 
 static int read_number(const struct key *key, struct text value, int64_t *number,
-                       struct fault *fault)
+                       struct error *error)
 {
     char digits[32];
     copy_text(digits, sizeof digits, value);
     if (value.length < sizeof digits && parse_count(digits, number) == 0 && *number >= 0)
         return 0;
-    return fault_set(fault, -EINVAL, "%s: '%.*s' is not a whole number from 0 to 2^63-1", key->name,
+    return error_set(error, -EINVAL, "%s: '%.*s' is not a whole number from 0 to 2^63-1", key->name,
                      shown_length(value), value.bytes);
 }
 
-static int read_flag(const struct key *key, struct text value, int64_t *flag, struct fault *fault)
+static int read_flag(const struct key *key, struct text value, int64_t *flag, struct error *error)
 {
     static const char *const yes[] = {"true", "t", "yes", "y", "1"};
     static const char *const no[] = {"false", "f", "no", "n", "0"};
     *flag = find_word(value, yes, COUNT_OF(yes)) != NULL;
     if (*flag || find_word(value, no, COUNT_OF(no)))
         return 0;
-    return fault_set(fault, -EINVAL, "%s: '%.*s' is not true or false", key->name,
+    return error_set(error, -EINVAL, "%s: '%.*s' is not true or false", key->name,
                      shown_length(value), value.bytes);
 }
 
 static int read_activities(struct config *config, struct text list, int64_t *mask,
-                           struct fault *fault)
+                           struct error *error)
 {
     bool has_foreign = false;
     while (list.length > 0) {
@@ -201,21 +201,21 @@ static int read_activities(struct config *config, struct text list, int64_t *mas
         uint64_t activities = 0;
         if (foreign)
             config_name_idle(config, foreign);
-        else if (name.length > 0 && activities_parse(name, &activities, fault) != 0)
-            return fault->code;
+        else if (name.length > 0 && activities_parse(name, &activities, error) != 0)
+            return error->code;
         has_foreign |= foreign != NULL;
         *mask |= (int64_t)activities;
     }
     if (has_foreign && *mask == 0)
-        return fault_set(fault, -EINVAL, "ACTIVITY_TYPES: sidetrace records none of these");
+        return error_set(error, -EINVAL, "ACTIVITY_TYPES: sidetrace records none of these");
     return 0;
 }
 
 static int read_text(struct config *config, const struct key *key, struct text value,
-                     int64_t *number, struct fault *fault)
+                     int64_t *number, struct error *error)
 {
     if (key->setting == SETTING_ACTIVITIES)
-        return read_activities(config, value, number, fault);
+        return read_activities(config, value, number, error);
     *number = (int64_t)value.length;
     if (key->setting == SETTING_TRACE_ID)
         copy_text(config->trace_id, sizeof config->trace_id, value);
@@ -223,31 +223,31 @@ static int read_text(struct config *config, const struct key *key, struct text v
         return 0;
     copy_text(config->log_file, sizeof config->log_file, value);
     if (value.length >= sizeof config->log_file)
-        return fault_set(fault, -EINVAL, "%s: the path is longer than %d bytes", key->name,
+        return error_set(error, -EINVAL, "%s: the path is longer than %d bytes", key->name,
                          PATH_MAX - 1);
     return 0;
 }
 
-static int read_line(struct config *config, struct text line, size_t number, struct fault *fault)
+static int read_line(struct config *config, struct text line, size_t number, struct error *error)
 {
     if (memchr(line.bytes, '\0', line.length))
-        return fault_set(fault, -EINVAL, "the text holds a NUL; if it is UTF-16, save it as UTF-8");
+        return error_set(error, -EINVAL, "the text holds a NUL; if it is UTF-16, save it as UTF-8");
     line = trim(take_until(&line, "#"));
     if (line.length == 0)
         return 0;
     if (!memchr(line.bytes, '=', line.length))
-        return fault_set(fault, -EINVAL, "'%.*s' is not KEY=VALUE", shown_length(line), line.bytes);
+        return error_set(error, -EINVAL, "'%.*s' is not KEY=VALUE", shown_length(line), line.bytes);
     struct text name = trim(take_until(&line, "="));
     struct text value = unquote(trim(line));
     const struct key *key = keys;
     while (key < keys + COUNT_OF(keys) && !is_word(name, key->name))
         key++;
     if (key == keys + COUNT_OF(keys))
-        return refuse_key(name, fault);
+        return refuse_key(name, error);
     struct setting setting = {.key = key->name, .line = number, .unit = key->unit};
-    int err = key->type == KEY_NUMBER ? read_number(key, value, &setting.value, fault)
-              : key->type == KEY_FLAG ? read_flag(key, value, &setting.value, fault)
-                                      : read_text(config, key, value, &setting.value, fault);
+    int err = key->type == KEY_NUMBER ? read_number(key, value, &setting.value, error)
+              : key->type == KEY_FLAG ? read_flag(key, value, &setting.value, error)
+                                      : read_text(config, key, value, &setting.value, error);
     if (key->setting != IDLE)
         config->settings[key->setting] = setting;
     else if (setting.value != 0 || !is_word(name, "PROFILE_WITH_MODULES"))
@@ -255,16 +255,16 @@ static int read_line(struct config *config, struct text line, size_t number, str
     return err;
 }
 
-int config_parse(struct config *config, struct text text, struct fault *fault)
+int config_parse(struct config *config, struct text text, struct error *error)
 {
     memset(config, 0, sizeof *config);
     for (size_t number = 1; text.length > 0; number++) {
         struct text line = take_until(&text, "\r\n");
         if (text_starts(text, "\n") && line.bytes[line.length] == '\r')
             take_until(&text, "\n");
-        struct fault cause = {0};
+        struct error cause = {0};
         if (read_line(config, line, number, &cause) != 0)
-            return fault_set(fault, cause.code, "line %zu: %.700s", number, cause.text);
+            return error_set(error, cause.code, "line %zu: %.700s", number, cause.text);
     }
     return 0;
 }

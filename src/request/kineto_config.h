@@ -43,7 +43,7 @@ struct config {
 };
 
 /* Every message begins with the number of its line. */
-int config_parse(struct config *config, struct text text, struct fault *fault);
+int config_parse(struct config *config, struct text text, struct error *error);
 /* Adds a name to `idle`, once. */
 void config_name_idle(struct config *config, const char *name);
 
@@ -51,6 +51,6 @@ void config_name_idle(struct config *config, const char *name);
  * start and the warm-up each come whole from one of the two. Only a request from dynolog takes the
  * trace id. */
 int config_apply(struct config *config, struct sidetrace_request *request, bool is_from_dynolog,
-                 struct fault *fault);
+                 struct error *error);
 /* As in Kineto, a start iteration that the job has passed gives way to the round-up. */
 void config_catch_up(const struct config *config, struct sidetrace_request *request, int64_t step);

@@ -2,11 +2,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "runtime/callbacks.h"
-#include "request/fields.h"
 #include "capture/window.h"
-#include "request/kineto_config.h"
 #include "record/names.h"
+#include "request/fields.h"
+#include "request/kineto_config.h"
+#include "runtime/callbacks.h"
 
 #define DEFAULT_DURATION_NS (500 * MILLISECOND)
 
@@ -14,17 +14,17 @@ struct translation {
     struct config *config;
     struct setting *settings;
     struct sidetrace_request *request;
-    struct fault *fault; /* the first */
+    struct error *error; /* the first */
 };
 
 static void set_field(struct translation *to, enum setting_name name, const char *field,
                       const char *value)
 {
     struct setting *setting = &to->settings[name];
-    struct fault cause = {0};
+    struct error cause = {0};
     setting->is_settled = true;
-    if (request_set(to->request, field, value, &cause) != 0 && to->fault->code == 0)
-        fault_set(to->fault, cause.code, "line %zu: %s: %.600s", setting->line, setting->key,
+    if (request_set(to->request, field, value, &cause) != 0 && to->error->code == 0)
+        error_set(to->error, cause.code, "line %zu: %s: %.600s", setting->line, setting->key,
                   cause.text);
 }
 
@@ -131,15 +131,15 @@ static void check_enabled(struct translation *to)
         settings[SETTING_LOG_FILE].key)
         config_name_idle(to->config, enabled->key);
     else
-        fault_set(to->fault, -EINVAL, "line %zu: %s is false, so there is nothing to capture",
+        error_set(to->error, -EINVAL, "line %zu: %s is false, so there is nothing to capture",
                   enabled->line, enabled->key);
 }
 
 int config_apply(struct config *config, struct sidetrace_request *request, bool is_from_dynolog,
-                 struct fault *fault)
+                 struct error *error)
 {
     struct sidetrace_request filled = *request;
-    struct translation to = {config, config->settings, &filled, fault};
+    struct translation to = {config, config->settings, &filled, error};
     check_enabled(&to);
     choose_length(&to);
     bool by_iterations = filled.steps != 0 && names_a_step(config->settings);
@@ -152,9 +152,9 @@ int config_apply(struct config *config, struct sidetrace_request *request, bool 
         if (!each->is_settled && each->value != 0)
             config_name_idle(config, each->key);
     config->chose_start_step = filled.start_step != request->start_step;
-    if (fault->code == 0)
+    if (error->code == 0)
         *request = filled;
-    return fault->code;
+    return error->code;
 }
 
 void config_catch_up(const struct config *config, struct sidetrace_request *request, int64_t step)
@@ -166,19 +166,19 @@ void config_catch_up(const struct config *config, struct sidetrace_request *requ
     request->align = config->settings[SETTING_ROUNDUP].value;
 }
 
-static int configure(struct sidetrace_request *request, const char *text, struct fault *fault)
+static int configure(struct sidetrace_request *request, const char *text, struct error *error)
 {
     struct config config;
     struct sidetrace_request filled = *request;
-    if (config_parse(&config, text_of(text), fault) != 0 ||
-        config_apply(&config, &filled, false, fault) != 0)
-        return fault->code;
+    if (config_parse(&config, text_of(text), error) != 0 ||
+        config_apply(&config, &filled, false, error) != 0)
+        return error->code;
     config_catch_up(&config, &filled, window_step_status().moment.step);
     if (filled.output == config.log_file) {
         /* As a name, with its NUL, the path lasts for as long as any request can. */
         sidetrace_name path = sidetrace_intern_bytes(config.log_file, strlen(config.log_file) + 1);
         if (path == 0)
-            return fault_system(fault, -ENOMEM, "cannot keep ACTIVITIES_LOG_FILE");
+            return error_system(error, -ENOMEM, "cannot keep ACTIVITIES_LOG_FILE");
         filled.output = names_text(path).bytes;
     }
     if (config.idle[0])
@@ -191,10 +191,10 @@ int sidetrace_request_configure(struct sidetrace_request *request, const char *t
                                 size_t message_size)
 {
     KEEP_ERRNO();
-    struct fault fault = {0};
+    struct error error = {0};
     if (!request || request->size < sizeof *request || !text)
-        fault_set(&fault, -EINVAL, "the request is not initialised, or the text is NULL");
+        error_set(&error, -EINVAL, "the request is not initialised, or the text is NULL");
     else
-        configure(request, text, &fault);
-    return fault_export(&fault, message, message_size);
+        configure(request, text, &error);
+    return error_export(&error, message, message_size);
 }

@@ -13,11 +13,11 @@ struct thread_place {
     int64_t for_ns;   /* in the innermost span, or since its last record */
 };
 
-enum { MOST_PLACES = 12 };
+enum { MAX_PLACES = 12 };
 
 struct thread_places {
     size_t count;
-    struct thread_place items[MOST_PLACES]; /* those inside a span first */
+    struct thread_place items[MAX_PLACES]; /* those inside a span first */
 };
 
 /* From an excerpt of no length, at the present. */

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/map.h"
-#include "runtime/thread.h"
 #include "ring/ring.h"
+#include "runtime/thread.h"
 
 /* Threads that have exited count as one owner, or many short ones could crowd out the living. */
 enum { EXITED = 0 };
@@ -51,24 +51,24 @@ static size_t fair_share(const struct shares *shares, size_t wanted, size_t held
     return low;
 }
 
-struct floors {
+struct evicted_stacks {
     struct ring_header *header;
     const struct open_spans *in_use;
 };
 
 /* A new one takes the place of the one that has gone longest without a change. */
-static struct open_spans *floor_of(void *context, uint32_t serial)
+static struct open_spans *evicted_stack_of(void *context, uint32_t serial)
 {
-    const struct floors *floors = context;
+    const struct evicted_stacks *evicted_stacks = context;
     struct open_spans *stalest = NULL;
-    for (size_t at = 0; at < RING_FLOORS; at++) {
-        struct open_spans *floor = &floors->header->floors[at];
-        if (floor->serial == serial)
-            return floor;
-        if (floor != floors->in_use &&
+    for (size_t at = 0; at < RING_EVICTED_STACKS; at++) {
+        struct open_spans *evicted = &evicted_stacks->header->evicted_stacks[at];
+        if (evicted->serial == serial)
+            return evicted;
+        if (evicted != evicted_stacks->in_use &&
             (!stalest ||
-             (stalest->serial != 0 && (floor->serial == 0 || floor->ticks < stalest->ticks))))
-            stalest = floor;
+             (stalest->serial != 0 && (evicted->serial == 0 || evicted->ticks < stalest->ticks))))
+            stalest = evicted;
     }
     if (stalest)
         *stalest = (struct open_spans){.serial = serial};
@@ -78,19 +78,20 @@ static struct open_spans *floor_of(void *context, uint32_t serial)
 static void evict(struct ring *ring, const struct held_chunk *held)
 {
     struct ring_header *header = ring->header;
-    struct floors floors = {header, NULL};
-    struct open_spans *floor =
-        held->chunk->thread.is_sink ? NULL : floor_of(&floors, held->chunk->thread.serial);
-    floors.in_use = floor;
+    struct evicted_stacks evicted_stacks = {header, NULL};
+    struct open_spans *evicted =
+        held->chunk->thread.is_sink ? NULL
+                                    : evicted_stack_of(&evicted_stacks, held->chunk->thread.serial);
+    evicted_stacks.in_use = evicted;
     for (const struct slot *head = held->first; head < held->end;
          head = next_record(head, held->end)) {
-        if (floor)
-            open_spans_pass(floor, head, floor_of, &floors);
+        if (evicted)
+            open_spans_pass(evicted, head, evicted_stack_of, &evicted_stacks);
         else
             header->lost_sink_ns = MAX(header->lost_sink_ns, sink_record_ns(head));
     }
-    if (floor)
-        header->lost_ticks = MAX(header->lost_ticks, floor->ticks);
+    if (evicted)
+        header->lost_ticks = MAX(header->lost_ticks, evicted->ticks);
     pool_give_back(ring->pool, held->chunk);
 }
 

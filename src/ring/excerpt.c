@@ -29,10 +29,10 @@ static bool add_thread(struct copier *copier, const struct thread_identity *iden
     struct excerpt_thread *thread = ARRAY_PUSH(&excerpt->threads);
     if (!thread || !map_put(&excerpt->positions, identity->serial, excerpt->threads.count))
         return false;
-    const struct open_spans *floor = ring_floor(copier->ring, identity->serial);
+    const struct open_spans *evicted = ring_evicted_stack(copier->ring, identity->serial);
     thread->identity = *identity;
-    if (floor && floor->count <= MOST_OPEN_SPANS)
-        thread->start = *floor;
+    if (evicted && evicted->count <= MAX_OPEN_SPANS)
+        thread->start = *evicted;
     return true;
 }
 

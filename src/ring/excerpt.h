@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/map.h"
-#include "ring/range.h"
 #include "journal/writer.h"
+#include "ring/range.h"
 
 struct excerpt_thread {
     struct thread_identity identity;

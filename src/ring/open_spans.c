@@ -22,10 +22,10 @@ static bool remove_index(struct open_spans *spans, uint64_t index)
 /* A span is forgotten rather than shown as open when it may not be. */
 static void push(struct open_spans *spans, struct open_entry entry)
 {
-    if (spans->count == MOST_OPEN_SPANS) {
-        const struct open_entry *middle = &spans->entries[MOST_OPEN_SPANS / 2];
+    if (spans->count == MAX_OPEN_SPANS) {
+        const struct open_entry *middle = &spans->entries[MAX_OPEN_SPANS / 2];
         spans->doubted = MAX(spans->doubted, middle->is_end ? middle->index + 1 : 0);
-        remove_at(spans, MOST_OPEN_SPANS / 2); /* the outermost and the innermost say most */
+        remove_at(spans, MAX_OPEN_SPANS / 2); /* the outermost and the innermost say most */
     }
     spans->entries[spans->count++] = entry;
 }

@@ -4,7 +4,7 @@
 
 #include "record/record.h"
 
-enum { MOST_OPEN_SPANS = 128 };
+enum { MAX_OPEN_SPANS = 128 };
 
 struct open_entry {
     uint64_t index;
@@ -21,7 +21,7 @@ struct open_spans {
     uint64_t doubted; /* a span below this number may have had an end that found no room */
     uint64_t ticks;   /* of the last record */
     sidetrace_name last_ended;
-    struct open_entry entries[MOST_OPEN_SPANS]; /* outermost first */
+    struct open_entry entries[MAX_OPEN_SPANS]; /* outermost first */
 };
 
 /* Those of the thread with that serial, or NULL. */

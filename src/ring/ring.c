@@ -34,22 +34,22 @@ static int make_file(size_t size)
     return -1;
 }
 
-int ring_create(struct ring *ring, int64_t size, struct bell *alarm, struct fault *fault)
+int ring_create(struct ring *ring, int64_t size, struct eventcount *on_dry, struct error *error)
 {
     size_t mapped_size = POOL_OFFSET + pool_mapped_size(size);
     int fd = make_file(mapped_size);
     char *memory = mmap(NULL, mapped_size, PROT_READ | PROT_WRITE,
                         fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd, 0);
     if (memory == MAP_FAILED) {
-        fault_system(fault, -errno, "cannot map the flight recorder's ring");
+        error_system(error, -errno, "cannot map the flight recorder's ring");
         if (fd >= 0)
             close(fd);
-        return fault->code;
+        return error->code;
     }
     madvise(memory, mapped_size, MADV_DONTFORK);
     madvise(memory, mapped_size, MADV_DONTDUMP);
     struct ring_header *header = (struct ring_header *)memory;
-    struct pool *pool = pool_init(memory + POOL_OFFSET, size, alarm);
+    struct pool *pool = pool_init(memory + POOL_OFFSET, size, on_dry);
     COPY_STRING(header->magic, RING_MAGIC);
     header->header_size = sizeof *header;
     header->slots_offset = (size_t)((char *)pool->slots - memory);
@@ -123,10 +123,10 @@ void ring_note_clocks(struct ring *ring)
     header->pairs[header->pair_count++ % RING_CLOCK_PAIRS] = now;
 }
 
-const struct open_spans *ring_floor(const struct ring *ring, uint32_t serial)
+const struct open_spans *ring_evicted_stack(const struct ring *ring, uint32_t serial)
 {
-    for (size_t at = 0; at < RING_FLOORS; at++)
-        if (ring->header->floors[at].serial == serial)
-            return &ring->header->floors[at];
+    for (size_t at = 0; at < RING_EVICTED_STACKS; at++)
+        if (ring->header->evicted_stacks[at].serial == serial)
+            return &ring->header->evicted_stacks[at];
     return NULL;
 }

@@ -10,14 +10,14 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
-#include "ring/open_spans.h"
 #include "model/trace.h"
 #include "record/clock.h"
 #include "record/pool.h"
+#include "ring/open_spans.h"
 
 /* From here up its chunks are as large as any pool's, so any record fits. */
 #define RING_MIN_SIZE (2 * MIB)
-enum { RING_CLOCK_PAIRS = 4096, RING_FLOORS = 256 };
+enum { RING_CLOCK_PAIRS = 4096, RING_EVICTED_STACKS = 256 };
 
 struct ring_header {
     char magic[32];
@@ -37,7 +37,7 @@ struct ring_header {
     uint64_t pair_count;
     int64_t dropped[RING_CLOCK_PAIRS]; /* the pool's count at each pair */
     struct clock_pair pairs[RING_CLOCK_PAIRS];
-    struct open_spans floors[RING_FLOORS]; /* before each thread's oldest record */
+    struct open_spans evicted_stacks[RING_EVICTED_STACKS]; /* before each thread's oldest record */
 };
 
 struct ring {
@@ -49,7 +49,7 @@ struct ring {
 
 /* Returns the descriptor, or -ENOENT for a ring in plain memory. On an error `fault` is set. A ring
  * is never unmapped. */
-int ring_create(struct ring *ring, int64_t size, struct bell *alarm, struct fault *fault);
+int ring_create(struct ring *ring, int64_t size, struct eventcount *on_dry, struct error *error);
 /* A dead process's. Its names replace this process's. 0 or a negative errno. */
 int ring_adopt(struct ring *ring, int fd);
 
@@ -70,7 +70,7 @@ void ring_make_room(struct ring *ring);
 /* Call it about once a second. */
 void ring_note_clocks(struct ring *ring);
 /* NULL if none of that thread's records is gone. */
-const struct open_spans *ring_floor(const struct ring *ring, uint32_t serial);
+const struct open_spans *ring_evicted_stack(const struct ring *ring, uint32_t serial);
 
 /* The record after this one; `end` if that would be past it, as in memory that a crash damaged. */
 static inline const struct slot *next_record(const struct slot *head, const struct slot *end)

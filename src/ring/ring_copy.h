@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/map.h"
-#include "ring/ring.h"
 #include "record/appender.h"
+#include "ring/ring.h"
 
 /* Set the pool and zero the rest. */
 struct ring_copy {

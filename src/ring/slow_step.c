@@ -2,10 +2,10 @@
  * for the gap after the span that it ended last. */
 #include <stdlib.h>
 
-#include "ring/diagnosis.h"
 #include "record/names.h"
+#include "ring/diagnosis.h"
 
-enum { MOST_NAMED = 3, LONGEST_NAME = 80 };
+enum { MAX_NAMED = 3, LONGEST_NAME = 80 };
 
 struct cause {
     sidetrace_name name;
@@ -113,7 +113,7 @@ static void name_causes(struct ledger *ledger, struct buffer *out)
 {
     struct cause *causes = ledger->causes.items;
     qsort(causes, ledger->causes.count, sizeof *causes, largest_first);
-    for (size_t at = 0; at < MIN(ledger->causes.count, MOST_NAMED); at++) {
+    for (size_t at = 0; at < MIN(ledger->causes.count, MAX_NAMED); at++) {
         if (causes[at].extra_ticks <= causes[0].extra_ticks / 20 || causes[at].extra_ticks <= 0)
             break;
         struct text name = names_text(causes[at].name);

@@ -1,9 +1,9 @@
 /* What each thread is inside. */
-#include "runtime/thread.h"
-#include "ring/diagnosis.h"
 #include "record/names.h"
 #include "record/recorder.h"
 #include "record/thread_names.h"
+#include "ring/diagnosis.h"
+#include "runtime/thread.h"
 
 enum { LONGEST_NAME = 60, SHOWN_SPANS = 4 };
 
@@ -26,7 +26,7 @@ static void describe(const struct excerpt *excerpt, const struct excerpt_thread 
                      struct thread_place *place)
 {
     const struct open_entry *innermost = open_spans_innermost(&thread->start);
-    struct text title = titles_get(thread->identity.tid);
+    struct text title = thread_names_get(thread->identity.tid);
     *place = (struct thread_place){.tid = thread->identity.tid,
                                    .is_stale = !recorder_is_collecting(excerpt->epoch)};
     if (title.length == 0)
@@ -45,7 +45,7 @@ void explain_places(const struct excerpt *excerpt, struct thread_places *places)
 {
     places->count = 0;
     for (int is_inside = 1; is_inside >= 0; is_inside--) {
-        for (size_t at = 0; at < excerpt->threads.count && places->count < MOST_PLACES; at++) {
+        for (size_t at = 0; at < excerpt->threads.count && places->count < MAX_PLACES; at++) {
             const struct excerpt_thread *thread = &excerpt->threads.items[at];
             if (!thread->identity.is_sink && thread->identity.epoch == excerpt->epoch &&
                 (open_spans_innermost(&thread->start) != NULL) == is_inside &&

@@ -6,13 +6,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/eventcount.h"
 #include "base/escape.h"
+#include "base/eventcount.h"
 #include "base/files.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
 
-enum { MOST_QUEUED = 1024, LONGEST_LINE = 6000 };
+enum { MAX_QUEUED = 1024, LONGEST_LINE = 6000 };
 
 struct notice {
     struct notice *next;
@@ -40,7 +40,7 @@ static struct queue {
     bool has_thread;
 } queue;
 
-static struct bell changed;
+static struct eventcount changed;
 static _Thread_local bool is_notifier;
 
 static void deliver_line(const struct callbacks *to, enum sidetrace_log_level level,
@@ -87,7 +87,7 @@ static bool deliver_next(void)
     lock_take(&lock);
     queue.delivered++;
     lock_give(&lock);
-    bell_ring(&changed);
+    eventcount_notify(&changed);
     return true;
 }
 
@@ -96,9 +96,9 @@ static void *run_notifier(void *unused)
     thread_become_background("sidetrace-note");
     is_notifier = true;
     for (;;) {
-        uint32_t count = bell_count(&changed);
+        uint32_t count = eventcount_read(&changed);
         if (!deliver_next())
-            bell_wait(&changed, count, NEVER);
+            eventcount_wait(&changed, count, NEVER);
     }
     return unused;
 }
@@ -116,7 +116,7 @@ static void add(bool is_stage, int kind, const void *contents, size_t size)
     if (is_stage ? !callbacks.on_stage : kind == SIDETRACE_LOG_INFO && !callbacks.on_log)
         return;
     struct notice *notice =
-        queue.added - queue.delivered < MOST_QUEUED ? malloc(sizeof *notice + size) : NULL;
+        queue.added - queue.delivered < MAX_QUEUED ? malloc(sizeof *notice + size) : NULL;
     if (!notice) {
         queue.lost++;
         return;
@@ -127,7 +127,7 @@ static void add(bool is_stage, int kind, const void *contents, size_t size)
     queue.last = notice;
     queue.added++;
     ensure_thread();
-    bell_ring(&changed);
+    eventcount_notify(&changed);
 }
 
 void notify_stage(enum sidetrace_stage entered, const struct sidetrace_report *report)
@@ -155,12 +155,12 @@ void notify_flush(int64_t deadline_ns)
 {
     int64_t target = -1;
     for (bool is_waiting = !is_notifier; is_waiting;) {
-        uint32_t count = bell_count(&changed);
+        uint32_t count = eventcount_read(&changed);
         lock_take(&lock);
         target = target < 0 ? queue.added : target;
         is_waiting = queue.delivered < target && ensure_thread();
         lock_give(&lock);
-        is_waiting = is_waiting && bell_wait(&changed, count, deadline_ns);
+        is_waiting = is_waiting && eventcount_wait(&changed, count, deadline_ns);
     }
 }
 

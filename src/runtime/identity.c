@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "runtime/lock.h"
 #include "request/units.h"
+#include "runtime/lock.h"
 
 /* Guards `known`. No other lock is taken under it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -10,7 +10,7 @@
 static _Atomic int64_t resident_bytes; /* orders nothing */
 static _Thread_local char this_thread;
 
-void usage_sample_memory(void)
+void step_rusage_sample_memory(void)
 {
     char pages[128];
     const char *second = read_small_file("/proc/self/statm", pages, sizeof pages, NULL) == 0
@@ -19,7 +19,7 @@ void usage_sample_memory(void)
     atomic_store(&resident_bytes, second ? strtoll(second, NULL, 10) * sysconf(_SC_PAGESIZE) : 0);
 }
 
-size_t usage_advance(struct usage *usage, struct sidetrace_arg args[USAGE_MOST_ARGS])
+size_t step_rusage_advance(struct step_rusage *usage, struct sidetrace_arg args[USAGE_MAX_ARGS])
 {
     static const char *const keys[USAGE_COUNTS] = {"thread CPU ns", "voluntary switches",
                                                    "involuntary switches", "minor faults",
@@ -27,10 +27,10 @@ size_t usage_advance(struct usage *usage, struct sidetrace_arg args[USAGE_MOST_A
     KEEP_ERRNO();
     struct rusage system = {0};
     getrusage(RUSAGE_THREAD, &system);
-    struct usage before = *usage;
-    *usage = (struct usage){&this_thread,
-                            {clock_ns(CLOCK_THREAD_CPUTIME_ID), system.ru_nvcsw, system.ru_nivcsw,
-                             system.ru_minflt, system.ru_majflt}};
+    struct step_rusage before = *usage;
+    *usage = (struct step_rusage){&this_thread,
+                                  {clock_ns(CLOCK_THREAD_CPUTIME_ID), system.ru_nvcsw,
+                                   system.ru_nivcsw, system.ru_minflt, system.ru_majflt}};
     size_t count = 0;
     for (; count < USAGE_COUNTS && before.thread == usage->thread &&
            before.counts[USAGE_CPU_NS] <= usage->counts[USAGE_CPU_NS];

@@ -12,15 +12,15 @@ enum {
     USAGE_MAJOR_FAULTS,
     USAGE_COUNTS
 };
-enum { USAGE_MOST_ARGS = USAGE_COUNTS + 1 };
+enum { USAGE_MAX_ARGS = USAGE_COUNTS + 1 };
 
-struct usage {
+struct step_rusage {
     const void *thread; /* NULL before the first reading */
     int64_t counts[USAGE_COUNTS];
 };
 
 /* Reads the calling thread's, with no I/O. Describes the change if `usage` was this thread's too,
  * and returns the number of arguments. */
-size_t usage_advance(struct usage *usage, struct sidetrace_arg args[USAGE_MOST_ARGS]);
+size_t step_rusage_advance(struct step_rusage *usage, struct sidetrace_arg args[USAGE_MAX_ARGS]);
 /* The resident size comes from a file, so a background thread reads it for the steps. */
-void usage_sample_memory(void);
+void step_rusage_sample_memory(void);

@@ -8,17 +8,17 @@
 #include <unistd.h>
 
 #include "base/eventcount.h"
-#include "runtime/lock.h"
 #include "base/own_fds.h"
-#include "runtime/thread.h"
-#include "flight/options.h"
-#include "runtime/callbacks.h"
 #include "flight/handoff.h"
-#include "server/session.h"
+#include "flight/options.h"
 #include "protocol/sockets.h"
+#include "runtime/callbacks.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
+#include "server/session.h"
 #include "sources/single_instance.h"
 
-enum { MOST_SESSIONS = 64, ACCEPT_RETRY_MS = 100 };
+enum { MAX_SESSIONS = 64, ACCEPT_RETRY_MS = 100 };
 enum { POLL_LISTENER, POLL_WAKE, POLL_SESSIONS };
 
 /* Guards starting. captures_lock may be taken under it. */
@@ -34,12 +34,12 @@ static struct server {
     char job[64];
     /* The thread's own. */
     struct own_fd spare; /* given up to take a client when the job has no descriptors left */
-    struct session sessions[MOST_SESSIONS];
+    struct session sessions[MAX_SESSIONS];
     size_t session_count;
     /* Sequentially consistent: exit sets the first, and the thread answers with the second. */
     _Atomic bool must_leave;
     _Atomic bool has_left;
-    struct bell left;
+    struct eventcount left;
 } server;
 
 static void wake_server(void)
@@ -60,7 +60,7 @@ static void end_session(size_t index)
 static void make_room(void)
 {
     size_t oldest_idle = 0;
-    while (oldest_idle < MOST_SESSIONS - 1 && server.sessions[oldest_idle].capture)
+    while (oldest_idle < MAX_SESSIONS - 1 && server.sessions[oldest_idle].capture)
         oldest_idle++;
     session_refuse(&server.sessions[oldest_idle], "too_many",
                    "the job has 64 connections, and this was the oldest without a capture");
@@ -83,13 +83,13 @@ static bool accept_client(void)
     }
     if (fd < 0)
         return errno == EAGAIN || errno == ECONNABORTED;
-    struct session session = {.socket = own_fd_adopt(fd), .link.fd = fd};
+    struct session session = {.socket = own_fd_adopt(fd), .stream.fd = fd};
     if (!socket_peer_is_same_user(fd)) {
         session_refuse(&session, "denied", "only the job's own user may connect");
         session_end(&session);
         return true;
     }
-    if (server.session_count == MOST_SESSIONS)
+    if (server.session_count == MAX_SESSIONS)
         make_room();
     server.sessions[server.session_count++] = session;
     return true;
@@ -100,9 +100,9 @@ static void await_work(struct pollfd *fds, bool can_accept)
     fds[POLL_LISTENER] = (struct pollfd){can_accept ? server.listener.fd : -1, POLLIN, 0};
     fds[POLL_WAKE] = (struct pollfd){server.woken.fd, POLLIN, 0};
     for (size_t at = 0; at < server.session_count; at++) {
-        const struct link *link = &server.sessions[at].link;
+        const struct line_stream *stream = &server.sessions[at].stream;
         fds[POLL_SESSIONS + at] =
-            (struct pollfd){link->fd, link->outgoing.length > 0 ? POLLOUT : POLLIN, 0};
+            (struct pollfd){stream->fd, stream->outgoing.length > 0 ? POLLOUT : POLLIN, 0};
     }
     if (poll(fds, POLL_SESSIONS + server.session_count, can_accept ? -1 : ACCEPT_RETRY_MS) < 0)
         poll(NULL, 0, ACCEPT_RETRY_MS); /* such as under a tiny RLIMIT_NOFILE; do not spin */
@@ -118,7 +118,7 @@ static void *run_server(void *unused)
 {
     thread_become_background("sidetrace-srv");
     for (bool can_accept = true, is_last = false; !is_last;) {
-        struct pollfd fds[POLL_SESSIONS + MOST_SESSIONS];
+        struct pollfd fds[POLL_SESSIONS + MAX_SESSIONS];
         await_work(fds, can_accept);
         if (!sockets_are_intact()) {
             notify_log(SIDETRACE_LOG_WARNING,
@@ -126,9 +126,9 @@ static void *run_server(void *unused)
             own_fd_close(&(struct own_fd){server.listener.fd, server.listener.identity});
             break;
         }
-        char rings[256];
+        char wakeups[256];
         if (fds[POLL_WAKE].revents)
-            recv(server.woken.fd, rings, sizeof rings, 0);
+            recv(server.woken.fd, wakeups, sizeof wakeups, 0);
         is_last = atomic_load(&server.must_leave);
         for (size_t at = server.session_count; at-- > 0;)
             if (!session_serve(&server.sessions[at], fds[POLL_SESSIONS + at].revents & ~POLLOUT,
@@ -140,7 +140,7 @@ static void *run_server(void *unused)
     while (server.session_count > 0)
         end_session(0);
     atomic_store(&server.has_left, true);
-    bell_ring(&server.left);
+    eventcount_notify(&server.left);
     return unused;
 }
 
@@ -158,38 +158,38 @@ static void leave_at_exit(void)
         return;
     sidetrace_finish();
     unlink(server.path);
-    uint32_t rings = bell_count(&server.left);
+    uint32_t seen = eventcount_read(&server.left);
     atomic_store(&server.must_leave, true);
     wake_server();
     int64_t deadline_ns = monotonic_ns() + (sockets_are_intact() ? SECOND : 0);
-    while (!atomic_load(&server.has_left) && bell_wait(&server.left, rings, deadline_ns))
+    while (!atomic_load(&server.has_left) && eventcount_wait(&server.left, seen, deadline_ns))
         continue;
 }
 
-static void spread_alarm(const struct alarm *alarm)
+static void spread_trigger(const struct trigger *trigger)
 {
-    char folder[PATH_MAX];
-    COPY_STRING(folder, server.path);
-    char *name = strrchr(folder, '/');
+    char directory[PATH_MAX];
+    COPY_STRING(directory, server.path);
+    char *name = strrchr(directory, '/');
     if (!name)
         return;
     *name = '\0';
-    alarms_spread(alarm, folder, getpid(), process_identify().rank, server.job);
+    broadcast_trigger(trigger, directory, getpid(), process_identify().rank, server.job);
 }
 
-static int start(struct fault *fault)
+static int start(struct error *error)
 {
     static bool has_exit_handler;
-    char folder[PATH_MAX];
+    char directory[PATH_MAX];
     const char *job = getenv("SIDETRACE_JOB");
     COPY_STRING(server.job, job ? job : "");
     process_read_environment();
     has_exit_handler = has_exit_handler || atexit(leave_at_exit) == 0;
-    if (sockets_folder(folder, true, fault) != 0)
-        return fault->code;
-    server.listener = own_fd_adopt(socket_listen(folder, server.path, fault));
+    if (sockets_directory(directory, true, error) != 0)
+        return error->code;
+    server.listener = own_fd_adopt(socket_listen(directory, server.path, error));
     if (server.listener.fd < 0)
-        return fault->code;
+        return error->code;
     int pair[2] = {-1, -1};
     int err =
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == 0 ? 0 : -errno;
@@ -199,7 +199,7 @@ static int start(struct fault *fault)
     keep_a_spare();
     captures_watch(wake_server);
     if (err == 0 && (err = thread_start(run_server, NULL)) == 0) {
-        flight_link((struct flight_links){alarms_hand_over, spread_alarm});
+        flight_link((struct flight_links){handoff_send_ring, spread_trigger});
         return 0;
     }
     captures_watch(NULL);
@@ -208,19 +208,19 @@ static int start(struct fault *fault)
     own_fd_close(&server.waker);
     own_fd_close(&server.woken);
     own_fd_close(&server.spare);
-    return fault_system(fault, err, "cannot start the server");
+    return error_system(error, err, "cannot start the server");
 }
 
 int sidetrace_start_server(void)
 {
     KEEP_ERRNO();
-    struct fault fault = {0};
+    struct error error = {0};
     HOLD(&start_lock);
-    server.is_running = server.is_running || start(&fault) == 0;
+    server.is_running = server.is_running || start(&error) == 0;
     if (!server.is_running)
         notify_log(SIDETRACE_LOG_ERROR, "this process cannot be captured from outside: %s",
-                   fault.text);
-    return fault.code;
+                   error.text);
+    return error.code;
 }
 
 static void forget_parent(void)
@@ -234,15 +234,15 @@ __attribute__((constructor)) static void start_under_run(void)
 {
     pthread_atfork(NULL, NULL, forget_parent);
     const char *job = secure_getenv("SIDETRACE_JOB");
-    if (!job || !*job || copy_is_redundant())
+    if (!job || !*job || instance_is_redundant())
         return;
     sidetrace_start_server();
     sidetrace_link_processes();
     struct sidetrace_flight options;
-    struct fault fault = {0};
+    struct error error = {0};
     const char *flight = getenv(FLIGHT_VARIABLE);
     if (flight && strcmp(flight, "1") == 0 &&
-        (flight_options_from_environment(&options, &fault) != 0 ||
-         flight_start(&options, &fault) != 0))
-        notify_log(SIDETRACE_LOG_ERROR, "the flight recorder is off: %s", fault.text);
+        (flight_options_from_environment(&options, &error) != 0 ||
+         flight_start(&options, &error) != 0))
+        notify_log(SIDETRACE_LOG_ERROR, "the flight recorder is off: %s", error.text);
 }

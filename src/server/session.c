@@ -1,22 +1,22 @@
 #include "server/session.h"
 
 #include "base/files.h"
-#include "flight/recorder.h"
 #include "capture/window.h"
+#include "flight/recorder.h"
 
 static void answer_plainly(struct session *session, const char *reason, const char *message)
 {
     struct answer answer = {.type = reason ? ANSWER_ERROR : ANSWER_OK};
     COPY_STRING(answer.reason, reason ? reason : "");
     COPY_STRING(answer.message, reason ? message : "");
-    answer_encode(&session->link.outgoing, &answer);
+    answer_encode(&session->stream.outgoing, &answer);
 }
 
 void session_refuse(struct session *session, const char *reason, const char *message)
 {
     answer_plainly(session, reason, message);
     if (own_fd_is_intact(session->socket))
-        link_send(&session->link);
+        line_stream_send(&session->stream);
 }
 
 static void read_command_line(char *command, size_t size)
@@ -42,7 +42,7 @@ static void answer_status(struct session *session, const char *job)
     activities_format(steps.silenced, status->paused, sizeof status->paused);
     status->has_flight = flight_find_places(&status->threads);
     status->has_capture = captures_latest(&status->capture);
-    answer_encode(&session->link.outgoing, &answer);
+    answer_encode(&session->stream.outgoing, &answer);
 }
 
 static void let_go_of_capture(struct session *session)
@@ -50,20 +50,20 @@ static void let_go_of_capture(struct session *session)
     if (!session->capture)
         return;
     capture_commit(session->capture, SIDETRACE_UNSET, 0);
-    capture_dismiss_courier(session->capture, NULL);
+    capture_end_client_conversion(session->capture, NULL);
     sidetrace_capture_release(session->capture);
     session->capture = NULL;
 }
 
-static void send_news(struct session *session, bool only_if_changed)
+static void send_progress(struct session *session, bool only_if_changed)
 {
-    struct answer answer = {.type = ANSWER_NEWS};
-    capture_read_news(session->capture, &answer.news);
-    if (only_if_changed && answer.news.revision == session->sent_revision)
+    struct answer answer = {.type = ANSWER_PROGRESS};
+    capture_read_progress(session->capture, &answer.progress);
+    if (only_if_changed && answer.progress.revision == session->sent_revision)
         return;
-    session->sent_revision = answer.news.revision;
-    answer_encode(&session->link.outgoing, &answer);
-    if (answer.news.is_finished) {
+    session->sent_revision = answer.progress.revision;
+    answer_encode(&session->stream.outgoing, &answer);
+    if (answer.progress.is_finished) {
         sidetrace_capture_release(session->capture);
         session->capture = NULL;
     }
@@ -71,20 +71,21 @@ static void send_news(struct session *session, bool only_if_changed)
 
 static void begin_capture(struct session *session, const struct command *command)
 {
-    struct fault fault = {0};
+    struct error error = {0};
     struct capture_options options = {.clock = command->clock,
                                       .hold = command->hold,
-                                      .cue.until_step = command->cue.until_step,
+                                      .reason.until_step = command->reason.until_step,
                                       .add_rank = command->add_rank,
-                                      .has_courier = !command->detach};
+                                      .client_converts = !command->detach};
     session->has_asked = true;
-    if (capture_submit(&command->request, options, &session->capture, &fault) == 0)
-        send_news(session, false);
+    if (capture_submit(&command->request, options, &session->capture, &error) == 0)
+        send_progress(session, false);
     else
-        answer_plainly(session, fault.code == -EINVAL ? "invalid" : "resources", fault.text);
+        answer_plainly(session, error.code == -EINVAL ? "invalid" : "resources", error.text);
 }
 
-/* On a connection that has asked for a capture, these mean that capture, and news is the answer. */
+/* On a connection that has asked for a capture, these mean that capture, and progress is the
+ * answer. */
 static void steer_own_capture(struct session *session, const struct command *command)
 {
     if (command->operation == OP_STOP)
@@ -92,11 +93,11 @@ static void steer_own_capture(struct session *session, const struct command *com
     else if (command->operation == OP_CANCEL)
         sidetrace_capture_cancel(session->capture);
     else if (command->operation == OP_WRITTEN)
-        capture_dismiss_courier(session->capture, &command->report);
+        capture_end_client_conversion(session->capture, &command->report);
     else if (command->operation == OP_COMMIT)
         capture_commit(session->capture, command->request.start_step, command->request.start_at_ns);
-    else if (command->operation == OP_NEWS)
-        send_news(session, false);
+    else if (command->operation == OP_PROGRESS)
+        send_progress(session, false);
     else
         answer_plainly(session, "protocol", "this connection already has a capture");
 }
@@ -119,8 +120,8 @@ static void obey(struct session *session, const struct command *command, const c
     } else if (session->has_asked) {
         if (session->capture)
             steer_own_capture(session, command);
-    } else if (operation == OP_ALARM) {
-        flight_hear(&(struct alarm){command->cue, command->request.last_steps, true});
+    } else if (operation == OP_TRIGGER) {
+        flight_hear(&(struct trigger){command->reason, command->request.last_steps, true});
         answer_plainly(session, NULL, NULL);
     } else if (operation == OP_CAPTURE) {
         begin_capture(session, command);
@@ -134,30 +135,30 @@ static void obey(struct session *session, const struct command *command, const c
 
 bool session_serve(struct session *session, bool is_readable, const char *job)
 {
-    struct link *link = &session->link;
+    struct line_stream *stream = &session->stream;
     if (!own_fd_is_intact(session->socket))
         return false;
-    int received = is_readable ? link_receive(link) : 0;
+    int received = is_readable ? line_stream_receive(stream) : 0;
     if (received == -EMSGSIZE) {
         session_refuse(session, "too_large", "a message may be at most 256 KiB");
         return false;
     }
     /* Nothing more is done for a client that has not taken its answers, which bounds its memory. */
     struct text line;
-    while (link_send(link) == 0) {
-        if (link->outgoing.length > 0)
+    while (line_stream_send(stream) == 0) {
+        if (stream->outgoing.length > 0)
             return received == 0;
-        if (!link_next_line(link, &line)) {
+        if (!line_stream_next_line(stream, &line)) {
             if (session->capture && received == 0)
-                send_news(session, true);
-            return link_send(link) == 0 && received == 0;
+                send_progress(session, true);
+            return line_stream_send(stream) == 0 && received == 0;
         }
         struct command command;
-        struct fault fault = {0};
-        if (command_decode(line, &command, &fault) == 0)
+        struct error error = {0};
+        if (command_decode(line, &command, &error) == 0)
             obey(session, &command, job);
         else
-            answer_plainly(session, fault.code == -EINVAL ? "invalid" : "protocol", fault.text);
+            answer_plainly(session, error.code == -EINVAL ? "invalid" : "protocol", error.text);
     }
     return false;
 }
@@ -166,5 +167,5 @@ void session_end(struct session *session)
 {
     let_go_of_capture(session);
     own_fd_close(&session->socket);
-    link_free(&session->link);
+    line_stream_free(&session->stream);
 }

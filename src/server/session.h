@@ -7,7 +7,7 @@
 
 struct session {
     struct own_fd socket;
-    struct link link;
+    struct line_stream stream;
     sidetrace_capture *capture; /* the one that this client asked for, until it is finished */
     bool has_asked;
     uint64_t sent_revision;

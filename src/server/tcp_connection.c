@@ -8,277 +8,288 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "runtime/lock.h"
 #include "client/discovery.h"
 #include "protocol/sockets.h"
+#include "runtime/lock.h"
 #include "server/tcp_listener.h"
 
-#define SEND_PATIENCE_NS (30 * SECOND)
+#define SEND_TIMEOUT_NS (30 * SECOND)
 enum { PIECE = 256 * KIB };
 
-struct relay {
-    struct gateway *gateway;
+struct connection {
+    struct tcp_listener *server;
     struct own_fd socket;
-    struct link caller;
-    struct link rank;
-    char spool[PATH_MAX]; /* a folder, once a capture was asked for */
+    struct line_stream caller;
+    struct line_stream rank;
+    char spool[PATH_MAX]; /* a directory, once a capture was asked for */
     struct command command;
     struct answer answer;
-    struct capture_news news; /* the rank's latest */
+    struct capture_progress progress; /* the rank's latest */
 };
 
-static bool flush(struct relay *relay)
+static bool flush(struct connection *connection)
 {
-    return own_fd_is_intact(relay->socket) && link_flush(&relay->caller, SEND_PATIENCE_NS) == 0;
+    return own_fd_is_intact(connection->socket) &&
+           line_stream_flush(&connection->caller, SEND_TIMEOUT_NS) == 0;
 }
 
-static bool send_answer(struct relay *relay)
+static bool send_answer(struct connection *connection)
 {
-    answer_encode(&relay->caller.outgoing, &relay->answer);
-    return flush(relay);
+    answer_encode(&connection->caller.outgoing, &connection->answer);
+    return flush(connection);
 }
 
-static bool send_plain(struct relay *relay, enum answer_type type, int64_t number)
+static bool send_plain(struct connection *connection, enum answer_type type, int64_t number)
 {
-    relay->answer.type = type;
-    relay->answer.number = number;
-    return send_answer(relay);
+    connection->answer.type = type;
+    connection->answer.number = number;
+    return send_answer(connection);
 }
 
 /* Returns false, since the connection ends. */
-static bool refuse(struct relay *relay, const char *reason, const char *message)
+static bool refuse(struct connection *connection, const char *reason, const char *message)
 {
-    COPY_STRING(relay->answer.reason, reason);
-    COPY_STRING(relay->answer.message, message);
-    send_plain(relay, ANSWER_ERROR, 0);
+    COPY_STRING(connection->answer.reason, reason);
+    COPY_STRING(connection->answer.message, message);
+    send_plain(connection, ANSWER_ERROR, 0);
     return false;
 }
 
 /* 0, -ETIMEDOUT, or another negative errno, of which the caller has then been told. */
-static int receive_command(struct relay *relay, int64_t deadline_ns)
+static int receive_command(struct connection *connection, int64_t deadline_ns)
 {
-    struct fault fault = {0};
+    struct error error = {0};
     struct text line;
-    int err = own_fd_is_intact(relay->socket) ? link_await_line(&relay->caller, &line, deadline_ns)
-                                              : -EBADF;
+    int err = own_fd_is_intact(connection->socket)
+                  ? line_stream_await_line(&connection->caller, &line, deadline_ns)
+                  : -EBADF;
     if (err == -EMSGSIZE)
-        refuse(relay, "too_large", "a message may be at most 256 KiB");
-    if (err == 0 && (err = command_decode(line, &relay->command, &fault)) != 0)
-        refuse(relay, err == -EINVAL ? "invalid" : "protocol", fault.text);
+        refuse(connection, "too_large", "a message may be at most 256 KiB");
+    if (err == 0 && (err = command_decode(line, &connection->command, &error)) != 0)
+        refuse(connection, err == -EINVAL ? "invalid" : "protocol", error.text);
     return err;
 }
 
-static bool check_token(struct relay *relay)
+static bool check_token(struct connection *connection)
 {
-    int64_t deadline_ns = monotonic_ns() + ANSWER_PATIENCE_NS;
-    int err = receive_command(relay, deadline_ns);
-    if (err == 0 && relay->command.operation == OP_HELLO && send_plain(relay, ANSWER_OK, 0))
-        err = receive_command(relay, deadline_ns);
+    int64_t deadline_ns = monotonic_ns() + ANSWER_TIMEOUT_NS;
+    int err = receive_command(connection, deadline_ns);
+    if (err == 0 && connection->command.operation == OP_HELLO &&
+        send_plain(connection, ANSWER_OK, 0))
+        err = receive_command(connection, deadline_ns);
     if (err)
-        return err == -ETIMEDOUT && refuse(relay, "protocol", "no whole message came within 3 s");
-    if (relay->command.operation != OP_TOKEN ||
-        !token_equals(&relay->command.token, &relay->gateway->token))
-        return refuse(relay, "denied", "the token is wrong");
-    return send_plain(relay, ANSWER_OK, 0);
+        return err == -ETIMEDOUT &&
+               refuse(connection, "protocol", "no whole message came within 3 s");
+    if (connection->command.operation != OP_TOKEN ||
+        !token_equals(&connection->command.token, &connection->server->token))
+        return refuse(connection, "denied", "the token is wrong");
+    return send_plain(connection, ANSWER_OK, 0);
 }
 
-static size_t own_job(const struct gateway *gateway, const process_list *found)
+static size_t own_job(const struct tcp_listener *server, const process_list *found)
 {
     for (const struct found_process *process = found->items; process < found->items + found->count;
          process++)
-        if (process->status.process.pid == gateway->pid ||
-            (gateway->job[0] && strcmp(process->status.job, gateway->job) == 0))
+        if (process->status.process.pid == server->pid ||
+            (server->job[0] && strcmp(process->status.job, server->job) == 0))
             return process->job;
     return 0;
 }
 
-static void note_rank(struct gateway *gateway, int64_t pid)
+static void note_rank(struct tcp_listener *server, int64_t pid)
 {
-    HOLD(&gateway->ranks_lock);
-    for (size_t at = 0; at < gateway->ranks.count; at++)
-        if (gateway->ranks.items[at] == pid)
+    HOLD(&server->ranks_lock);
+    for (size_t at = 0; at < server->ranks.count; at++)
+        if (server->ranks.items[at] == pid)
             return;
-    int64_t *added = ARRAY_PUSH(&gateway->ranks);
+    int64_t *added = ARRAY_PUSH(&server->ranks);
     if (added)
         *added = pid;
 }
 
-static bool is_listed(struct gateway *gateway, int64_t pid)
+static bool is_listed(struct tcp_listener *server, int64_t pid)
 {
-    HOLD(&gateway->ranks_lock);
+    HOLD(&server->ranks_lock);
     size_t at = 0;
-    while (at < gateway->ranks.count && gateway->ranks.items[at] != pid)
+    while (at < server->ranks.count && server->ranks.items[at] != pid)
         at++;
-    return at < gateway->ranks.count;
+    return at < server->ranks.count;
 }
 
-static bool list_ranks(struct relay *relay)
+static bool list_ranks(struct connection *connection)
 {
     process_list found = {0};
-    struct fault fault = {0};
-    discover_in(relay->gateway->folder, &found, &fault);
-    size_t job = own_job(relay->gateway, &found);
-    relay->answer.type = ANSWER_STATUS;
+    struct error error = {0};
+    discover_in(connection->server->directory, &found, &error);
+    size_t job = own_job(connection->server, &found);
+    connection->answer.type = ANSWER_STATUS;
     for (const struct found_process *process = found.items; process < found.items + found.count;
          process++) {
         if (process->job != job || process->is_auxiliary)
             continue;
-        note_rank(relay->gateway, process->status.process.pid);
-        relay->answer.status = process->status;
-        COPY_STRING(relay->answer.message, process->fault.text);
-        answer_encode(&relay->caller.outgoing, &relay->answer);
+        note_rank(connection->server, process->status.process.pid);
+        connection->answer.status = process->status;
+        COPY_STRING(connection->answer.message, process->error.text);
+        answer_encode(&connection->caller.outgoing, &connection->answer);
     }
     process_list_free(&found);
-    return fault.code != 0 ? refuse(relay, "resources", fault.text)
-                           : send_plain(relay, ANSWER_OK, 0);
+    return error.code != 0 ? refuse(connection, "resources", error.text)
+                           : send_plain(connection, ANSWER_OK, 0);
 }
 
-static bool attach(struct relay *relay)
+static bool attach(struct connection *connection)
 {
-    if (is_listed(relay->gateway, relay->command.pid))
-        relay->rank.fd = socket_connect_to(relay->gateway->folder, relay->command.pid);
-    return relay->rank.fd >= 0
-               ? send_plain(relay, ANSWER_OK, 0)
-               : refuse(relay, "unreachable", "it has exited, or is no rank of this job");
+    if (is_listed(connection->server, connection->command.pid))
+        connection->rank.fd =
+            socket_connect_to(connection->server->directory, connection->command.pid);
+    return connection->rank.fd >= 0
+               ? send_plain(connection, ANSWER_OK, 0)
+               : refuse(connection, "unreachable", "it has exited, or is no rank of this job");
 }
 
 /* Until a rank is chosen. */
-static bool serve_node(struct relay *relay)
+static bool serve_node(struct connection *connection)
 {
     for (bool is_well = true;
-         is_well && receive_command(relay, monotonic_ns() + SEND_PATIENCE_NS) == 0;) {
-        if (relay->command.operation == OP_ATTACH)
-            return attach(relay);
-        if (relay->command.operation == OP_LIST)
-            is_well = list_ranks(relay);
-        else if (relay->command.operation == OP_CLOCK)
-            is_well = send_plain(relay, ANSWER_CLOCK, clock_ns(CLOCK_REALTIME));
+         is_well && receive_command(connection, monotonic_ns() + SEND_TIMEOUT_NS) == 0;) {
+        if (connection->command.operation == OP_ATTACH)
+            return attach(connection);
+        if (connection->command.operation == OP_LIST)
+            is_well = list_ranks(connection);
+        else if (connection->command.operation == OP_CLOCK)
+            is_well = send_plain(connection, ANSWER_CLOCK, clock_ns(CLOCK_REALTIME));
         else
-            is_well = refuse(relay, "protocol", "attach to a rank first");
+            is_well = refuse(connection, "protocol", "attach to a rank first");
     }
     return false;
 }
 
-static bool spool_capture(struct relay *relay)
+static bool spool_capture(struct connection *connection)
 {
-    struct command *command = &relay->command;
-    struct fault fault = {0};
+    struct command *command = &connection->command;
+    struct error error = {0};
     if (command->request.output || command->detach)
-        return refuse(relay, "invalid", "output: a remote caller cannot name a path, nor detach");
-    if (relay->spool[0])
-        return refuse(relay, "protocol", "this connection already has a capture");
-    int err = path_format(relay->spool, "%s/sidetrace-spool-XXXXXX", relay->gateway->spools);
-    if (err || !mkdtemp(relay->spool)) {
-        fault_system(&fault, err ? err : -errno, "cannot make a folder in %s",
-                     relay->gateway->spools);
-        relay->spool[0] = '\0';
-        return refuse(relay, "io", fault.text);
+        return refuse(connection, "invalid",
+                      "output: a remote caller cannot name a path, nor detach");
+    if (connection->spool[0])
+        return refuse(connection, "protocol", "this connection already has a capture");
+    int err =
+        path_format(connection->spool, "%s/sidetrace-spool-XXXXXX", connection->server->spools);
+    if (err || !mkdtemp(connection->spool)) {
+        error_system(&error, err ? err : -errno, "cannot make a directory in %s",
+                     connection->server->spools);
+        connection->spool[0] = '\0';
+        return refuse(connection, "io", error.text);
     }
-    atomic_fetch_add(&relay->gateway->captures, 1);
-    path_format(command->output, "%s/trace.sidetrace", relay->spool);
+    atomic_fetch_add(&connection->server->captures, 1);
+    path_format(command->output, "%s/trace.sidetrace", connection->spool);
     command->request.output = command->output;
     return true;
 }
 
-static bool pass_commands(struct relay *relay)
+static bool pass_commands(struct connection *connection)
 {
     int err;
-    while ((err = receive_command(relay, 0)) == 0) {
-        if (relay->command.operation == OP_WRITTEN || relay->command.operation >= OP_HELLO)
-            return refuse(relay, "protocol", "that operation is not for a rank");
-        if (relay->command.operation == OP_CAPTURE && !spool_capture(relay))
+    while ((err = receive_command(connection, 0)) == 0) {
+        if (connection->command.operation == OP_WRITTEN ||
+            connection->command.operation >= OP_HELLO)
+            return refuse(connection, "protocol", "that operation is not for a rank");
+        if (connection->command.operation == OP_CAPTURE && !spool_capture(connection))
             return false;
         /* If the rank has gone, that shows as the end of its stream. */
-        client_send(&relay->rank, &relay->command, &(struct fault){0});
+        client_send(&connection->rank, &connection->command, &(struct error){0});
     }
     return err == -ETIMEDOUT;
 }
 
-static void send_journal(struct relay *relay)
+static void send_journal(struct connection *connection)
 {
-    struct own_fd journal = own_fd_adopt(open(relay->news.journal, O_RDONLY | O_CLOEXEC));
-    struct buffer *out = &relay->caller.outgoing;
+    struct own_fd journal = own_fd_adopt(open(connection->progress.journal, O_RDONLY | O_CLOEXEC));
+    struct buffer *out = &connection->caller.outgoing;
     struct stat file;
     if (journal.fd < 0 || fstat(journal.fd, &file) != 0) {
-        refuse(relay, "killed", "the rank has died, or its spooled journal was removed");
-    } else if (send_plain(relay, ANSWER_FILE, file.st_size)) {
+        refuse(connection, "killed", "the rank has died, or its spooled journal was removed");
+    } else if (send_plain(connection, ANSWER_FILE, file.st_size)) {
         ssize_t got;
         while (buffer_reserve(out, PIECE) && (got = read(journal.fd, out->bytes, PIECE)) > 0) {
             out->length = (size_t)got;
-            if (!flush(relay))
+            if (!flush(connection))
                 break;
-            bell_ring(&relay->gateway->changed);
+            eventcount_notify(&connection->server->changed);
         }
     }
     own_fd_close(&journal);
 }
 
-static bool pass_answers(struct relay *relay)
+static bool pass_answers(struct connection *connection)
 {
     int err;
-    while ((err = client_receive(&relay->rank, &relay->answer, 0, &(struct fault){0})) == 0) {
-        if (relay->answer.type == ANSWER_NEWS)
-            relay->news = relay->answer.news;
-        if (!send_answer(relay) || relay->news.is_finished)
+    while ((err = client_receive(&connection->rank, &connection->answer, 0, &(struct error){0})) ==
+           0) {
+        if (connection->answer.type == ANSWER_PROGRESS)
+            connection->progress = connection->answer.progress;
+        if (!send_answer(connection) || connection->progress.is_finished)
             return false;
-        if (relay->news.awaits_courier)
+        if (connection->progress.awaits_conversion)
             break;
     }
-    if (err != -ETIMEDOUT && relay->spool[0])
-        send_journal(relay);
+    if (err != -ETIMEDOUT && connection->spool[0])
+        send_journal(connection);
     return err == -ETIMEDOUT;
 }
 
 /* Nobody else could get this trace, so a capture whose caller has gone is cancelled. */
-static void clear_spool(struct relay *relay)
+static void clear_spool(struct connection *connection)
 {
-    struct command *last = &relay->command;
-    int64_t deadline_ns = monotonic_ns() + ANSWER_PATIENCE_NS;
-    for (bool must_speak = true; !relay->news.is_finished;) {
-        last->operation = relay->news.awaits_courier ? OP_WRITTEN : OP_CANCEL;
-        last->report = relay->news.report;
+    struct command *last = &connection->command;
+    int64_t deadline_ns = monotonic_ns() + ANSWER_TIMEOUT_NS;
+    for (bool must_speak = true; !connection->progress.is_finished;) {
+        last->operation = connection->progress.awaits_conversion ? OP_WRITTEN : OP_CANCEL;
+        last->report = connection->progress.report;
         last->report.output[0] = '\0';
         if (must_speak)
-            client_send(&relay->rank, last, &(struct fault){0});
-        if (client_receive(&relay->rank, &relay->answer, deadline_ns, &(struct fault){0}) != 0 ||
-            relay->answer.type == ANSWER_ERROR)
+            client_send(&connection->rank, last, &(struct error){0});
+        if (client_receive(&connection->rank, &connection->answer, deadline_ns,
+                           &(struct error){0}) != 0 ||
+            connection->answer.type == ANSWER_ERROR)
             break;
-        must_speak = relay->answer.news.awaits_courier && !relay->news.awaits_courier;
-        relay->news = relay->answer.news;
+        must_speak = connection->answer.progress.awaits_conversion &&
+                     !connection->progress.awaits_conversion;
+        connection->progress = connection->answer.progress;
     }
-    DIR *listing = opendir(relay->spool);
-    int folder = listing ? dirfd(listing) : -1;
-    for (const struct dirent *entry; folder >= 0 && (entry = readdir(listing));)
-        unlinkat(folder, entry->d_name, 0);
+    DIR *listing = opendir(connection->spool);
+    int directory = listing ? dirfd(listing) : -1;
+    for (const struct dirent *entry; directory >= 0 && (entry = readdir(listing));)
+        unlinkat(directory, entry->d_name, 0);
     if (listing)
         closedir(listing);
-    rmdir(relay->spool);
-    atomic_fetch_sub(&relay->gateway->captures, 1);
-    bell_ring(&relay->gateway->changed);
+    rmdir(connection->spool);
+    atomic_fetch_sub(&connection->server->captures, 1);
+    eventcount_notify(&connection->server->changed);
 }
 
-void relay_serve(struct gateway *gateway, struct own_fd socket)
+void tcp_connection_serve(struct tcp_listener *server, struct own_fd socket)
 {
-    struct relay relay = {
-        .gateway = gateway, .socket = socket, .caller.fd = socket.fd, .rank.fd = -1};
-    bool is_known = check_token(&relay);
-    atomic_fetch_sub(&gateway->strangers, 1);
-    if (is_known && serve_node(&relay)) {
-        while (pass_commands(&relay) && pass_answers(&relay))
-            poll((struct pollfd[]){{socket.fd, POLLIN, 0}, {relay.rank.fd, POLLIN, 0}}, 2, -1);
+    struct connection connection = {
+        .server = server, .socket = socket, .caller.fd = socket.fd, .rank.fd = -1};
+    bool is_known = check_token(&connection);
+    atomic_fetch_sub(&server->strangers, 1);
+    if (is_known && serve_node(&connection)) {
+        while (pass_commands(&connection) && pass_answers(&connection))
+            poll((struct pollfd[]){{socket.fd, POLLIN, 0}, {connection.rank.fd, POLLIN, 0}}, 2, -1);
     }
     /* Closing with bytes unread would reset the connection, and could lose the end of what was
      * sent. */
     if (own_fd_is_intact(socket))
         shutdown(socket.fd, SHUT_WR);
     struct text line;
-    for (int64_t deadline_ns = monotonic_ns() + (relay.spool[0] ? SEND_PATIENCE_NS : SECOND);
+    for (int64_t deadline_ns = monotonic_ns() + (connection.spool[0] ? SEND_TIMEOUT_NS : SECOND);
          monotonic_ns() < deadline_ns && own_fd_is_intact(socket) &&
-         link_await_line(&relay.caller, &line, deadline_ns) == 0;)
+         line_stream_await_line(&connection.caller, &line, deadline_ns) == 0;)
         continue;
-    if (relay.spool[0])
-        clear_spool(&relay);
-    client_close(&relay.rank);
-    link_free(&relay.caller);
-    own_fd_close(&relay.socket);
+    if (connection.spool[0])
+        clear_spool(&connection);
+    client_close(&connection.rank);
+    line_stream_free(&connection.caller);
+    own_fd_close(&connection.socket);
 }

@@ -6,17 +6,17 @@
 
 #include <pthread.h>
 
-#include "base/eventcount.h"
 #include "base/buffer.h"
+#include "base/eventcount.h"
 #include "base/own_fds.h"
 #include "protocol/address.h"
 #include "protocol/token.h"
 
-struct gateway {
-    /* Fixed by gateway_open. */
+struct tcp_listener {
+    /* Fixed by tcp_listener_open. */
     struct address address;
     struct token token;
-    char folder[PATH_MAX];
+    char directory[PATH_MAX];
     char spools[PATH_MAX];
     char job[64]; /* SIDETRACE_JOB; without one, the job is that of `pid` */
     int64_t pid;
@@ -30,22 +30,22 @@ struct gateway {
     pthread_mutex_t ranks_lock;
     ARRAY(int64_t) ranks; /* their pids, as last listed */
 
-    /* Sequentially consistent counts of connections; the bell rings as they change or make
+    /* Sequentially consistent counts of connections; the eventcount rings as they change or make
      * progress. */
     _Atomic int connections;
     _Atomic int strangers; /* that have not shown the token yet */
     _Atomic int captures;
-    struct bell changed;
+    struct eventcount changed;
 };
 
 /* Listens, or finds that another rank of the job does. Sets address.port if that was 0. */
-int gateway_open(struct gateway *gateway, const char *address, const char *token_file,
-                 struct fault *fault);
-void gateway_close(struct gateway *gateway);
+int tcp_listener_open(struct tcp_listener *server, const char *address, const char *token_file,
+                      struct error *error);
+void tcp_listener_close(struct tcp_listener *server);
 /* Serves on a thread of its own. */
-int gateway_start(struct gateway *gateway);
+int tcp_listener_start(struct tcp_listener *server);
 /* Once the job's captures have ended: waits while their traces are being sent. */
-void gateway_linger(struct gateway *gateway);
+void tcp_listener_linger(struct tcp_listener *server);
 
 /* One connection, on a thread of its own. It closes the descriptor. */
-void relay_serve(struct gateway *gateway, struct own_fd socket);
+void tcp_connection_serve(struct tcp_listener *server, struct own_fd socket);

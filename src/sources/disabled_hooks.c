@@ -2,8 +2,8 @@
  */
 #include <stdio.h>
 
-#include "runtime/lock.h"
 #include "capture/capture.h"
+#include "runtime/lock.h"
 #include "sidetrace_private.h"
 
 /* Guards `messages`. */

@@ -16,7 +16,7 @@
 #define GPU_CALLS (SIDETRACE_CUDA_RUNTIME | SIDETRACE_CUDA_DRIVER)
 #define GPU_WORK \
     (SIDETRACE_KERNEL | SIDETRACE_GPU_MEMCPY | SIDETRACE_GPU_MEMSET | SIDETRACE_CUDA_SYNC)
-#define GPU_MOST_DEVICES RECORD_MOST_DEVICES
+#define GPU_MAX_DEVICES RECORD_MAX_DEVICES
 
 enum gpu_watch {
     WATCH_NOTHING,
@@ -73,8 +73,8 @@ struct gpu {
     const char *device_files[3];     /* one exists if the machine has such a GPU */
     const struct gpu_vendor *vendor; /* NULL if this build lacks the vendor's headers */
     bool has_device_file;
-    int64_t patience_ns; /* for work that is still running at the window's end */
-    bool is_inherited;   /* the process was forked from one that had attached */
+    int64_t timeout_ns; /* for work that is still running at the window's end */
+    bool is_inherited;  /* the process was forked from one that had attached */
 
     /* Guards the vendor's `watch` and `trace`, and the three members after it. The vendor's own
      * locks come after it, so its buffer callbacks must not take it. */
@@ -100,7 +100,7 @@ struct gpu {
     pthread_mutex_t work_lock;
     sidetrace_sink *sink; /* NULL outside a capture */
     struct map names;     /* from the address of a kernel's mangled name to its interned name */
-    struct gpu_device *devices; /* GPU_MOST_DEVICES of them, from the first attach */
+    struct gpu_device *devices; /* GPU_MAX_DEVICES of them, from the first attach */
     struct gpu_shape *shapes;   /* likewise */
     bool devices_are_recorded;
     int64_t batch_ns;
@@ -115,7 +115,7 @@ struct gpu {
     _Atomic uint64_t wanted;
     _Atomic bool must_stop;
     _Atomic bool is_pumping;
-    struct bell pump_bell; /* a vendor may ring it to have `collect` called soon */
+    struct eventcount pump_wakeup; /* a vendor may ring it to have `collect` called soon */
 };
 
 extern struct gpu cuda_gpu, rocm_gpu;

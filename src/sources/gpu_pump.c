@@ -3,17 +3,17 @@
 #include <stdatomic.h>
 
 #include "base/buffer.h"
-#include "runtime/lock.h"
-#include "runtime/thread.h"
 #include "capture/sink.h"
 #include "record/recorder.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
 #include "sources/gpu_internal.h"
 
 #define ROUND_NS (50 * MILLISECOND)
 #define HURRIED_ROUND_NS (2 * MILLISECOND)
 /* Work that is still running when its tracing is switched off can get a wrong end, so the switch
  * waits this long for it. */
-#define UNTRACE_PATIENCE_NS SECOND
+#define UNTRACE_TIMEOUT_NS SECOND
 
 static void note_failure(struct gpu *gpu, const struct sidetrace_source_call *failure)
 {
@@ -65,7 +65,7 @@ int gpu_attach(struct gpu *gpu, struct sidetrace_source_call *call)
     if (!gpu->launches)
         gpu->launches = zeroed_pages(GPU_LAUNCH_PLACES * sizeof *gpu->launches);
     if (!gpu->devices)
-        gpu->devices = zeroed_pages(GPU_MOST_DEVICES * sizeof *gpu->devices);
+        gpu->devices = zeroed_pages(GPU_MAX_DEVICES * sizeof *gpu->devices);
     if (!gpu->shapes)
         gpu->shapes = zeroed_pages(GPU_SHAPES * sizeof *gpu->shapes);
     if (!gpu->launches || !gpu->devices || !gpu->shapes)
@@ -107,7 +107,7 @@ static void follow_until_stopped(struct gpu *gpu)
 {
     int64_t untrace_ns = NEVER;
     for (bool may_attach = true;;) {
-        uint32_t rings = bell_count(&gpu->pump_bell);
+        uint32_t seen = eventcount_read(&gpu->pump_wakeup);
         if (!gpu->is_attached && may_attach)
             may_attach = attach_late(gpu);
         if (atomic_load(&gpu->must_stop))
@@ -117,20 +117,20 @@ static void follow_until_stopped(struct gpu *gpu)
             bool is_lingering =
                 gpu_follow(gpu, count_missing(gpu) == 0 || monotonic_ns() >= untrace_ns);
             untrace_ns =
-                is_lingering ? MIN(untrace_ns, monotonic_ns() + UNTRACE_PATIENCE_NS) : NEVER;
+                is_lingering ? MIN(untrace_ns, monotonic_ns() + UNTRACE_TIMEOUT_NS) : NEVER;
             gpu_record_devices(gpu);
         }
-        bell_wait(&gpu->pump_bell, rings, monotonic_ns() + ROUND_NS);
+        eventcount_wait(&gpu->pump_wakeup, seen, monotonic_ns() + ROUND_NS);
     }
 }
 
 static void await_the_last_work(struct gpu *gpu)
 {
     int64_t stopped_ns = monotonic_ns();
-    int64_t untrace_ns = stopped_ns + MIN(UNTRACE_PATIENCE_NS, gpu->patience_ns / 2);
-    for (int64_t now_ns = stopped_ns; now_ns < stopped_ns + gpu->patience_ns;
+    int64_t untrace_ns = stopped_ns + MIN(UNTRACE_TIMEOUT_NS, gpu->timeout_ns / 2);
+    for (int64_t now_ns = stopped_ns; now_ns < stopped_ns + gpu->timeout_ns;
          now_ns = monotonic_ns()) {
-        uint32_t rings = bell_count(&gpu->pump_bell);
+        uint32_t seen = eventcount_read(&gpu->pump_wakeup);
         int64_t delivered = atomic_load(&gpu->delivered);
         bool is_tracing = gpu_follow(gpu, count_missing(gpu) == 0 || now_ns >= untrace_ns);
         bool holds_more = gpu->vendor->collect(false);
@@ -138,7 +138,8 @@ static void await_the_last_work(struct gpu *gpu)
         if (!is_tracing && !holds_more && count_missing(gpu) == 0 &&
             delivered == atomic_load(&gpu->delivered))
             break;
-        bell_wait(&gpu->pump_bell, rings, now_ns + HURRIED_ROUND_NS + (now_ns - stopped_ns) / 16);
+        eventcount_wait(&gpu->pump_wakeup, seen,
+                        now_ns + HURRIED_ROUND_NS + (now_ns - stopped_ns) / 16);
     }
     gpu_follow(gpu, true);
     gpu->vendor->collect(true);
@@ -155,6 +156,6 @@ void *gpu_run_pump(void *argument)
     if (gpu->is_attached)
         await_the_last_work(gpu);
     atomic_store(&gpu->is_pumping, false);
-    bell_ring(&gpu->pump_bell);
+    eventcount_notify(&gpu->pump_wakeup);
     return NULL;
 }

@@ -6,16 +6,16 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "runtime/lock.h"
-#include "runtime/thread.h"
 #include "capture/capture.h"
 #include "capture/sink.h"
 #include "request/units.h"
+#include "runtime/lock.h"
+#include "runtime/thread.h"
 #include "sources/gpu_internal.h"
 #include "sources/libraries.h"
 
-#define DEFAULT_PATIENCE_NS (5 * SECOND)
-#define LONGEST_PATIENCE_NS (600 * SECOND)
+#define DEFAULT_TIMEOUT_NS (5 * SECOND)
+#define LONGEST_TIMEOUT_NS (600 * SECOND)
 /* What the vendor's own calls may take on top of that. */
 #define CALL_MARGIN_NS (4 * SECOND)
 
@@ -86,7 +86,7 @@ static int toggle(void *context, struct sidetrace_source_call *call)
 {
     struct gpu *gpu = context;
     atomic_store(&gpu->wanted, call->activities);
-    bell_ring(&gpu->pump_bell);
+    eventcount_notify(&gpu->pump_wakeup);
     return 0;
 }
 
@@ -107,7 +107,7 @@ static int stop(void *context, struct sidetrace_source_call *call)
     (void)call;
     struct gpu *gpu = context;
     atomic_store(&gpu->must_stop, true);
-    bell_ring(&gpu->pump_bell);
+    eventcount_notify(&gpu->pump_wakeup);
     return 0;
 }
 
@@ -126,15 +126,15 @@ static int report_losses(struct gpu *gpu, struct sidetrace_source_call *call)
         "%s dropped %" PRId64 " records, %" PRId64 " came without valid times, and %" PRId64
         " launches gave none within %.1f s of the window's end. Record fewer "
         "activities against drops, and raise SIDETRACE_GPU_WAIT for work that runs long.",
-        gpu->title, dropped, untimed, gpu->missing, (double)gpu->patience_ns / SECOND);
+        gpu->title, dropped, untimed, gpu->missing, (double)gpu->timeout_ns / SECOND);
 }
 
 static int flush(void *context, struct sidetrace_source_call *call)
 {
     struct gpu *gpu = context;
-    for (uint32_t rings = bell_count(&gpu->pump_bell); atomic_load(&gpu->is_pumping);
-         rings = bell_count(&gpu->pump_bell))
-        bell_wait(&gpu->pump_bell, rings, NEVER);
+    for (uint32_t seen = eventcount_read(&gpu->pump_wakeup); atomic_load(&gpu->is_pumping);
+         seen = eventcount_read(&gpu->pump_wakeup))
+        eventcount_wait(&gpu->pump_wakeup, seen, NEVER);
     return report_losses(gpu, call);
 }
 
@@ -184,29 +184,29 @@ static void forget_parent(void)
     }
 }
 
-static int64_t patience_ns(void)
+static int64_t timeout_ns(void)
 {
     const char *chosen = getenv("SIDETRACE_GPU_WAIT");
     int64_t wait_ns;
     if (!chosen || !*chosen)
-        return DEFAULT_PATIENCE_NS;
-    if (parse_duration(chosen, &wait_ns) == 0 && wait_ns >= 0 && wait_ns <= LONGEST_PATIENCE_NS)
+        return DEFAULT_TIMEOUT_NS;
+    if (parse_duration(chosen, &wait_ns) == 0 && wait_ns >= 0 && wait_ns <= LONGEST_TIMEOUT_NS)
         return wait_ns;
     fputs("sidetrace: SIDETRACE_GPU_WAIT is not a time from 0 to 10m, so it is taken as 5s\n",
           stderr);
-    return DEFAULT_PATIENCE_NS;
+    return DEFAULT_TIMEOUT_NS;
 }
 
 void gpu_register_sources(void)
 {
     KEEP_ERRNO();
-    int64_t wait_ns = patience_ns();
+    int64_t wait_ns = timeout_ns();
     pthread_atfork(NULL, NULL, forget_parent);
     for (size_t at = 0; at < COUNT_OF(gpus); at++) {
         struct gpu *gpu = gpus[at];
         for (const char *const *file = gpu->device_files; *file; file++)
             gpu->has_device_file |= access(*file, F_OK) == 0;
-        gpu->patience_ns = wait_ns;
+        gpu->timeout_ns = wait_ns;
         struct sidetrace_source source = {
             .size = sizeof source,
             .version = SIDETRACE_SOURCE_VERSION,

@@ -3,14 +3,14 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "runtime/lock.h"
 #include "capture/sink.h"
 #include "record/names.h"
+#include "runtime/lock.h"
 #include "sources/gpu_internal.h"
 
 /* A time further than this from the capture is a broken record, which would stretch the trace. */
 #define LARGEST_DRIFT_NS SECOND
-enum { MOST_ARGS = 12, TRIPLE_SIZE = 40 };
+enum { MAX_ARGS = 12, TRIPLE_SIZE = 40 };
 
 sidetrace_name gpu_keys[GPU_KEYS];
 
@@ -65,7 +65,7 @@ void gpu_end_batch(struct gpu *gpu)
 }
 
 struct arg_list {
-    struct sidetrace_arg items[MOST_ARGS];
+    struct sidetrace_arg items[MAX_ARGS];
     size_t count;
 };
 
@@ -106,7 +106,7 @@ static uint64_t admit(struct gpu *gpu, const struct gpu_work *work, uint64_t act
     gpu->delivered++;
     if (work->start_ns > 0 && work->start_ns >= gpu->began_ns - LARGEST_DRIFT_NS &&
         work->end_ns >= work->start_ns && work->end_ns <= gpu->batch_ns + LARGEST_DRIFT_NS &&
-        work->device < GPU_MOST_DEVICES)
+        work->device < GPU_MAX_DEVICES)
         return activities;
     gpu->untimed++;
     return 0;
@@ -289,7 +289,7 @@ void gpu_add_overhead(struct gpu *gpu, const char *name, int64_t start_ns, int64
 
 void gpu_add_device(struct gpu *gpu, uint32_t index, const struct gpu_device *device)
 {
-    if (index < GPU_MOST_DEVICES)
+    if (index < GPU_MAX_DEVICES)
         gpu->devices[index] = *device;
     gpu->devices_are_recorded = false;
 }
@@ -332,7 +332,7 @@ void gpu_record_devices(struct gpu *gpu)
 {
     if (!gpu_begin_batch(gpu))
         return;
-    for (size_t index = 0; index < GPU_MOST_DEVICES && !gpu->devices_are_recorded; index++)
+    for (size_t index = 0; index < GPU_MAX_DEVICES && !gpu->devices_are_recorded; index++)
         if (gpu->devices[index].name[0])
             record_device(gpu, index);
     gpu->devices_are_recorded = true;

@@ -6,14 +6,14 @@
 #include "base/safe_read.h"
 
 /* A list that is being changed could lead in a circle. */
-enum { MOST_LIBRARIES = 65536 };
+enum { MAX_LIBRARIES = 65536 };
 
-/* Not dl_iterate_phdr. A thread may hold its lock while it waits for the GIL, as threadpoolctl does,
- * and a fork leaves that lock held in the child. */
+/* Not dl_iterate_phdr. A thread may hold its lock while it waits for the GIL, as threadpoolctl
+ * does, and a fork leaves that lock held in the child. */
 bool library_is_loaded(const char *prefix, char *path)
 {
     struct link_map entry = {.l_next = _r_debug.r_map};
-    for (int seen = 0; entry.l_next && seen < MOST_LIBRARIES; seen++) {
+    for (int seen = 0; entry.l_next && seen < MAX_LIBRARIES; seen++) {
         char name[PATH_MAX];
         if (safe_read(&entry, (uintptr_t)entry.l_next, sizeof entry) != sizeof entry)
             return false;

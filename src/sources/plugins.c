@@ -10,8 +10,8 @@
 #include <sys/stat.h>
 
 #include "base/files.h"
-#include "runtime/lock.h"
 #include "runtime/callbacks.h"
+#include "runtime/lock.h"
 #include "sidetrace_source.h"
 #include "sources/single_instance.h"
 
@@ -37,7 +37,7 @@ static int register_once(const struct sidetrace_source *table)
     return err;
 }
 
-static int add_source(const char *path, const struct sidetrace_source *table, struct fault *fault)
+static int add_source(const char *path, const struct sidetrace_source *table, struct error *error)
 {
     int err = register_once(table);
     switch (-err) {
@@ -45,58 +45,58 @@ static int add_source(const char *path, const struct sidetrace_source *table, st
         return 0;
     case EPROTO:
         if (table->version == SIDETRACE_SOURCE_VERSION)
-            return fault_set(fault, err, CANNOT_LOAD ": it needs a later sidetrace than %s", path,
+            return error_set(error, err, CANNOT_LOAD ": it needs a later sidetrace than %s", path,
                              SIDETRACE_VERSION);
-        return fault_set(fault, err,
+        return error_set(error, err,
                          CANNOT_LOAD ": it was built for version %u of the source interface, and "
                                      "this sidetrace has version %d",
                          path, table->version, SIDETRACE_SOURCE_VERSION);
     case EEXIST:
-        return fault_set(fault, err, CANNOT_LOAD ": there is already a source named %s", path,
+        return error_set(error, err, CANNOT_LOAD ": there is already a source named %s", path,
                          table->name);
     case ENOSPC:
-        return fault_set(fault, err, CANNOT_LOAD ": there are already %d sources", path,
+        return error_set(error, err, CANNOT_LOAD ": there are already %d sources", path,
                          SIDETRACE_MAX_SOURCES);
     default:
-        return fault_set(fault, err,
+        return error_set(error, err,
                          CANNOT_LOAD ": its table needs a size, a name of 1 to 31 bytes and an "
                                      "activity",
                          path);
     }
 }
 
-static int load(const char *given, struct fault *fault)
+static int load(const char *given, struct error *error)
 {
     if (!given || !*given)
-        return fault_set(fault, -EINVAL, "cannot load a plug-in: its path is empty");
+        return error_set(error, -EINVAL, "cannot load a plug-in: its path is empty");
     char path[PATH_MAX]; /* absolute, or dlopen would search for a bare name */
     struct stat file;
     int err = path_absolute(path, given);
     if (err == 0 && stat(path, &file) != 0)
         err = -errno;
     if (err)
-        return fault_system(fault, err, CANNOT_LOAD, given);
+        return error_system(error, err, CANNOT_LOAD, given);
     if (!S_ISREG(file.st_mode))
-        return fault_set(fault, -ENOEXEC, CANNOT_LOAD ": it is not a file", path);
+        return error_set(error, -ENOEXEC, CANNOT_LOAD ": it is not a file", path);
     /* Python and NVTX load this library with RTLD_LOCAL, and a plug-in need not link it. */
-    copy_open_first(RTLD_GLOBAL);
+    instance_open_first(RTLD_GLOBAL);
     /* RTLD_NOW makes a missing symbol an error here, and not the job's death later. The object is
      * never closed, since its constructors may have left threads or handlers behind. */
     void *object = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!object)
-        return fault_set(fault, -ENOEXEC, CANNOT_LOAD ": %s", path, dlerror());
+        return error_set(error, -ENOEXEC, CANNOT_LOAD ": %s", path, dlerror());
     const struct sidetrace_source *table = dlsym(object, ENTRY_POINT);
     if (!table)
-        return fault_set(fault, -ENOEXEC, CANNOT_LOAD ": it does not export " ENTRY_POINT, path);
-    return add_source(path, table, fault);
+        return error_set(error, -ENOEXEC, CANNOT_LOAD ": it does not export " ENTRY_POINT, path);
+    return add_source(path, table, error);
 }
 
 int sidetrace_load_plugin(const char *path, char *message, size_t message_size)
 {
     KEEP_ERRNO();
-    struct fault fault = {0};
-    load(path, &fault);
-    return fault_export(&fault, message, message_size);
+    struct error error = {0};
+    load(path, &error);
+    return error_export(&error, message, message_size);
 }
 
 static int repeat_failure(void *cause, struct sidetrace_source_call *call)
@@ -113,21 +113,21 @@ static void flush_log(void)
 }
 
 /* Nobody is there to take an error, so a stand-in names it in the report of every capture. */
-static void report_failure(const char *path, const struct fault *fault)
+static void report_failure(const char *path, const struct error *error)
 {
-    notify_log(SIDETRACE_LOG_ERROR, "%s", fault->text);
+    notify_log(SIDETRACE_LOG_ERROR, "%s", error->text);
     atexit(flush_log);
     const char *slash = strrchr(path, '/');
     char name[32];
     COPY_STRING(name, slash && slash[1] ? slash + 1 : path);
-    struct sidetrace_source stand_in = {.size = sizeof stand_in,
-                                        .version = SIDETRACE_SOURCE_VERSION,
-                                        .name = name,
-                                        .activities = SIDETRACE_ALL,
-                                        .context = strdup(fault->text),
-                                        .prepare = repeat_failure};
-    if (stand_in.context && sidetrace_source_register(&stand_in) != 0)
-        free(stand_in.context);
+    struct sidetrace_source placeholder = {.size = sizeof placeholder,
+                                           .version = SIDETRACE_SOURCE_VERSION,
+                                           .name = name,
+                                           .activities = SIDETRACE_ALL,
+                                           .context = strdup(error->text),
+                                           .prepare = repeat_failure};
+    if (placeholder.context && sidetrace_source_register(&placeholder) != 0)
+        free(placeholder.context);
 }
 
 static void renew_lock(void)
@@ -141,11 +141,11 @@ __attribute__((constructor(200))) static void load_from_environment(void)
     KEEP_ERRNO();
     pthread_atfork(NULL, NULL, renew_lock);
     const char *variable = secure_getenv("SIDETRACE_PLUGINS");
-    char *list = variable && !copy_is_redundant() ? strdup(variable) : NULL;
+    char *list = variable && !instance_is_redundant() ? strdup(variable) : NULL;
     for (char *rest = list, *path; (path = strsep(&rest, ":"));) {
-        struct fault fault = {0};
-        if (*path && load(path, &fault) != 0)
-            report_failure(path, &fault);
+        struct error error = {0};
+        if (*path && load(path, &error) != 0)
+            report_failure(path, &error);
     }
     free(list);
 }

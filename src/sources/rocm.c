@@ -79,7 +79,7 @@ bool rocm_expects_work(void)
         busy_ns = now_ns;
     delivered = delivered_now;
     int64_t since_ns = atomic_load(&untraced_ns);
-    return now_ns - MAX(busy_ns, since_ns) < SILENCE_NS && now_ns - since_ns < rocm_gpu.patience_ns;
+    return now_ns - MAX(busy_ns, since_ns) < SILENCE_NS && now_ns - since_ns < rocm_gpu.timeout_ns;
 }
 
 static bool collect(bool is_last)

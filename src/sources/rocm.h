@@ -12,7 +12,7 @@
 #define ROCM_WORK (SIDETRACE_KERNEL | SIDETRACE_GPU_MEMCPY | SIDETRACE_GPU_MEMSET)
 /* Of each half of either API's double buffer. Neither can be freed safely or resized. */
 #define ROCM_BUFFER_SIZE (256 * KIB)
-#define ROCM_MOST_FUNCTIONS 1024
+#define ROCM_MAX_FUNCTIONS 1024
 #define ROCM_UNKNOWN_KERNEL "<unknown kernel>"
 
 /* AMD often gives a grid in threads, and its last block may be partial. */

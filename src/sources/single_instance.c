@@ -8,12 +8,12 @@
 /* Fixed once the library is loaded. */
 static bool is_redundant;
 
-bool copy_is_redundant(void)
+bool instance_is_redundant(void)
 {
     return is_redundant;
 }
 
-void *copy_open_first(int scope)
+void *instance_open_first(int scope)
 {
     char path[PATH_MAX];
     return library_is_loaded(LIBRARY_FILE, path) ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD | scope)

@@ -17,6 +17,6 @@ static inline bool path_is_our_library(const char *path)
 
 /* True if another copy was loaded before this one, which must then leave everything to it. That
  * takes an NVTX call from a constructor that runs ahead of the first copy's. */
-bool copy_is_redundant(void);
+bool instance_is_redundant(void);
 /* The handle of the copy that was loaded first, or NULL. `scope` is RTLD_LOCAL or RTLD_GLOBAL. */
-void *copy_open_first(int scope);
+void *instance_open_first(int scope);

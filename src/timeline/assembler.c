@@ -6,18 +6,20 @@
 
 #include "model/activities.h"
 
-void assembler_init(struct assembler *assembler, struct trace_sink *sink, int64_t pid,
-                    struct timeline *timeline, const struct tally *tally, const int64_t *shifts_ns)
+void assembler_init(struct assembler *assembler, struct event_consumer *sink, int64_t pid,
+                    struct clock_map *clock_map, const struct event_counts *event_counts,
+                    const int64_t *shifts_ns)
 {
-    *assembler = (struct assembler){.outlet = {.sink = sink, .pid = pid},
-                                    .timeline = timeline,
-                                    .tally = tally,
+    *assembler = (struct assembler){.emitter = {.sink = sink, .pid = pid},
+                                    .clock_map = clock_map,
+                                    .event_counts = event_counts,
                                     .shifts_ns = shifts_ns};
-    assembler->spans.outlet = assembler->work.streams.outlet = &assembler->outlet;
-    assembler->spans.window_start_ns = timeline_unix_ns(
-        timeline, timeline->opened_ticks != 0 ? timeline->opened_ticks : timeline->closed_ticks);
+    assembler->spans.emitter = assembler->work.streams.emitter = &assembler->emitter;
+    assembler->spans.window_start_ns =
+        clock_map_unix_ns(clock_map, clock_map->opened_ticks != 0 ? clock_map->opened_ticks
+                                                                  : clock_map->closed_ticks);
     assembler->spans.window_end_ns =
-        timeline_unix_ns(timeline, MAX(timeline->closed_ticks, tally->last_ticks));
+        clock_map_unix_ns(clock_map, MAX(clock_map->closed_ticks, event_counts->last_ticks));
 }
 
 /* A step goes on its thread's row if it nests there, and otherwise on a row of steps. */
@@ -34,7 +36,7 @@ static void send_step(struct assembler *assembler, int64_t number,
     if (nesting_thread)
         spans_send_on_thread(&assembler->spans, nesting_thread, step);
     else
-        outlet_send_on_lane(&assembler->outlet, &assembler->step_lanes, TEXT("steps"), step);
+        emitter_send_on_lane(&assembler->emitter, &assembler->step_lanes, TEXT("steps"), step);
 }
 
 static void send_ended_step(struct assembler *assembler, struct thread_row *thread,
@@ -42,12 +44,12 @@ static void send_ended_step(struct assembler *assembler, struct thread_row *thre
                             const struct step_boundary *boundary, int64_t end_ns)
 {
     struct step_start start = assembler->step;
-    if (boundary->ended_began_ticks == assembler->timeline->opened_ticks && start.ticks == 0)
+    if (boundary->ended_began_ticks == assembler->clock_map->opened_ticks && start.ticks == 0)
         start = (struct step_start){.thread = thread, .time_ns = thread->step_start_ns};
     else if (boundary->ended_began_ticks != start.ticks)
         start = (struct step_start){
             .time_ns =
-                timeline_unix_ns(assembler->timeline, boundary->ended_began_ticks) + TIME_GAP_NS};
+                clock_map_unix_ns(assembler->clock_map, boundary->ended_began_ticks) + TIME_GAP_NS};
     bool nests = start.thread == thread && start.innermost == thread_row_innermost(thread);
     struct trace_event step = {.start_ns = start.time_ns,
                                .is_clipped = boundary->flags & STEP_ENDED_CLIPPED,
@@ -60,7 +62,7 @@ static void add_boundary(struct assembler *assembler, struct thread_row *thread,
                          const struct journal_record *record, int64_t time_ns)
 {
     struct step_boundary boundary = step_boundary_of(record->ticks, record->fields);
-    if (tally_shows_ended_step(assembler->tally, &boundary))
+    if (event_counts_shows_ended_step(assembler->event_counts, &boundary))
         send_ended_step(assembler, thread, record, &boundary, time_ns);
     int64_t next_ns = thread_row_step(thread, time_ns);
     if (record->ticks >= assembler->step.ticks)
@@ -76,14 +78,14 @@ static void add_flows(struct assembler *assembler, const struct thread_row *thre
                               &(struct launch){(uint64_t)mark->integer, begin->ticks, time_ns,
                                                thread->tid, thread_row_origin(thread),
                                                .is_in_a_span = thread_row_innermost(thread) != 0}))
-        outlet_fail(&assembler->outlet, -ENOMEM);
+        emitter_fail(&assembler->emitter, -ENOMEM);
     for (const struct trace_arg *arg = begin->args;
          arg < begin->args + begin->arg_count && arg != mark; arg++) {
         struct flow_point point = {arg->key, (uint64_t)arg->integer, thread->tid, time_ns};
         if (arg->type == SIDETRACE_ARG_FLOW_FROM)
-            flows_add_start(&assembler->flows, &assembler->outlet, &point);
+            flows_add_start(&assembler->flows, &assembler->emitter, &point);
         else if (arg->type == SIDETRACE_ARG_FLOW_TO)
-            flows_add_end(&assembler->flows, &assembler->outlet, &point);
+            flows_add_end(&assembler->flows, &assembler->emitter, &point);
     }
 }
 
@@ -113,21 +115,21 @@ static void add_timed(struct assembler *assembler, const struct journal_record *
 {
     struct trace_event span =
         event_of(EVENT_SPAN, record,
-                 timeline_from_monotonic(assembler->timeline, record->fields[TIMED_START_NS]));
-    int64_t end_ns = timeline_from_monotonic(assembler->timeline, record->fields[TIMED_END_NS]);
+                 clock_map_from_monotonic(assembler->clock_map, record->fields[TIMED_START_NS]));
+    int64_t end_ns = clock_map_from_monotonic(assembler->clock_map, record->fields[TIMED_END_NS]);
     span.self_ns = span.duration_ns = MAX(end_ns - span.start_ns, 0);
     lane_group *lanes = lanes_titled(assembler, record->row);
     if (lanes)
-        outlet_send_on_lane(&assembler->outlet, lanes, record->row, &span);
+        emitter_send_on_lane(&assembler->emitter, lanes, record->row, &span);
     else
-        outlet_fail(&assembler->outlet, -ENOMEM);
+        emitter_fail(&assembler->emitter, -ENOMEM);
 }
 
 static void add_work(struct assembler *assembler, const struct journal_record *record)
 {
     const int64_t *fields = record->fields;
     struct trace_event span = event_of(
-        EVENT_SPAN, record, timeline_from_monotonic(assembler->timeline, fields[WORK_START_NS]));
+        EVENT_SPAN, record, clock_map_from_monotonic(assembler->clock_map, fields[WORK_START_NS]));
     if (UINT64_C(1) << record->activity != SIDETRACE_CUDA_SYNC)
         span.start_ns += assembler->shifts_ns[fields[WORK_DEVICE]];
     span.self_ns = span.duration_ns = fields[WORK_DURATION_NS];
@@ -141,18 +143,18 @@ static void add_device(struct assembler *assembler, const struct journal_record 
     device.args = memcpy(args, record->args, record->arg_count * sizeof *args);
     uint64_t index = record->arg_count > 0 && args[0].type == SIDETRACE_ARG_INT
                          ? (uint64_t)args[0].integer
-                         : RECORD_MOST_DEVICES;
-    if (index < RECORD_MOST_DEVICES && assembler->shifts_ns[index] != 0)
+                         : RECORD_MAX_DEVICES;
+    if (index < RECORD_MAX_DEVICES && assembler->shifts_ns[index] != 0)
         args[device.arg_count++] = (struct trace_arg){
             TEXT("clockShiftNs"), SIDETRACE_ARG_INT, {assembler->shifts_ns[index]}};
-    outlet_send(&assembler->outlet, &device);
+    emitter_send(&assembler->emitter, &device);
 }
 
 static void add_metadata(struct assembler *assembler, const struct journal_record *record,
                          int64_t time_ns)
 {
     struct trace_event member = event_of(EVENT_METADATA, record, time_ns);
-    outlet_send(&assembler->outlet, &member);
+    emitter_send(&assembler->emitter, &member);
 }
 
 static void add_point(struct assembler *assembler, struct thread_row *thread,
@@ -176,7 +178,7 @@ void assembler_add(struct assembler *assembler, struct thread_row *thread,
                    const struct journal_record *record)
 {
     int64_t time_ns =
-        thread_row_stamp(thread, timeline_unix_ns(assembler->timeline, record->ticks));
+        thread_row_stamp(thread, clock_map_unix_ns(assembler->clock_map, record->ticks));
     switch (record->kind) {
     case RECORD_BEGIN:
         spans_begin(&assembler->spans, thread, record, time_ns);
@@ -212,7 +214,7 @@ void assembler_add(struct assembler *assembler, struct thread_row *thread,
 void assembler_next_round(struct assembler *assembler)
 {
     spans_next_round(&assembler->spans);
-    flows_next_round(&assembler->flows, &assembler->outlet);
+    flows_next_round(&assembler->flows, &assembler->emitter);
 }
 
 void assembler_finish(struct assembler *assembler)
@@ -221,10 +223,10 @@ void assembler_finish(struct assembler *assembler)
     assembler_next_round(assembler);
     spans_finish(&assembler->spans);
     struct step_start *start = &assembler->step;
-    if (start->thread && tally_shows_unfinished_step(assembler->tally)) {
+    if (start->thread && event_counts_shows_unfinished_step(assembler->event_counts)) {
         struct trace_event step = {.start_ns = start->time_ns, .is_unfinished = true};
         int64_t end_ns = start->thread->step_end_ns;
-        send_step(assembler, assembler->tally->last.begun,
+        send_step(assembler, assembler->event_counts->last.begun,
                   start->innermost == 0 ? start->thread : NULL, &step, end_ns);
     }
     work_finish(&assembler->work);

@@ -1,11 +1,11 @@
 /* Turns a journal's records into the event stream. */
 #pragma once
 
-#include "timeline/flows.h"
-#include "timeline/spans.h"
 #include "journal/event_counts.h"
 #include "timeline/clock_map.h"
 #include "timeline/device_work.h"
+#include "timeline/flows.h"
+#include "timeline/spans.h"
 
 /* The last step boundary read, and how things stood on its thread. */
 struct step_start {
@@ -16,10 +16,10 @@ struct step_start {
 };
 
 struct assembler {
-    struct outlet outlet;
-    struct timeline *timeline;
-    const struct tally *tally; /* of the whole journal */
-    const int64_t *shifts_ns;  /* of each device */
+    struct emitter emitter;
+    struct clock_map *clock_map;
+    const struct event_counts *event_counts; /* of the whole journal */
+    const int64_t *shifts_ns;                /* of each device */
     struct work work;
     struct spans spans;
     struct flows flows;
@@ -29,9 +29,10 @@ struct assembler {
     struct map timed_positions; /* from a title's hash to its position plus one */
 };
 
-void assembler_init(struct assembler *assembler, struct trace_sink *sink, int64_t pid,
-                    struct timeline *timeline, const struct tally *tally, const int64_t *shifts_ns);
-/* The caller sees errors in assembler->outlet.error. */
+void assembler_init(struct assembler *assembler, struct event_consumer *sink, int64_t pid,
+                    struct clock_map *clock_map, const struct event_counts *event_counts,
+                    const int64_t *shifts_ns);
+/* The caller sees errors in assembler->emitter.error. */
 void assembler_add(struct assembler *assembler, struct thread_row *thread,
                    const struct journal_record *record);
 void assembler_next_round(struct assembler *assembler);

@@ -4,7 +4,8 @@
 #include "timeline/open_span.h"
 
 /* Takes over the span's arguments. */
-void strays_add(struct spans *spans, const struct open_span *span);
-void strays_end(struct spans *spans, struct thread_row *thread, uint64_t index, int64_t end_ns);
+void async_spans_add(struct spans *spans, const struct open_span *span);
+void async_spans_end(struct spans *spans, struct thread_row *thread, uint64_t index,
+                     int64_t end_ns);
 /* As unfinished. */
-void strays_send_all(struct spans *spans);
+void async_spans_send_all(struct spans *spans);

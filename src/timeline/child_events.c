@@ -1,6 +1,6 @@
 #include "timeline/child_events.h"
 
-static struct child_events *events_of(struct trace_sink *sink)
+static struct child_events *events_of(struct event_consumer *sink)
 {
     return (struct child_events *)((char *)sink - offsetof(struct child_events, sink));
 }
@@ -12,7 +12,7 @@ static int pass(struct child_events *events, struct trace_event event)
     return events->parent ? events->parent->event(events->parent, &event) : 0;
 }
 
-static int name_process(struct trace_sink *sink, const struct trace_info *info)
+static int name_process(struct event_consumer *sink, const struct trace_info *info)
 {
     return pass(events_of(sink), (struct trace_event){.kind = EVENT_CHILD_NAME,
                                                       .name = text_of(info->process.name),
@@ -24,17 +24,17 @@ static bool is_inside(const struct child_events *events, const struct trace_even
     return event->start_ns >= events->start_ns && event->start_ns <= events->end_ns;
 }
 
-static int filter(struct trace_sink *sink, const struct trace_event *event)
+static int filter(struct event_consumer *sink, const struct trace_event *event)
 {
     struct child_events *events = events_of(sink);
     if (event->kind == EVENT_FLOW_START) { /* its end comes next, and its texts last until then */
-        events->arrow_start = *event;
+        events->flow_start = *event;
         return 0;
     }
     if (event->kind == EVENT_FLOW_END) {
-        if (!is_inside(events, &events->arrow_start) || !is_inside(events, event))
+        if (!is_inside(events, &events->flow_start) || !is_inside(events, event))
             return 0;
-        int err = pass(events, events->arrow_start);
+        int err = pass(events, events->flow_start);
         return err ? err : pass(events, *event);
     }
     if (event->kind > EVENT_COUNTER)
@@ -46,8 +46,8 @@ static int filter(struct trace_sink *sink, const struct trace_event *event)
     return pass(events, *event);
 }
 
-struct trace_sink *child_events_sink(struct child_events *events)
+struct event_consumer *child_events_sink(struct child_events *events)
 {
-    events->sink = (struct trace_sink){.begin = name_process, .event = filter};
+    events->sink = (struct event_consumer){.begin = name_process, .event = filter};
     return &events->sink;
 }

@@ -5,15 +5,15 @@
 
 /* Set the first four members and zero the rest. */
 struct child_events {
-    struct trace_sink *parent; /* NULL only counts */
+    struct event_consumer *parent; /* NULL only counts */
     int64_t start_ns;
     int64_t end_ns;
     int64_t id_offset;
 
-    struct trace_sink sink;
+    struct event_consumer sink;
     int64_t count; /* of those that a report counts */
-    struct trace_event arrow_start;
+    struct trace_event flow_start;
 };
 
 /* The sink to read the child's journal into. */
-struct trace_sink *child_events_sink(struct child_events *events);
+struct event_consumer *child_events_sink(struct child_events *events);

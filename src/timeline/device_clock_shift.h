@@ -2,14 +2,15 @@
  * call that launched it. One shift for the whole capture keeps every duration and gap. */
 #pragma once
 
-#include "timeline/launches.h"
 #include "timeline/clock_map.h"
+#include "timeline/launches.h"
 
 /* A zeroed one is empty. */
-struct skew {
+struct clock_shift {
     struct launches launches;
-    int64_t shifts_ns[RECORD_MOST_DEVICES];
+    int64_t shifts_ns[RECORD_MAX_DEVICES];
 };
 
 /* Give it each record in turn. 0 or -ENOMEM. */
-int skew_add(struct skew *skew, struct timeline *timeline, const struct journal_record *record);
+int clock_shift_add(struct clock_shift *clock_shift, struct clock_map *clock_map,
+                    const struct journal_record *record);

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 /* Past this many, the annotations so far are sent; one that is still growing is then in two. */
-enum { MOST_ANNOTATIONS = 1 << 15 };
+enum { MAX_ANNOTATIONS = 1 << 15 };
 
-/* An arrow's id is its correlation, but a graph's launch has one for each of its kernels. */
-#define FIRST_EXTRA_ARROW (INT64_C(1) << 40)
+/* A flow's id is its correlation, but a graph's launch has one for each of its kernels. */
+#define FIRST_EXTRA_FLOW (INT64_C(1) << 40)
 
 static void send_annotations(struct work *work)
 {
@@ -23,7 +23,7 @@ static void send_annotations(struct work *work)
 static void widen_annotation(struct work *work, const struct launch *launch,
                              const struct trace_event *span)
 {
-    if (work->annotations.count == MOST_ANNOTATIONS)
+    if (work->annotations.count == MAX_ANNOTATIONS)
         send_annotations(work);
     const int64_t identity[] = {launch->origin.annotation_id, span->pid, span->tid};
     uint64_t key = 0;
@@ -34,7 +34,7 @@ static void widen_annotation(struct work *work, const struct launch *launch,
         known != 0 ? &work->annotations.items[known - 1] : ARRAY_PUSH(&work->annotations);
     if (!annotation ||
         (known == 0 && !map_put(&work->annotation_positions, key, work->annotations.count))) {
-        outlet_fail(work->streams.outlet, -ENOMEM);
+        emitter_fail(work->streams.emitter, -ENOMEM);
         return;
     }
     if (known == 0)
@@ -51,7 +51,7 @@ static void widen_annotation(struct work *work, const struct launch *launch,
     annotation->duration_ns = end_ns - annotation->start_ns;
 }
 
-static void send_arrow(struct work *work, struct launch *launch, const struct trace_event *span)
+static void send_flow(struct work *work, struct launch *launch, const struct trace_event *span)
 {
     struct trace_event point = {
         .kind = EVENT_FLOW_START,
@@ -59,11 +59,11 @@ static void send_arrow(struct work *work, struct launch *launch, const struct tr
         .name = TEXT(LAUNCH_FLOW),
         .tid = launch->tid,
         .start_ns = launch->time_ns,
-        .id = launch->has_arrow ? FIRST_EXTRA_ARROW + work->extra_arrows++
-                                : (int64_t)launch->correlation,
+        .id = launch->has_flow ? FIRST_EXTRA_FLOW + work->extra_flows++
+                               : (int64_t)launch->correlation,
     };
-    launch->has_arrow = true;
-    outlet_send(work->streams.outlet, &point);
+    launch->has_flow = true;
+    emitter_send(work->streams.emitter, &point);
     point.kind = EVENT_FLOW_END;
     point.pid = span->pid;
     point.tid = span->tid;
@@ -90,7 +90,7 @@ void work_add(struct work *work, const struct journal_record *record,
     streams_send(&work->streams,
                  (struct stream_place){fields[WORK_DEVICE], fields[WORK_STREAM], is_wait}, &placed);
     if (launch && launch->is_in_a_span && launch->time_ns < placed.start_ns)
-        send_arrow(work, launch, &placed);
+        send_flow(work, launch, &placed);
     if (launch && launch->origin.annotation_id != 0 && !is_wait &&
         (fields[WORK_FLAGS] & WORK_ANNOTATED))
         widen_annotation(work, launch, &placed);

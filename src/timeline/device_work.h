@@ -4,13 +4,13 @@
 #include "timeline/launches.h"
 #include "timeline/streams.h"
 
-/* Set streams.outlet and zero the rest. */
+/* Set streams.emitter and zero the rest. */
 struct work {
     struct launches launches;
     struct streams streams;
     ARRAY(struct trace_event) annotations; /* each as wide as its work so far */
     struct map annotation_positions;       /* from an id and a row to a position plus one */
-    int64_t extra_arrows;
+    int64_t extra_flows;
 };
 
 /* `span` is the record as an event, with its times. */

@@ -3,30 +3,30 @@
 /* Above every thread id that Linux gives. */
 #define FIRST_MADE_TID 5000000
 
-enum { MOST_TRIES = 64 };
+enum { MAX_TRIES = 64 };
 
-void outlet_fail(struct outlet *outlet, int error)
+void emitter_fail(struct emitter *emitter, int error)
 {
-    if (outlet->error == 0)
-        outlet->error = error;
+    if (emitter->error == 0)
+        emitter->error = error;
 }
 
-void outlet_send(struct outlet *outlet, struct trace_event *event)
+void emitter_send(struct emitter *emitter, struct trace_event *event)
 {
-    event->pid = outlet->pid;
-    if (outlet->error == 0)
-        outlet->error = outlet->sink->event(outlet->sink, event);
+    event->pid = emitter->pid;
+    if (emitter->error == 0)
+        emitter->error = emitter->sink->event(emitter->sink, event);
 }
 
-void outlet_name_row(struct outlet *outlet, int64_t tid, struct text title)
+void emitter_name_row(struct emitter *emitter, int64_t tid, struct text title)
 {
-    outlet_send(outlet, &(struct trace_event){.kind = EVENT_ROW_NAME, .tid = tid, .name = title});
+    emitter_send(emitter, &(struct trace_event){.kind = EVENT_ROW_NAME, .tid = tid, .name = title});
 }
 
-int64_t outlet_add_row(struct outlet *outlet, struct text title)
+int64_t emitter_add_row(struct emitter *emitter, struct text title)
 {
-    int64_t tid = FIRST_MADE_TID + outlet->made_rows++;
-    outlet_name_row(outlet, tid, title);
+    int64_t tid = FIRST_MADE_TID + emitter->made_rows++;
+    emitter_name_row(emitter, tid, title);
     return tid;
 }
 
@@ -42,12 +42,12 @@ static bool fits(const struct lane *lane, int64_t start_ns, int64_t end_ns)
  * spans quadratic. Gives the count if none fits. */
 static size_t find_lane(lane_group *lanes, int64_t start_ns, int64_t end_ns)
 {
-    size_t preferred = MIN(lanes->count, MOST_TRIES);
+    size_t preferred = MIN(lanes->count, MAX_TRIES);
     size_t others = lanes->count - preferred;
     for (size_t at = 0; at < preferred; at++)
         if (fits(&lanes->items[at], start_ns, end_ns))
             return at;
-    for (size_t tries = 0; tries < MIN(others, MOST_TRIES); tries++) {
+    for (size_t tries = 0; tries < MIN(others, MAX_TRIES); tries++) {
         size_t at = preferred + lanes->turn;
         lanes->turn = lanes->turn + 1 < others ? lanes->turn + 1 : 0;
         if (fits(&lanes->items[at], start_ns, end_ns))
@@ -56,21 +56,21 @@ static size_t find_lane(lane_group *lanes, int64_t start_ns, int64_t end_ns)
     return lanes->count;
 }
 
-void outlet_send_on_lane(struct outlet *outlet, lane_group *lanes, struct text title,
-                         struct trace_event *span)
+void emitter_send_on_lane(struct emitter *emitter, lane_group *lanes, struct text title,
+                          struct trace_event *span)
 {
     int64_t end_ns = span->start_ns + span->duration_ns;
     size_t at = find_lane(lanes, span->start_ns, end_ns);
     if (at == lanes->count) {
         if (!ARRAY_PUSH(lanes)) {
-            outlet_fail(outlet, -ENOMEM);
+            emitter_fail(emitter, -ENOMEM);
             return;
         }
-        lanes->items[at] = (struct lane){outlet_add_row(outlet, title), span->start_ns, end_ns};
+        lanes->items[at] = (struct lane){emitter_add_row(emitter, title), span->start_ns, end_ns};
     }
     struct lane *lane = &lanes->items[at];
     lane->start_ns = MIN(lane->start_ns, span->start_ns);
     lane->end_ns = end_ns;
     span->tid = lane->tid;
-    outlet_send(outlet, span);
+    emitter_send(emitter, span);
 }

@@ -8,8 +8,8 @@
  * nanosecond, and would then see spans that touch as overlapping. */
 #define TIME_GAP_NS 4
 
-struct outlet {
-    struct trace_sink *sink;
+struct emitter {
+    struct event_consumer *sink;
     int64_t pid;
     int64_t made_rows;
     int error; /* the first; no event is sent after it */
@@ -29,11 +29,11 @@ typedef struct {
     size_t turn; /* which of the rows beyond the preferred ones is tried next */
 } lane_group;
 
-void outlet_fail(struct outlet *outlet, int error);
-void outlet_send(struct outlet *outlet, struct trace_event *event);
-void outlet_name_row(struct outlet *outlet, int64_t tid, struct text title);
+void emitter_fail(struct emitter *emitter, int error);
+void emitter_send(struct emitter *emitter, struct trace_event *event);
+void emitter_name_row(struct emitter *emitter, int64_t tid, struct text title);
 /* Gives the tid of a new row. */
-int64_t outlet_add_row(struct outlet *outlet, struct text title);
+int64_t emitter_add_row(struct emitter *emitter, struct text title);
 /* Sends a span on a row of the group where it overlaps nothing, adding a row if none is found. */
-void outlet_send_on_lane(struct outlet *outlet, lane_group *lanes, struct text title,
-                         struct trace_event *span);
+void emitter_send_on_lane(struct emitter *emitter, lane_group *lanes, struct text title,
+                          struct trace_event *span);

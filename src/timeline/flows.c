@@ -20,59 +20,59 @@ static struct flow_point *find_start(const struct flows *flows, const struct flo
                : NULL;
 }
 
-static void send_point(struct outlet *outlet, enum trace_event_kind kind, int64_t id,
+static void send_point(struct emitter *emitter, enum trace_event_kind kind, int64_t id,
                        const struct flow_point *point)
 {
-    outlet_send(outlet, &(struct trace_event){.kind = kind,
-                                              .category = point->name,
-                                              .name = point->name,
-                                              .tid = point->tid,
-                                              .start_ns = point->time_ns,
-                                              .id = id});
+    emitter_send(emitter, &(struct trace_event){.kind = kind,
+                                                .category = point->name,
+                                                .name = point->name,
+                                                .tid = point->tid,
+                                                .start_ns = point->time_ns,
+                                                .id = id});
 }
 
-static void join(struct flows *flows, struct outlet *outlet, const struct flow_point *end)
+static void join(struct flows *flows, struct emitter *emitter, const struct flow_point *end)
 {
     struct flow_point *start = find_start(flows, end);
     if (!start)
         return;
     flows->last_id++;
-    send_point(outlet, EVENT_FLOW_START, flows->last_id, start);
-    send_point(outlet, EVENT_FLOW_END, flows->last_id, end);
+    send_point(emitter, EVENT_FLOW_START, flows->last_id, start);
+    send_point(emitter, EVENT_FLOW_END, flows->last_id, end);
     start->name.bytes = NULL;
 }
 
-void flows_add_start(struct flows *flows, struct outlet *outlet, const struct flow_point *start)
+void flows_add_start(struct flows *flows, struct emitter *emitter, const struct flow_point *start)
 {
     if (!flows->starts)
         flows->starts = zeroed_pages(TABLE_SIZE * sizeof *flows->starts);
     if (flows->starts)
         *place_of(flows, start->value) = *start;
     else
-        outlet_fail(outlet, -ENOMEM);
+        emitter_fail(emitter, -ENOMEM);
 }
 
-void flows_add_end(struct flows *flows, struct outlet *outlet, const struct flow_point *end)
+void flows_add_end(struct flows *flows, struct emitter *emitter, const struct flow_point *end)
 {
     const struct flow_point *start = find_start(flows, end);
     if (start && start->tid == end->tid) {
-        join(flows, outlet, end);
+        join(flows, emitter, end);
         return;
     }
     struct flow_point *waiting = ARRAY_PUSH(&flows->waiting_ends);
     if (waiting)
         *waiting = *end;
     else
-        outlet_fail(outlet, -ENOMEM);
+        emitter_fail(emitter, -ENOMEM);
 }
 
-void flows_next_round(struct flows *flows, struct outlet *outlet)
+void flows_next_round(struct flows *flows, struct emitter *emitter)
 {
     struct flow_point *ends = flows->waiting_ends.items;
     size_t left = 0;
     for (size_t at = 0; at < flows->waiting_ends.count; at++) {
         if (at < flows->ripe_count)
-            join(flows, outlet, &ends[at]);
+            join(flows, emitter, &ends[at]);
         else
             ends[left++] = ends[at];
     }

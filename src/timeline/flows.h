@@ -1,4 +1,4 @@
-/* Joins the two ends of arrows, in bounded memory. Only whole arrows reach the sink. */
+/* Joins the two ends of flows, in bounded memory. Only whole flows reach the sink. */
 #pragma once
 
 #include "timeline/emitter.h"
@@ -18,9 +18,9 @@ struct flows {
     int64_t last_id;
 };
 
-void flows_add_start(struct flows *flows, struct outlet *outlet, const struct flow_point *start);
-void flows_add_end(struct flows *flows, struct outlet *outlet, const struct flow_point *end);
+void flows_add_start(struct flows *flows, struct emitter *emitter, const struct flow_point *start);
+void flows_add_end(struct flows *flows, struct emitter *emitter, const struct flow_point *end);
 /* Call it between rounds of draining. What one thread did before another's record may lie as late
  * in the journal as the next round, so ends from another thread wait that long. */
-void flows_next_round(struct flows *flows, struct outlet *outlet);
+void flows_next_round(struct flows *flows, struct emitter *emitter);
 void flows_free(struct flows *flows);

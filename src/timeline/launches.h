@@ -9,8 +9,8 @@ struct launch {
     int64_t time_ns;
     int64_t tid;
     struct span_origin origin;
-    bool is_in_a_span; /* so that an arrow can start there */
-    bool has_arrow;
+    bool is_in_a_span; /* so that a flow can start there */
+    bool has_flow;
 };
 
 /* A table in which newer launches replace older ones. A zeroed one is empty. */

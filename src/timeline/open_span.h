@@ -4,7 +4,7 @@
 #include "timeline/spans.h"
 
 /* Bounds memory where spans are never ended. Past it, open spans are sent as unfinished. */
-enum { MOST_OPEN = 1 << 16 };
+enum { MAX_OPEN = 1 << 16 };
 
 struct open_span {
     struct thread_row *thread; /* NULL in a hole */

@@ -6,11 +6,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "journal/info.h"
+#include "model/report.h"
 #include "timeline/assembler.h"
 #include "timeline/child_events.h"
-#include "journal/info.h"
 #include "timeline/device_clock_shift.h"
-#include "model/report.h"
 
 struct extent {
     int64_t start;
@@ -31,11 +31,11 @@ struct reader {
     bool has_damaged_child;
     struct buffer payload;
     struct decoder decoder;
-    struct timeline timeline;
-    struct tally tally;
-    struct skew skew;
+    struct clock_map clock_map;
+    struct event_counts event_counts;
+    struct clock_shift clock_shift;
     int64_t dropped;
-    struct trace_sink *sink;
+    struct event_consumer *sink;
     struct trace_info *info;
 };
 
@@ -119,21 +119,21 @@ static int advance(struct reader *reader, const struct block_header *header, dou
 
 static int survey_records(struct reader *reader)
 {
-    struct tally tally = reader->tally;
+    struct event_counts event_counts = reader->event_counts;
     struct journal_thread thread;
     struct journal_record record;
     decoder_begin_block(&reader->decoder, buffer_text(&reader->payload), &thread);
     while (decoder_next(&reader->decoder, &record)) {
-        if (skew_add(&reader->skew, &reader->timeline, &record) != 0)
+        if (clock_shift_add(&reader->clock_shift, &reader->clock_map, &record) != 0)
             return -ENOMEM;
-        tally_record(&tally, record.kind, record.activity, record.ticks);
+        event_counts_record(&event_counts, record.kind, record.activity, record.ticks);
         if (record.kind == RECORD_STEP) {
             struct step_boundary boundary = step_boundary_of(record.ticks, record.fields);
-            tally_step(&tally, &boundary);
+            event_counts_step(&event_counts, &boundary);
         }
     }
     if (reader->decoder.error == 0)
-        reader->tally = tally;
+        reader->event_counts = event_counts;
     return reader->decoder.error;
 }
 
@@ -149,7 +149,7 @@ static int survey_block(struct reader *reader, uint32_t type)
     if (type != BLOCK_CHECKPOINT || reader->payload.length != sizeof checkpoint)
         return -EBADMSG;
     memcpy(&checkpoint, reader->payload.bytes, sizeof checkpoint);
-    int err = timeline_add(&reader->timeline, &checkpoint);
+    int err = clock_map_add(&reader->clock_map, &checkpoint);
     if (err == 0)
         reader->dropped = checkpoint.dropped;
     return err;
@@ -164,7 +164,7 @@ static int survey(struct reader *reader)
            (err = survey_block(reader, header.type)) == 0)
         err = advance(reader, &header, 0, SURVEY_SHARE);
     reader->good_end = reader->offset;
-    launches_free(&reader->skew.launches);
+    launches_free(&reader->clock_shift.launches);
     reader->is_damaged = err == -EBADMSG;
     decoder_reset(&reader->decoder);
     return err == END_OF_JOURNAL || reader->is_damaged ? 0 : err;
@@ -173,7 +173,7 @@ static int survey(struct reader *reader)
 static void describe_cut(struct reader *reader, int64_t window_ns)
 {
     struct sidetrace_report *report = &reader->info->report;
-    enum sidetrace_stage stage = reader->timeline.opened_ticks != 0
+    enum sidetrace_stage stage = reader->clock_map.opened_ticks != 0
                                      ? SIDETRACE_STAGE_COLLECT
                                      : MIN(report->stage, SIDETRACE_STAGE_COLLECT);
     if (stage == SIDETRACE_STAGE_COLLECT)
@@ -204,13 +204,13 @@ static void settle_report(struct reader *reader, const struct sidetrace_report *
     if (known && known->outcome != SIDETRACE_OUTCOME_RUNNING &&
         report->outcome == SIDETRACE_OUTCOME_RUNNING) {
         *report = *known;
-        report->dropped += MAX(known->events - reader->tally.events, 0);
+        report->dropped += MAX(known->events - reader->event_counts.events, 0);
         if (report->outcome != SIDETRACE_OUTCOME_TRUNCATED)
             describe_cut(reader, window_ns); /* the job wrote more than is here */
     } else if (report->outcome == SIDETRACE_OUTCOME_RUNNING || reader->has_damaged_child) {
         describe_cut(reader, window_ns);
     }
-    tally_fill_report(&reader->tally, report);
+    event_counts_fill_report(&reader->event_counts, report);
     report->events += reader->child_events;
 }
 
@@ -220,17 +220,18 @@ static void assemble_records(struct reader *reader, struct assembler *assembler)
     struct journal_record record;
     decoder_begin_block(&reader->decoder, buffer_text(&reader->payload), &identity);
     struct thread_row *thread = spans_thread(&assembler->spans, &identity);
-    while (thread && assembler->outlet.error == 0 && decoder_next(&reader->decoder, &record))
+    while (thread && assembler->emitter.error == 0 && decoder_next(&reader->decoder, &record))
         assembler_add(assembler, thread, &record);
-    outlet_fail(&assembler->outlet, thread ? reader->decoder.error : -ENOMEM);
+    emitter_fail(&assembler->emitter, thread ? reader->decoder.error : -ENOMEM);
 }
 
 static int read_journal(struct reader *reader, const char *path,
-                        const struct sidetrace_report *known, struct fault *fault);
+                        const struct sidetrace_report *known, struct error *error);
 
 /* NOLINTBEGIN(misc-no-recursion): no deeper than DEEPEST_CHILD */
 /* Without a sink it counts their events, which the report needs before any is sent. */
-static int read_children(struct reader *reader, const struct spans *window, struct trace_sink *sink)
+static int read_children(struct reader *reader, const struct spans *window,
+                         struct event_consumer *sink)
 {
     for (size_t at = 0; at < reader->children.count && reader->depth < DEEPEST_CHILD; at++) {
         struct extent extent = reader->children.items[at];
@@ -243,7 +244,7 @@ static int read_children(struct reader *reader, const struct spans *window, stru
                                .extent = extent,
                                .sink = child_events_sink(&events),
                                .info = &info};
-        int err = read_journal(&child, "", NULL, &(struct fault){0});
+        int err = read_journal(&child, "", NULL, &(struct error){0});
         if (err != 0 && err != -ENODATA && err != -EBADMSG && err != -EPROTO)
             return err;
         reader->has_damaged_child |=
@@ -256,16 +257,16 @@ static int read_children(struct reader *reader, const struct spans *window, stru
 static int assemble(struct reader *reader, const struct sidetrace_report *known)
 {
     struct assembler assembler;
-    struct outlet *outlet = &assembler.outlet;
-    assembler_init(&assembler, reader->sink, reader->info->report.pid, &reader->timeline,
-                   &reader->tally, reader->skew.shifts_ns);
+    struct emitter *emitter = &assembler.emitter;
+    assembler_init(&assembler, reader->sink, reader->info->report.pid, &reader->clock_map,
+                   &reader->event_counts, reader->clock_shift.shifts_ns);
     reader->info->start_ns = assembler.spans.window_start_ns;
-    outlet_fail(outlet, read_children(reader, &assembler.spans, NULL));
+    emitter_fail(emitter, read_children(reader, &assembler.spans, NULL));
     settle_report(reader, known, assembler.spans.window_end_ns - assembler.spans.window_start_ns);
-    if (reader->sink->begin && outlet->error == 0)
-        outlet_fail(outlet, reader->sink->begin(reader->sink, reader->info));
+    if (reader->sink->begin && emitter->error == 0)
+        emitter_fail(emitter, reader->sink->begin(reader->sink, reader->info));
     for (reader->offset = reader->extent.start + (int64_t)sizeof(struct journal_header);
-         outlet->error == 0 && reader->offset < reader->good_end;) {
+         emitter->error == 0 && reader->offset < reader->good_end;) {
         struct block_header header;
         int err = read_block(reader, &header);
         if (err == 0 && header.type == BLOCK_RECORDS)
@@ -274,25 +275,25 @@ static int assemble(struct reader *reader, const struct sidetrace_report *known)
             assembler_next_round(&assembler);
         if (err == 0)
             err = advance(reader, &header, SURVEY_SHARE, 1 - SURVEY_SHARE);
-        outlet_fail(outlet, err == END_OF_JOURNAL ? -EIO : err);
+        emitter_fail(emitter, err == END_OF_JOURNAL ? -EIO : err);
     }
     assembler_finish(&assembler);
-    return outlet->error != 0 ? outlet->error
-                              : read_children(reader, &assembler.spans, reader->sink);
+    return emitter->error != 0 ? emitter->error
+                               : read_children(reader, &assembler.spans, reader->sink);
 }
 
-static int check_header(struct reader *reader, const char *path, struct fault *fault)
+static int check_header(struct reader *reader, const char *path, struct error *error)
 {
     struct journal_header header = {0};
     int err = read_exactly(reader, &header, sizeof header, reader->extent.start);
     if (err < 0)
-        return fault_system(fault, err, "cannot read %s", path);
+        return error_system(error, err, "cannot read %s", path);
     if (err == END_OF_JOURNAL)
-        return fault_set(fault, -ENODATA, "%s ends inside its header and holds no capture", path);
+        return error_set(error, -ENODATA, "%s ends inside its header and holds no capture", path);
     if (memcmp(header.magic, JOURNAL_MAGIC, sizeof header.magic) != 0 || header.version == 0)
-        return fault_set(fault, -EBADMSG, "%s is not a sidetrace journal", path);
+        return error_set(error, -EBADMSG, "%s is not a sidetrace journal", path);
     if (header.version > JOURNAL_VERSION)
-        return fault_set(fault, -EPROTO,
+        return error_set(error, -EPROTO,
                          "%s is a journal of version %" PRIu32 ", and sidetrace " SIDETRACE_VERSION
                          " reads up to version %d; upgrade sidetrace",
                          path, header.version, JOURNAL_VERSION);
@@ -300,35 +301,35 @@ static int check_header(struct reader *reader, const char *path, struct fault *f
 }
 
 static int read_journal(struct reader *reader, const char *path,
-                        const struct sidetrace_report *known, struct fault *fault)
+                        const struct sidetrace_report *known, struct error *error)
 {
     memset(reader->info, 0, sizeof *reader->info);
-    int err = check_header(reader, path, fault);
+    int err = check_header(reader, path, error);
     if (err)
         return err;
     err = survey(reader);
     if (err == 0 && reader->info->report.size == 0) {
-        err = fault_set(fault, -ENODATA, "%s %s inside its first block and holds no capture", path,
+        err = error_set(error, -ENODATA, "%s %s inside its first block and holds no capture", path,
                         reader->is_damaged ? "is damaged" : "ends");
     } else if (err != 0 || (err = assemble(reader, known)) != 0) {
-        fault_system(fault, err, "cannot read %s", path);
+        error_system(error, err, "cannot read %s", path);
     }
     buffer_free(&reader->payload);
     decoder_reset(&reader->decoder);
-    timeline_free(&reader->timeline);
+    clock_map_free(&reader->clock_map);
     free(reader->children.items);
     return err;
 }
 /* NOLINTEND(misc-no-recursion) */
 
 int journal_read(int fd, const char *path, const struct sidetrace_report *known,
-                 struct trace_sink *sink, struct trace_info *info, struct fault *fault)
+                 struct event_consumer *sink, struct trace_info *info, struct error *error)
 {
     struct stat file;
     if (fstat(fd, &file) != 0)
-        return fault_system(fault, -errno, "cannot read %s", path);
+        return error_system(error, -errno, "cannot read %s", path);
     struct reader reader = {.fd = fd, .extent.end = file.st_size, .sink = sink, .info = info};
-    return read_journal(&reader, path, known, fault);
+    return read_journal(&reader, path, known, error);
 }
 
 int journal_read_info(const char *path, struct trace_info *info)
@@ -336,8 +337,8 @@ int journal_read_info(const char *path, struct trace_info *info)
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return -errno;
-    int err = journal_read(fd, path, NULL, &(struct trace_sink){.event = trace_sink_ignore}, info,
-                           &(struct fault){0});
+    int err = journal_read(fd, path, NULL, &(struct event_consumer){.event = ignore_event}, info,
+                           &(struct error){0});
     close(fd);
     return err;
 }

@@ -12,4 +12,4 @@ int journal_read_info(const char *path, struct trace_info *info);
 /* Sets `info`, whose report then describes what the journal really holds. If `known` is given, it
  * stands in for a final report that could not be written to the journal. `path` is for messages. */
 int journal_read(int fd, const char *path, const struct sidetrace_report *known,
-                 struct trace_sink *sink, struct trace_info *info, struct fault *fault);
+                 struct event_consumer *sink, struct trace_info *info, struct error *error);

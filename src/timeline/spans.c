@@ -3,19 +3,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "timeline/open_span.h"
-#include "timeline/async_spans.h"
 #include "record/thread_names.h"
+#include "timeline/async_spans.h"
+#include "timeline/open_span.h"
 
 /* So many of the calls that were running when the window opened get times just before it. */
-enum { MOST_BACKDATED = 512 };
+enum { MAX_BACKDATED = 512 };
 
 /* A thread may be named again. Viewers show the last title of a row. */
 static void update_title(struct thread_row *row, struct text name)
 {
     char title[sizeof row->title];
     snprintf(title, sizeof title, "thread %d (%.*s)", (int)row->tid,
-             (int)MIN(name.length, TITLE_MAX_LENGTH), name.bytes);
+             (int)MIN(name.length, THREAD_NAME_MAX_LENGTH), name.bytes);
     row->is_titled = row->is_titled && strcmp(title, row->title) == 0;
     COPY_STRING(row->title, title);
 }
@@ -76,10 +76,10 @@ struct span_origin thread_row_origin(const struct thread_row *thread)
 void spans_send_on_thread(struct spans *spans, struct thread_row *thread, struct trace_event *event)
 {
     if (!thread->is_titled)
-        outlet_name_row(spans->outlet, thread->tid, text_of(thread->title));
+        emitter_name_row(spans->emitter, thread->tid, text_of(thread->title));
     thread->is_titled = true;
     event->tid = thread->tid;
-    outlet_send(spans->outlet, event);
+    emitter_send(spans->emitter, event);
 }
 
 static void credit_parent(struct thread_row *thread, size_t depth, const struct open_span *span)
@@ -126,11 +126,11 @@ static void send_from_stack(struct spans *spans, struct open_span *span, struct 
     if (span->is_aside && thread->calls_tid == 0) {
         char title[sizeof thread->title + 8];
         snprintf(title, sizeof title, "%s calls", thread->title);
-        thread->calls_tid = outlet_add_row(spans->outlet, text_of(title));
+        thread->calls_tid = emitter_add_row(spans->emitter, text_of(title));
     }
     if (span->is_aside) {
         event->tid = thread->calls_tid;
-        outlet_send(spans->outlet, event);
+        emitter_send(spans->emitter, event);
     } else {
         spans_send_on_thread(spans, thread, event);
     }
@@ -150,17 +150,17 @@ static void send_innermost(struct spans *spans, struct thread_row *thread, int64
 }
 
 /* Takes a span off the thread's row. What ran inside it stays, as part of its parent. */
-static void make_stray(struct spans *spans, struct thread_row *thread, size_t depth)
+static void make_async_span(struct spans *spans, struct thread_row *thread, size_t depth)
 {
     struct open_span *span = &thread->stack.items[depth];
-    strays_add(spans, span);
+    async_spans_add(spans, span);
     span->thread = NULL;
     thread->holes++;
     tidy_stack(thread);
 }
 
-/* Ends a span that others, begun inside it, outlive. Those of its own kind become strays. Between a
- * call and a span of another kind, the call goes aside. */
+/* Ends a span that others, begun inside it, outlive. Those of its own kind become async_spans.
+ * Between a call and a span of another kind, the call goes aside. */
 static void send_outlived(struct spans *spans, struct thread_row *thread, size_t depth,
                           int64_t end_ns)
 {
@@ -168,7 +168,7 @@ static void send_outlived(struct spans *spans, struct thread_row *thread, size_t
     for (struct open_span *inner = thread->stack.items + thread->stack.count - 1; inner > span;
          inner--) {
         if (inner->thread && span_is_call(inner) == span_is_call(span)) {
-            strays_add(spans, inner);
+            async_spans_add(spans, inner);
             inner->thread = NULL;
             thread->holes++;
         } else if (inner->thread) {
@@ -215,19 +215,19 @@ static void backdate(const struct spans *spans, struct thread_row *thread, struc
 {
     size_t depth = thread->stack.count - 1;
     bool was_running = call->arg_count == 1 && text_starts(call->args->key, RUNNING_KEY);
-    thread->has_called |= !was_running || spans->has_paused || depth >= MOST_BACKDATED ||
+    thread->has_called |= !was_running || spans->has_paused || depth >= MAX_BACKDATED ||
                           (depth > 0 && call[-1].start_ns >= spans->window_start_ns);
     if (!thread->has_called)
         call->start_ns =
-            spans->window_start_ns - (int64_t)(MOST_BACKDATED - depth) * 2 * TIME_GAP_NS;
+            spans->window_start_ns - (int64_t)(MAX_BACKDATED - depth) * 2 * TIME_GAP_NS;
 }
 
 void spans_begin(struct spans *spans, struct thread_row *thread, const struct journal_record *begin,
                  int64_t time_ns)
 {
-    if (thread->stack.count - thread->holes == MOST_OPEN)
+    if (thread->stack.count - thread->holes == MAX_OPEN)
         while (thread->stack.count > 0)
-            make_stray(spans, thread, thread->stack.count - 1);
+            make_async_span(spans, thread, thread->stack.count - 1);
     struct span_origin origin = thread_row_origin(thread);
     uint64_t activity = UINT64_C(1) << begin->activity;
     bool has_id = activity != SIDETRACE_PYTHON_FUNCTION && begin->activity != ACTIVITY_GC;
@@ -248,17 +248,17 @@ void spans_begin(struct spans *spans, struct thread_row *thread, const struct jo
                                    .name = begin->name,
                                    .activity = begin->activity};
     if (!span || !span_keep_texts(span, begin)) {
-        outlet_fail(spans->outlet, -ENOMEM);
+        emitter_fail(spans->emitter, -ENOMEM);
         return;
     }
     if (span_is_call(span))
         backdate(spans, thread, span);
     else if (activity == SIDETRACE_USER_ANNOTATION)
         span->task_row =
-            tasks_begin(&thread->tasks, spans->outlet, thread->title, begin, span->index, time_ns);
+            tasks_begin(&thread->tasks, spans->emitter, thread->title, begin, span->index, time_ns);
     spans->has_paused |= begin->activity == ACTIVITY_PAUSE;
     if (begin->activity == ACTIVITY_PAUSE || span->task_row != 0)
-        make_stray(spans, thread, thread->stack.count - 1);
+        make_async_span(spans, thread, thread->stack.count - 1);
 }
 
 void spans_add_gc_result(struct thread_row *thread, const struct journal_record *instant)
@@ -277,7 +277,7 @@ void spans_end(struct spans *spans, struct thread_row *thread, uint64_t begins_a
     uint64_t index = thread->begun - begins_ago;
     size_t depth = depth_of(thread, index);
     if (depth == thread->stack.count)
-        strays_end(spans, thread, index, time_ns);
+        async_spans_end(spans, thread, index, time_ns);
     else if (depth == thread->stack.count - 1)
         send_innermost(spans, thread, time_ns, false);
     else
@@ -293,8 +293,8 @@ static bool try_end_foreign(struct spans *spans, const struct foreign_end *end)
         return false;
     size_t depth = depth_of(thread, end->index);
     if (depth < thread->stack.count)
-        make_stray(spans, thread, depth);
-    strays_end(spans, thread, end->index, end->time_ns);
+        make_async_span(spans, thread, depth);
+    async_spans_end(spans, thread, end->index, end->time_ns);
     return true;
 }
 
@@ -306,7 +306,7 @@ void spans_end_foreign(struct spans *spans, const struct foreign_end *end)
     if (waiting)
         *waiting = *end;
     else
-        outlet_fail(spans->outlet, -ENOMEM);
+        emitter_fail(spans->emitter, -ENOMEM);
 }
 
 void spans_next_round(struct spans *spans)
@@ -335,7 +335,7 @@ void spans_finish(struct spans *spans)
         thread->step_end_ns = thread_row_stamp(thread, spans->window_end_ns);
         send_unfinished_from(spans, thread, INT64_MIN);
     }
-    strays_send_all(spans);
+    async_spans_send_all(spans);
 }
 
 void spans_free(struct spans *spans)
@@ -348,7 +348,7 @@ void spans_free(struct spans *spans)
     }
     free((void *)spans->threads.items);
     map_free(&spans->positions);
-    free(spans->strays.items);
+    free(spans->async_spans.items);
     free(spans->waiting_ends.items);
     free(spans->pause_lanes.items);
 }

@@ -47,14 +47,14 @@ struct foreign_end {
 
 /* Set the first three members and zero the rest. */
 struct spans {
-    struct outlet *outlet;
+    struct emitter *emitter;
     int64_t window_start_ns;
     int64_t window_end_ns;
 
     ARRAY(struct thread_row *) threads;
     struct map positions;                   /* from a thread's serial to its position plus one */
-    ARRAY(struct open_span) strays;         /* open, but on no stack */
-    struct map stray_positions;             /* from a thread and index to a position plus one */
+    ARRAY(struct open_span) async_spans;    /* open, but on no stack */
+    struct map async_span_positions;        /* from a thread and index to a position plus one */
     ARRAY(struct foreign_end) waiting_ends; /* read before their begins; see flows_next_round */
     size_t ripe_count;
     lane_group pause_lanes;

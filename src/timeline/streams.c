@@ -6,7 +6,7 @@
 
 /* As in Kineto's traces. */
 enum { WAIT_TID_OFFSET = 1000000 };
-enum { MOST_REMEMBERED = 1 << 16 };
+enum { MAX_REMEMBERED = 1 << 16 };
 
 struct interval {
     int64_t start_ns;
@@ -22,7 +22,7 @@ struct stream_row {
 /* Takes the interval if it is free. */
 static bool claim(struct stream_row *row, struct interval wanted)
 {
-    if (row->taken.count == MOST_REMEMBERED) {
+    if (row->taken.count == MAX_REMEMBERED) {
         row->taken.count /= 2;
         row->forgotten_until_ns = row->taken.items[row->taken.count - 1].end_ns;
         memcpy(row->taken.items, row->taken.items + row->taken.count,
@@ -53,45 +53,45 @@ static struct text title_of(char *title, size_t size, struct stream_place place,
 static struct stream_row *row_for(struct streams *streams, struct stream_place place, int64_t tid)
 {
     char title[64];
-    uint64_t key = (uint64_t)tid * RECORD_MOST_DEVICES + (uint64_t)place.device;
+    uint64_t key = (uint64_t)tid * RECORD_MAX_DEVICES + (uint64_t)place.device;
     uint64_t known = map_get(&streams->positions, key);
     if (known != 0)
         return &streams->rows.items[known - 1];
     if (!streams->is_named[place.device]) {
         snprintf(title, sizeof title, "GPU %" PRId64, place.device);
-        outlet_send(streams->outlet,
-                    &(struct trace_event){.kind = EVENT_DEVICE_NAME, .name = text_of(title)});
+        emitter_send(streams->emitter,
+                     &(struct trace_event){.kind = EVENT_DEVICE_NAME, .name = text_of(title)});
     }
     streams->is_named[place.device] = true;
-    outlet_name_row(streams->outlet, tid, title_of(title, sizeof title, place, ""));
+    emitter_name_row(streams->emitter, tid, title_of(title, sizeof title, place, ""));
     struct stream_row *row = ARRAY_PUSH(&streams->rows);
     return row && map_put(&streams->positions, key, streams->rows.count) ? row : NULL;
 }
 
 void streams_send(struct streams *streams, struct stream_place place, struct trace_event *span)
 {
-    struct outlet *outlet = streams->outlet;
-    int64_t host_pid = outlet->pid;
-    outlet->pid = place.device + (place.device == host_pid ? SPARE_PID_OFFSET : 0);
+    struct emitter *emitter = streams->emitter;
+    int64_t host_pid = emitter->pid;
+    emitter->pid = place.device + (place.device == host_pid ? SPARE_PID_OFFSET : 0);
     span->tid = place.stream + (place.is_wait ? WAIT_TID_OFFSET : 0);
     struct stream_row *row = row_for(streams, place, span->tid);
     char title[64];
     if (!row)
-        outlet_fail(outlet, -ENOMEM);
+        emitter_fail(emitter, -ENOMEM);
     else if (claim(row, (struct interval){span->start_ns, span->start_ns + span->duration_ns}))
-        outlet_send(outlet, span);
+        emitter_send(emitter, span);
     else
-        outlet_send_on_lane(outlet, &row->overflow,
-                            title_of(title, sizeof title, place, " overlapping"), span);
-    outlet->pid = host_pid;
+        emitter_send_on_lane(emitter, &row->overflow,
+                             title_of(title, sizeof title, place, " overlapping"), span);
+    emitter->pid = host_pid;
 }
 
 void streams_send_as_placed(struct streams *streams, struct trace_event *event)
 {
-    int64_t host_pid = streams->outlet->pid;
-    streams->outlet->pid = event->pid;
-    outlet_send(streams->outlet, event);
-    streams->outlet->pid = host_pid;
+    int64_t host_pid = streams->emitter->pid;
+    streams->emitter->pid = event->pid;
+    emitter_send(streams->emitter, event);
+    streams->emitter->pid = host_pid;
 }
 
 void streams_free(struct streams *streams)

@@ -2,17 +2,17 @@
 #pragma once
 
 #include "base/map.h"
-#include "timeline/emitter.h"
 #include "record/record.h"
+#include "timeline/emitter.h"
 
 struct stream_row;
 
-/* Set the outlet and zero the rest. */
+/* Set the emitter and zero the rest. */
 struct streams {
-    struct outlet *outlet;
+    struct emitter *emitter;
     ARRAY(struct stream_row) rows;
     struct map positions; /* from a device and tid to a position plus one */
-    bool is_named[RECORD_MOST_DEVICES];
+    bool is_named[RECORD_MAX_DEVICES];
 };
 
 struct stream_place {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 /* A server makes a task for each request. Those past this many take turns on shared rows. */
-enum { MOST_OWN_ROWS = 256 };
+enum { MAX_OWN_ROWS = 256 };
 
 struct task_span {
     uint64_t index;
@@ -24,28 +24,28 @@ static bool is_named(const struct trace_arg *arg, const char *key, enum sidetrac
     return arg->type == type && arg->key.length == strlen(key) && text_starts(arg->key, key);
 }
 
-static size_t add_row(struct tasks *tasks, struct outlet *outlet, const char *thread_title,
+static size_t add_row(struct tasks *tasks, struct emitter *emitter, const char *thread_title,
                       struct text name)
 {
     struct task_row *row = ARRAY_PUSH(&tasks->rows);
     if (!row)
         return 0;
-    if (tasks->rows.count > MOST_OWN_ROWS)
+    if (tasks->rows.count > MAX_OWN_ROWS)
         name = TEXT("tasks");
     char title[192];
     snprintf(title, sizeof title, "%s %.*s", thread_title, (int)MIN(name.length, 80), name.bytes);
-    *row = (struct task_row){.tid = outlet_add_row(outlet, text_of(title))};
+    *row = (struct task_row){.tid = emitter_add_row(emitter, text_of(title))};
     return tasks->rows.count;
 }
 
 /* 0 without memory. */
-static size_t row_of(struct tasks *tasks, struct outlet *outlet, const char *thread_title,
+static size_t row_of(struct tasks *tasks, struct emitter *emitter, const char *thread_title,
                      uint64_t task, struct text name)
 {
     size_t position = map_get(&tasks->positions, task);
     if (position != 0)
         return position;
-    position = tasks->first_idle ? tasks->first_idle : add_row(tasks, outlet, thread_title, name);
+    position = tasks->first_idle ? tasks->first_idle : add_row(tasks, emitter, thread_title, name);
     if (position == 0 || !map_put(&tasks->positions, task, position))
         return 0;
     tasks->first_idle = tasks->rows.items[position - 1].next_idle;
@@ -53,7 +53,7 @@ static size_t row_of(struct tasks *tasks, struct outlet *outlet, const char *thr
     return position;
 }
 
-size_t tasks_begin(struct tasks *tasks, struct outlet *outlet, const char *thread_title,
+size_t tasks_begin(struct tasks *tasks, struct emitter *emitter, const char *thread_title,
                    const struct journal_record *begin, uint64_t index, int64_t time_ns)
 {
     if (begin->arg_count < 2)
@@ -64,14 +64,14 @@ size_t tasks_begin(struct tasks *tasks, struct outlet *outlet, const char *threa
         !is_named(name, TASK_NAME_KEY, SIDETRACE_ARG_TEXT))
         return 0;
     /* Names can repeat, and so can the ids of tasks that follow each other. */
-    size_t position = row_of(tasks, outlet, thread_title,
+    size_t position = row_of(tasks, emitter, thread_title,
                              hash_text(name->text) ^ (uint64_t)id->integer, name->text);
     struct task_row *row = position != 0 ? &tasks->rows.items[position - 1] : NULL;
     if (row && time_ns < row->last_ns + TIME_GAP_NS)
         return 0; /* another thread's end was read early */
     struct task_span *span = row ? ARRAY_PUSH(&row->stack) : NULL;
     if (!span) {
-        outlet_fail(outlet, -ENOMEM);
+        emitter_fail(emitter, -ENOMEM);
         return 0;
     }
     *span = (struct task_span){.index = index};
@@ -79,7 +79,7 @@ size_t tasks_begin(struct tasks *tasks, struct outlet *outlet, const char *threa
     return position;
 }
 
-bool tasks_end(struct tasks *tasks, struct outlet *outlet, size_t position, uint64_t index,
+bool tasks_end(struct tasks *tasks, struct emitter *emitter, size_t position, uint64_t index,
                struct trace_event *span)
 {
     struct task_row *row = &tasks->rows.items[position - 1];
@@ -97,13 +97,13 @@ bool tasks_end(struct tasks *tasks, struct outlet *outlet, size_t position, uint
     row->stack.count = depth;
     if (depth > 0) {
         row->stack.items[depth - 1].children_ns += span->duration_ns;
-    } else if (position > MOST_OWN_ROWS) {
+    } else if (position > MAX_OWN_ROWS) {
         map_remove(&tasks->positions, row->task);
         row->next_idle = tasks->first_idle;
         tasks->first_idle = position;
     }
     span->tid = row->tid;
-    outlet_send(outlet, span);
+    emitter_send(emitter, span);
     return true;
 }
 

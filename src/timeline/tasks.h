@@ -15,9 +15,9 @@ struct tasks {
 };
 
 /* Gives the position plus one of the row that takes the span, or 0 if none does. */
-size_t tasks_begin(struct tasks *tasks, struct outlet *outlet, const char *thread_title,
+size_t tasks_begin(struct tasks *tasks, struct emitter *emitter, const char *thread_title,
                    const struct journal_record *begin, uint64_t index, int64_t time_ns);
 /* Sends the span on that row. False if it has outlived the span around it, and is not sent. */
-bool tasks_end(struct tasks *tasks, struct outlet *outlet, size_t position, uint64_t index,
+bool tasks_end(struct tasks *tasks, struct emitter *emitter, size_t position, uint64_t index,
                struct trace_event *span);
 void tasks_free(struct tasks *tasks);

@@ -12,21 +12,22 @@ struct conversion {
     /* Called often. A negative errno ends the conversion; -ECANCELED is a cancel. May be NULL. */
     int (*progress)(void *context, double fraction);
     void *context;
-    struct trace_sink *observer; /* also gets each event; may be NULL */
+    struct event_consumer *observer; /* also gets each event; may be NULL */
 
     struct trace_info info; /* the result */
 };
 
 /* Sends events to the sink, `begin` first, and sets `info`. */
-struct trace_source {
-    int (*read)(struct trace_source *source, struct trace_sink *sink, struct trace_info *info,
-                struct fault *fault);
+struct event_producer {
+    int (*read)(struct event_producer *source, struct event_consumer *sink, struct trace_info *info,
+                struct error *error);
 };
 
 /* On an error, an older file of the output's name is intact. */
-int convert_journal(struct conversion *conversion, struct fault *fault);
+int convert_journal(struct conversion *conversion, struct error *error);
 /* The same, with the source in place of the journal. */
-int convert_source(struct conversion *conversion, struct trace_source *source, struct fault *fault);
+int convert_source(struct conversion *conversion, struct event_producer *source,
+                   struct error *error);
 
 /* The write stage of a capture, in whichever process does it. Turns the journal into the output,
  * removes it unless that failed, and completes the report as far as the job had it. */

@@ -4,7 +4,7 @@
 #include "base/util.h"
 
 enum format {
-    FORMAT_FOLDER,
+    FORMAT_DIRECTORY,
     FORMAT_JSON,
     FORMAT_JSON_GZ,
     FORMAT_XSPACE,
@@ -13,9 +13,9 @@ enum format {
     FORMAT_COUNT
 };
 
-#define DEFAULT_ENDING ".pt.trace.json.gz"
-#define PARTIAL_ENDING ".partial.sidetrace"
+#define DEFAULT_EXTENSION ".pt.trace.json.gz"
+#define PARTIAL_EXTENSION ".partial.sidetrace"
 
 enum format format_of(const char *path);
-/* The length of the path without the ending that picks its format. */
+/* The length of the path without the extension that picks its format. */
 size_t format_stem_length(const char *path);

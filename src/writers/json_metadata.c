@@ -5,13 +5,13 @@
 #include "base/escape.h"
 #include "model/metadata.h"
 
-enum { MOST_BYTES = 16 * MIB };
+enum { MAX_BYTES = 16 * MIB };
 
 int json_metadata_add(struct json_metadata *metadata, const struct trace_event *event)
 {
     /* Checked again, since a journal may come from anywhere. */
     if (event->arg_count != 1 || event->args->type != SIDETRACE_ARG_JSON ||
-        metadata->size > MOST_BYTES || metadata_check(event->name, event->args->text) != 0)
+        metadata->size > MAX_BYTES || metadata_check(event->name, event->args->text) != 0)
         return 0;
     uint64_t hash = hash_text(event->name);
     uint64_t known = map_get(&metadata->positions, hash);

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "base/escape.h"
-#include "writers/writer.h"
 #include "model/report.h"
+#include "writers/writer.h"
 
 /* Kineto's base is a multiple of this. Ranks then share a base, as HolisticTraceAnalysis needs. */
 #define BASE_PERIOD_NS (7889238 * SECOND)
@@ -267,7 +267,7 @@ static int take_event(void *state, const struct trace_event *event)
     return json_writer_event(state, event);
 }
 
-static int end(void *state, struct trace_sink *sink)
+static int end(void *state, struct event_consumer *sink)
 {
     (void)sink;
     return json_writer_end(state);

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "model/trace.h"
 #include "writers/json_metadata.h"
 #include "writers/outfile.h"
-#include "model/trace.h"
 
 /* Set the file and zero the rest. */
 struct json_writer {

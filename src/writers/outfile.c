@@ -21,21 +21,21 @@ static int create_temporary(struct outfile *file)
     }
 }
 
-int outfile_open(struct outfile *file, const char *path, bool compress, struct fault *fault)
+int outfile_open(struct outfile *file, const char *path, bool compress, struct error *error)
 {
     *file = (struct outfile){.path = path, .compresses = compress};
-    int err = make_parent_folders(path, 0777, fault);
+    int err = make_parent_directories(path, 0777, error);
     if (err)
         return err;
     /* The fastest level: traces repeat themselves so much that others gain little. */
     if (compress && deflateInit2(&file->deflater, Z_BEST_SPEED, Z_DEFLATED, GZIP_WINDOW_BITS,
                                  MAX_MEM_LEVEL, Z_DEFAULT_STRATEGY) != Z_OK)
-        return fault_system(fault, -ENOMEM, "cannot write %s", path);
+        return error_system(error, -ENOMEM, "cannot write %s", path);
     file->own = own_fd_adopt(create_temporary(file));
     if (file->own.fd >= 0)
         return 0;
     deflateEnd(&file->deflater);
-    return fault_system(fault, file->own.fd, "cannot write %s", path);
+    return error_system(error, file->own.fd, "cannot write %s", path);
 }
 
 static void write_out(struct outfile *file, const void *bytes, size_t length)
@@ -84,7 +84,7 @@ int outfile_overwrite(struct outfile *file, int64_t offset, struct text bytes)
     return file->error;
 }
 
-int outfile_close(struct outfile *file, bool keep, struct fault *fault)
+int outfile_close(struct outfile *file, bool keep, struct error *error)
 {
     if (keep && file->compresses)
         deflate_out(file, TEXT(""), Z_FINISH);
@@ -94,5 +94,5 @@ int outfile_close(struct outfile *file, bool keep, struct fault *fault)
         file->error = err != 0 ? err : rename(file->temporary, file->path) != 0 ? -errno : 0;
     if (!keep || file->error)
         unlink(file->temporary);
-    return file->error ? fault_system(fault, file->error, "cannot write %s", file->path) : 0;
+    return file->error ? error_system(error, file->error, "cannot write %s", file->path) : 0;
 }

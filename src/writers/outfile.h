@@ -16,10 +16,10 @@ struct outfile {
     int error; /* the first, as a negative errno */
 };
 
-/* Makes missing folders. The path must outlive the file. */
-int outfile_open(struct outfile *file, const char *path, bool compress, struct fault *fault);
+/* Makes missing directories. The path must outlive the file. */
+int outfile_open(struct outfile *file, const char *path, bool compress, struct error *error);
 int outfile_write(struct outfile *file, struct text bytes);
 /* Changes bytes that were written before, in a file that is not compressed. */
 int outfile_overwrite(struct outfile *file, int64_t offset, struct text bytes);
 /* Puts the file in place if `keep` is set and all went well. Returns file->error. */
-int outfile_close(struct outfile *file, bool keep, struct fault *fault);
+int outfile_close(struct outfile *file, bool keep, struct error *error);

@@ -4,7 +4,7 @@
 
 #include "writers/perfetto.h"
 
-enum { MOST_LANE_TRIES = 64, EVENTS_PER_PROGRESS = 1 << 12 };
+enum { MAX_LANE_TRIES = 64, EVENTS_PER_PROGRESS = 1 << 12 };
 enum { TRACK_MERGING = 15, NEVER_MERGED = 2 };
 /* The words of a sort key. At one time, parents precede children, and slices the flows to them. */
 enum { KEY_START, KEY_ORDER };
@@ -128,7 +128,7 @@ static int64_t find_room(struct perfetto_timeline *timeline, int64_t row, int64_
         return row;
     int64_t lane = track_at(timeline, row)->next_lane;
     for (int tries = 0; lane != 0 && end_ns > track_at(timeline, lane)->open_until_ns; tries++)
-        lane = tries < MOST_LANE_TRIES ? track_at(timeline, lane)->next_lane : 0;
+        lane = tries < MAX_LANE_TRIES ? track_at(timeline, lane)->next_lane : 0;
     if (lane == 0)
         lane = add_lane(timeline, row);
     track_at(timeline, row)->next_lane = lane;
@@ -172,14 +172,14 @@ static int write_event(void *context, const struct sort_key *key, struct text fi
     buffer_add(perfetto_begin_packet(timeline->packets, PACKET_EVENT), fields.bytes, fields.length);
     end_event(timeline, track, start_ns);
 
-    struct trace_sink *sink = timeline->sink;
+    struct event_consumer *sink = timeline->sink;
     int err = timeline->packets->file->error;
     return err == 0 && sink->progress && timeline->taken % EVENTS_PER_PROGRESS == 0
                ? sink->progress(sink, 1)
                : err;
 }
 
-int perfetto_write_timeline(struct perfetto_timeline *timeline, struct trace_sink *sink)
+int perfetto_write_timeline(struct perfetto_timeline *timeline, struct event_consumer *sink)
 {
     timeline->sink = sink;
     int err = sorter_drain(&timeline->sorter, write_event, timeline);

@@ -1,12 +1,12 @@
 /* Writes the event stream in Perfetto's format: here, each event is encoded. See perfetto.h. */
 #include "base/escape.h"
 #include "base/map.h"
-#include "writers/perfetto.h"
 #include "model/report.h"
+#include "writers/perfetto.h"
 
 enum {
     RUN_SIZE = 4 * MIB,
-    MOST_TEXTS = 1 << 16, /* then they are forgotten, and a text that comes again gets a new id */
+    MAX_TEXTS = 1 << 16, /* then they are forgotten, and a text that comes again gets a new id */
 };
 enum text_table { CATEGORIES = 1, EVENT_NAMES, ARG_KEYS, ARG_TEXTS = 29 };
 enum { INTERNED_ID = 1, INTERNED_TEXT };
@@ -31,7 +31,7 @@ static int64_t id_of(struct perfetto_writer *writer, enum text_table table, stru
     int64_t id = (int64_t)map_get(&writer->text_ids, key);
     if (id != 0)
         return id;
-    if (writer->text_ids.count == MOST_TEXTS)
+    if (writer->text_ids.count == MAX_TEXTS)
         map_free(&writer->text_ids);
     id = ++writer->last_ids[table];
     if (!map_put(&writer->text_ids, key, (uint64_t)id))
@@ -227,7 +227,7 @@ static int begin(void *state, struct outfile *file, const struct trace_info *inf
     return status_of(writer);
 }
 
-static int end(void *state, struct trace_sink *sink)
+static int end(void *state, struct event_consumer *sink)
 {
     return perfetto_write_timeline(&((struct perfetto_writer *)state)->timeline, sink);
 }

@@ -1,8 +1,8 @@
 /* What a format gives to be written from the event stream. convert.c has the table of these. */
 #pragma once
 
-#include "writers/outfile.h"
 #include "model/trace.h"
+#include "writers/outfile.h"
 
 /* `state` is `state_size` bytes, at first zero. Each call returns 0 or a negative errno. */
 struct trace_writer {
@@ -10,7 +10,7 @@ struct trace_writer {
     int (*begin)(void *state, struct outfile *file, const struct trace_info *info);
     int (*event)(void *state, const struct trace_event *event);
     /* If this takes long, it calls the sink's `progress` often, and ends at an error from it. */
-    int (*end)(void *state, struct trace_sink *sink);
+    int (*end)(void *state, struct event_consumer *sink);
     void (*free)(void *state); /* also after an error, or with no `begin` */
 };
 

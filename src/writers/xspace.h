@@ -31,7 +31,7 @@ enum xspace_stat {
 };
 
 /* Plane 0 is the host, and plane N + 1 is device N. */
-enum { HOST_PLANE, MOST_PLANES = 65 };
+enum { HOST_PLANE, MAX_PLANES = 65 };
 
 /* The words of a piece's key. A longer event sorts before the ones inside it. */
 enum { KEY_PLANE, KEY_LINE, KEY_START_NS, KEY_MINUS_DURATION_NS };
@@ -54,7 +54,7 @@ struct xspace_pieces {
     int64_t size;
     int64_t start_ns;
     int64_t end_ns;
-    bool has_events[MOST_PLANES];
+    bool has_events[MAX_PLANES];
     xspace_steps steps[ROLE_OTHER];
 };
 
@@ -63,15 +63,15 @@ void xspace_add_name(struct buffer *out, unsigned table, int64_t id, struct text
 void xspace_add_integer_stat(struct buffer *out, unsigned field, int64_t key, unsigned type,
                              int64_t value);
 int xspace_lay_out(struct xspace_pieces *pieces, const struct trace_info *info,
-                   struct outfile *file, struct trace_sink *sink);
+                   struct outfile *file, struct event_consumer *sink);
 
 /* The event's argument of that key and type, or NULL. */
 const struct trace_arg *xspace_find_arg(const struct trace_event *event, const char *key,
                                         enum sidetrace_arg_type type);
 
-enum { MOST_GPU_STATS = 6 };
+enum { MAX_GPU_STATS = 6 };
 
 /* Fills in the stats by which XProf knows a launch, its work, or a device, and returns their count.
  * Their text is kept in `room`. */
-size_t xspace_gpu_stats(const struct trace_event *event, struct trace_arg stats[MOST_GPU_STATS],
+size_t xspace_gpu_stats(const struct trace_event *event, struct trace_arg stats[MAX_GPU_STATS],
                         struct buffer *room);

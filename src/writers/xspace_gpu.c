@@ -77,7 +77,7 @@ static struct text details_of(const struct trace_event *work, struct buffer *out
     return buffer_text(out);
 }
 
-size_t xspace_gpu_stats(const struct trace_event *event, struct trace_arg stats[MOST_GPU_STATS],
+size_t xspace_gpu_stats(const struct trace_event *event, struct trace_arg stats[MAX_GPU_STATS],
                         struct buffer *room)
 {
     if (event->kind == EVENT_DEVICE)

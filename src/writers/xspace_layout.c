@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/escape.h"
-#include "writers/xspace.h"
 #include "model/report.h"
+#include "writers/xspace.h"
 
 enum { FLUSH_SIZE = 256 * KIB, GENERIC_LINK = 0, ENVIRONMENT_PLANE_ID = 1000 };
 
@@ -29,7 +29,7 @@ struct open_message {
 struct layout {
     const struct xspace_pieces *pieces;
     struct outfile *file;
-    struct trace_sink *sink;
+    struct event_consumer *sink;
     struct buffer pending;
     int64_t flushed;
     struct open_message plane;
@@ -107,7 +107,7 @@ static void enter_plane(struct layout *layout, int64_t plane)
     close_message(layout, &layout->line);
     close_message(layout, &layout->plane);
     layout->plane = open_message(layout, XSPACE_PLANE, plane);
-    proto_add_integer(&layout->pending, XPLANE_ID, plane == HOST_PLANE ? MOST_PLANES : plane - 1);
+    proto_add_integer(&layout->pending, XPLANE_ID, plane == HOST_PLANE ? MAX_PLANES : plane - 1);
     proto_add_string(&layout->pending, XPLANE_NAME, text_of(name));
     if (plane == HOST_PLANE)
         name_stats(&layout->pending, STAT_ROOT, STAT_CONSUMER);
@@ -223,7 +223,7 @@ static int earliest_first(const void *left, const void *right)
 }
 
 int xspace_lay_out(struct xspace_pieces *pieces, const struct trace_info *info,
-                   struct outfile *file, struct trace_sink *sink)
+                   struct outfile *file, struct event_consumer *sink)
 {
     struct layout layout = {.pieces = pieces, .file = file, .sink = sink};
     layout.step_role = pieces->steps[ROLE_OWN_STEP].count > 0 ? ROLE_OWN_STEP : ROLE_COUNTED_STEP;

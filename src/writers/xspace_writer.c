@@ -8,8 +8,8 @@
 
 enum {
     RUN_SIZE = 4 * MIB,
-    MOST_NAMES = 1 << 16, /* then they are forgotten, and a name that comes again gets a new id */
-    MOST_STEPS = 1 << 18, /* later ones are not joined by other threads */
+    MAX_NAMES = 1 << 16, /* then they are forgotten, and a name that comes again gets a new id */
+    MAX_STEPS = 1 << 18, /* later ones are not joined by other threads */
     LONGEST_INLINE_TEXT = 256, /* one event may name a long text many times */
     ANNOTATION_LINE_OFFSET = 1 << 30,
     FIRST_CHILD_LINE = 1 << 30,
@@ -57,7 +57,7 @@ static bool take_id(struct xspace_writer *writer, unsigned table, struct text na
     *id = (int64_t)map_get(&writer->ids, key);
     if (*id != 0)
         return false;
-    if (writer->ids.count == MOST_NAMES)
+    if (writer->ids.count == MAX_NAMES)
         map_free(&writer->ids);
     *id = writer->next_id++;
     if (!map_put(&writer->ids, key, (uint64_t)*id))
@@ -110,7 +110,7 @@ static void add_number(struct xspace_writer *writer, struct text key, unsigned t
 static void add_gpu_stats(struct xspace_writer *writer, unsigned field,
                           const struct trace_event *event)
 {
-    struct trace_arg stats[MOST_GPU_STATS];
+    struct trace_arg stats[MAX_GPU_STATS];
     size_t count = xspace_gpu_stats(event, stats, &writer->details);
     for (size_t at = 0; at < count; at++)
         add_stat(writer, field, &stats[at]);
@@ -155,7 +155,7 @@ static enum xspace_role note_step(struct xspace_writer *writer, const struct tra
                                                       : ROLE_OTHER;
     if (role == ROLE_COUNTED_STEP)
         add_number(writer, TEXT("step_num"), XSTAT_INT, number);
-    if (role == ROLE_OTHER || writer->pieces.steps[role].count == MOST_STEPS)
+    if (role == ROLE_OTHER || writer->pieces.steps[role].count == MAX_STEPS)
         return role;
     struct xspace_step *step = ARRAY_PUSH(&writer->pieces.steps[role]);
     if (step)
@@ -217,7 +217,7 @@ static int64_t plane_of(const struct xspace_writer *writer, const struct trace_e
                map_get(&writer->children, (uint64_t)event->pid)) {
         return HOST_PLANE;
     }
-    return device >= 0 && device < MOST_PLANES - 1 ? device + 1 : -1;
+    return device >= 0 && device < MAX_PLANES - 1 ? device + 1 : -1;
 }
 
 static int take_event(void *state, const struct trace_event *event)
@@ -252,7 +252,7 @@ static int begin(void *state, struct outfile *file, const struct trace_info *inf
     return 0;
 }
 
-static int end(void *state, struct trace_sink *sink)
+static int end(void *state, struct event_consumer *sink)
 {
     struct xspace_writer *writer = state;
     return xspace_lay_out(&writer->pieces, &writer->info, writer->file, sink);

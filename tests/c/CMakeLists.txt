@@ -23,13 +23,13 @@ foreach(function malloc calloc realloc reallocarray mmap64 pthread_create)
 endforeach()
 
 # The stress test must fail on a state machine whose guard lets a second stop through.
-set(machine ${PROJECT_SOURCE_DIR}/src/capture/lifecycle.c)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${machine})
-file(READ ${machine} guarded)
+set(lifecycle ${PROJECT_SOURCE_DIR}/src/capture/lifecycle.c)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${lifecycle})
+file(READ ${lifecycle} guarded)
 string(REPLACE "if (source->call != CALL_NONE)" "if (source->call != CALL_NONE && source->call != CALL_STOP)"
        unguarded "${guarded}")
-file(GENERATE OUTPUT unguarded_machine.c CONTENT "${unguarded}")
-add_executable(stress_unguarded test_stress.c ${CMAKE_CURRENT_BINARY_DIR}/unguarded_machine.c)
+file(GENERATE OUTPUT unguarded_lifecycle.c CONTENT "${unguarded}")
+add_executable(stress_unguarded test_stress.c ${CMAKE_CURRENT_BINARY_DIR}/unguarded_lifecycle.c)
 target_link_libraries(stress_unguarded PRIVATE test_support)
 add_test(NAME stress_fails_without_the_guard COMMAND stress_unguarded)
 set_tests_properties(stress_fails_without_the_guard PROPERTIES TIMEOUT 300
@@ -55,3 +55,9 @@ endif()
 file(GLOB bench_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bench/*.c)
 add_library(bench_programs OBJECT ${bench_sources})
 target_link_libraries(bench_programs PRIVATE sidetrace)
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+string(JOIN "," layers ${library_layers} startup ${tool_layers} ${command_layers})
+add_test(NAME layers COMMAND_EXPAND_LISTS
+         COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/check_layers.py ${PROJECT_SOURCE_DIR} ${layers}
+                 ${library_objects} ${vendor_objects} ${startup_objects} ${tool_objects} ${command_objects})

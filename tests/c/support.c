@@ -16,7 +16,7 @@ void yield_briefly(void)
     usleep(100);
 }
 
-int enter_scratch_folder(void **state)
+int enter_scratch_directory(void **state)
 {
     (void)state;
     return mkdtemp(scratch) && setenv("SIDETRACE_DIR", scratch, 1) == 0 ? chdir(scratch) : -1;
@@ -28,7 +28,7 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return remove(path);
 }
 
-int remove_scratch_folder(void **state)
+int remove_scratch_directory(void **state)
 {
     (void)state;
     return nftw(scratch, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
@@ -64,14 +64,14 @@ sidetrace_capture *start_capture(const struct sidetrace_request *request)
 sidetrace_capture *start_collecting(const struct sidetrace_request *request)
 {
     sidetrace_capture *capture = start_capture(request);
-    assert_int_equal(sidetrace_capture_wait(capture, SIDETRACE_STAGE_COLLECT, PATIENCE_MS), 0);
+    assert_int_equal(sidetrace_capture_wait(capture, SIDETRACE_STAGE_COLLECT, TIMEOUT_MS), 0);
     return capture;
 }
 
 struct sidetrace_report final_report(sidetrace_capture *capture)
 {
     struct sidetrace_report report = {.size = sizeof report};
-    assert_int_not_equal(sidetrace_capture_wait(capture, SIDETRACE_STAGE_DONE, PATIENCE_MS),
+    assert_int_not_equal(sidetrace_capture_wait(capture, SIDETRACE_STAGE_DONE, TIMEOUT_MS),
                          -ETIMEDOUT);
     assert_int_equal(sidetrace_capture_report(capture, &report), 0);
     sidetrace_capture_release(capture);
@@ -92,7 +92,7 @@ void assert_verdict(const struct sidetrace_report *report, enum sidetrace_outcom
     assert_string_equal(sidetrace_stage_name(report->stage), sidetrace_stage_name(stage));
 }
 
-static int count_event(struct trace_sink *sink, const struct trace_event *event)
+static int count_event(struct event_consumer *sink, const struct trace_event *event)
 {
     struct census *census = (struct census *)sink;
     bool is_emitted = event->kind <= EVENT_COUNTER && !text_is(event->category, "paused") &&
@@ -109,9 +109,9 @@ static int count_event(struct trace_sink *sink, const struct trace_event *event)
 struct census take_census(const char *path, const char *name)
 {
     struct census census = {.sink.event = count_event, .name = name};
-    struct fault fault = {0};
-    trace_read(path, &census.sink, &census.info, &fault);
-    assert_string_equal(fault.text, "");
+    struct error error = {0};
+    trace_read(path, &census.sink, &census.info, &error);
+    assert_string_equal(error.text, "");
     return census;
 }
 

@@ -12,18 +12,18 @@
 #include "model/trace.h"
 #include "sidetrace_source.h"
 
-#define PATIENCE_MS 60000
+#define TIMEOUT_MS 60000
 
-#define WAIT_UNTIL(condition)                                                           \
-    for (int64_t give_up_ns = monotonic_ns() + PATIENCE_MS * MILLISECOND; !(condition); \
-         yield_briefly())                                                               \
+#define WAIT_UNTIL(condition)                                                          \
+    for (int64_t give_up_ns = monotonic_ns() + TIMEOUT_MS * MILLISECOND; !(condition); \
+         yield_briefly())                                                              \
     assert_true(monotonic_ns() < give_up_ns)
 
 void yield_briefly(void);
 
-/* A group's set-up and tear-down: its tests run in a new folder. */
-int enter_scratch_folder(void **state);
-int remove_scratch_folder(void **state);
+/* A group's set-up and tear-down: its tests run in a new directory. */
+int enter_scratch_directory(void **state);
+int remove_scratch_directory(void **state);
 
 /* Runs a job, which must exit, in a child. Gives its exit status, or minus the signal. */
 int status_in_child(void (*job)(void));
@@ -39,7 +39,7 @@ void assert_verdict(const struct sidetrace_report *report, enum sidetrace_outcom
                     enum sidetrace_stage stage, const char *reason);
 
 struct census {
-    struct trace_sink sink;
+    struct event_consumer sink;
     const char *name; /* the events to count; NULL for all that the job emitted */
     int64_t events;
     int64_t unfinished;

@@ -9,7 +9,7 @@
 #include <sys/resource.h>
 #include <sys/time.h>
 
-enum { MOST_THREADS = 6 };
+enum { MAX_THREADS = 6 };
 enum limit { NO_LIMIT, SMALL_BUFFER, SMALL_JOURNAL, SMALL_DISK, LIMITS };
 
 struct emitter {
@@ -79,8 +79,8 @@ static struct sidetrace_report check_one_mix(uint64_t random, enum limit limit)
     limit_file_size(limit == SMALL_DISK ? (rlim_t)(4 * KIB + random_below(&random, 200 * KIB))
                                         : RLIM_INFINITY);
     sidetrace_capture *capture = start_collecting(&request);
-    struct emitter emitters[MOST_THREADS] = {0};
-    struct emitter *end = emitters + 1 + random_below(&random, MOST_THREADS);
+    struct emitter emitters[MAX_THREADS] = {0};
+    struct emitter *end = emitters + 1 + random_below(&random, MAX_THREADS);
     for (struct emitter *emitter = emitters; emitter < end; emitter++) {
         emitter->random = random_below(&random, UINT32_MAX);
         assert_int_equal(pthread_create(&emitter->thread, NULL, emit, emitter), 0);
@@ -147,5 +147,5 @@ int main(void)
         cmocka_unit_test(kept_plus_dropped_is_emitted),
         cmocka_unit_test(events_from_a_signal_handler_are_kept_or_counted),
     };
-    return cmocka_run_group_tests(tests, enter_scratch_folder, remove_scratch_folder);
+    return cmocka_run_group_tests(tests, enter_scratch_directory, remove_scratch_directory);
 }

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "protocol/address.h"
 #include "client/start_step.h"
+#include "protocol/address.h"
 
 static void lists_of_hosts_expand(void **state)
 {
@@ -25,7 +25,7 @@ static void lists_of_hosts_expand(void **state)
     for (size_t at = 0; at < COUNT_OF(cases); at++) {
         address_list list = {0};
         struct buffer text = {0};
-        int err = address_list_parse(cases[at][0], &list, &(struct fault){0});
+        int err = address_list_parse(cases[at][0], &list, &(struct error){0});
         for (size_t index = 0; err == 0 && index < list.count; index++)
             buffer_printf(&text, "%s ", address_text(&list.items[index]).text);
         assert_int_equal(err, cases[at][1] ? 0 : -EINVAL);
@@ -39,13 +39,13 @@ static void the_common_step_leaves_time_to_hear_of_it_and_to_warm_up(void **stat
 {
     (void)state;
     struct sidetrace_request request = SIDETRACE_REQUEST(.steps = 3);
-    assert_int_equal(agreement_first_step(&request, 100, SECOND, 100 * MILLISECOND), 102);
-    assert_int_equal(agreement_first_step(&request, 100, MICROSECOND, 100 * MILLISECOND), 200102);
+    assert_int_equal(start_step_earliest(&request, 100, SECOND, 100 * MILLISECOND), 102);
+    assert_int_equal(start_step_earliest(&request, 100, MICROSECOND, 100 * MILLISECOND), 200102);
     request.warmup_steps = 5;
     request.align = 10;
-    assert_int_equal(agreement_first_step(&request, 104, SECOND, 0), 120);
-    assert_false(agreement_is_out_of_reach(&request, 130, 120, 60 * SECOND));
-    assert_true(agreement_is_out_of_reach(&request, 1000, 120, SECOND));
+    assert_int_equal(start_step_earliest(&request, 104, SECOND, 0), 120);
+    assert_false(start_step_is_out_of_reach(&request, 130, 120, 60 * SECOND));
+    assert_true(start_step_is_out_of_reach(&request, 1000, 120, SECOND));
 }
 
 int main(void)

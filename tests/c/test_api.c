@@ -143,5 +143,5 @@ int main(void)
         cmocka_unit_test(structures_may_be_older_or_newer),
         cmocka_unit_test(nothing_changes_errno_and_null_is_harmless),
     };
-    return cmocka_run_group_tests(tests, enter_scratch_folder, remove_scratch_folder);
+    return cmocka_run_group_tests(tests, enter_scratch_directory, remove_scratch_directory);
 }

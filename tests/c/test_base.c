@@ -4,11 +4,11 @@
 
 #include "base/escape.h"
 #include "base/json_pull.h"
-#include "runtime/lock.h"
 #include "base/map.h"
 #include "base/number.h"
 #include "base/sorter.h"
 #include "request/units.h"
+#include "runtime/lock.h"
 
 static void numbers_are_read_exactly(void **state)
 {

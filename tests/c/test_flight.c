@@ -61,7 +61,7 @@ static bool saves_after(struct triggers *triggers, int64_t number, int64_t durat
     struct step_status steps = {.moment = {.now_ns = number * SECOND, .step = number + 1}};
     triggers_add_step(triggers, (struct timed_step){number, duration_ms * MILLISECOND},
                       steps.moment.now_ns);
-    return triggers_next(triggers, &steps, true, &(struct alarm){0});
+    return triggers_next(triggers, &steps, true, &(struct trigger){0});
 }
 
 static void the_median_follows_a_new_pace_and_the_cooldown_ends(void **state)
@@ -83,5 +83,5 @@ int main(void)
         cmocka_unit_test(the_median_follows_a_new_pace_and_the_cooldown_ends),
         cmocka_unit_test(snapshots_and_captures_race_with_writers),
     };
-    return cmocka_run_group_tests(tests, enter_scratch_folder, remove_scratch_folder);
+    return cmocka_run_group_tests(tests, enter_scratch_directory, remove_scratch_directory);
 }

@@ -22,7 +22,7 @@ static void exit_from_a_handler_while_stepping(void)
     sidetrace_on_log(ignore_log, NULL);
     start_collecting(&SIDETRACE_REQUEST(.output = "t.sidetrace"));
     sigaction(SIGPROF, &(struct sigaction){.sa_handler = exit_now}, NULL);
-    alarm(PATIENCE_MS / 1000);
+    alarm(TIMEOUT_MS / 1000);
     setitimer(ITIMER_PROF, &(struct itimerval){.it_value = {0, 1000}}, NULL);
     for (;;)
         sidetrace_step();
@@ -91,7 +91,7 @@ static void *capture_forever(void *unused)
 
 static void capture_in_a_fork(void)
 {
-    alarm(PATIENCE_MS / 1000);
+    alarm(TIMEOUT_MS / 1000);
     sidetrace_step();
     sidetrace_capture *capture = start_collecting(&SIDETRACE_REQUEST(.output = "child.json"));
     sidetrace_instant(sidetrace_intern("child"));
@@ -129,5 +129,5 @@ int main(void)
         cmocka_unit_test(a_descriptor_that_the_job_reuses_is_neither_written_nor_closed),
         cmocka_unit_test(a_fork_at_any_moment_leaves_a_working_child),
     };
-    return cmocka_run_group_tests(tests, enter_scratch_folder, remove_scratch_folder);
+    return cmocka_run_group_tests(tests, enter_scratch_directory, remove_scratch_directory);
 }

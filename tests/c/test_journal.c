@@ -6,9 +6,9 @@
 #include <stdlib.h>
 
 #include "base/escape.h"
-#include "readers/read.h"
 #include "journal/format.h"
 #include "model/report.h"
+#include "readers/read.h"
 
 /* Each event's kind, category, name, row, start, duration/self time, id, flags and arguments. */
 static const char V1_EVENTS[] =
@@ -45,11 +45,11 @@ static const char V1_REPORT[] =
     " \"sources\": {\"device\": {\"status\": \"ok\", \"reason\": null, \"message\": null}}}";
 
 struct reading {
-    struct trace_sink sink; /* first, so that the sink is the reading */
+    struct event_consumer sink; /* first, so that the sink is the reading */
     struct buffer events;
     int64_t emitted; /* the events that a report counts */
     struct trace_info info;
-    struct fault fault;
+    struct error error;
 };
 
 static void describe_arg(struct buffer *out, const struct trace_arg *arg)
@@ -65,7 +65,7 @@ static void describe_arg(struct buffer *out, const struct trace_arg *arg)
         buffer_add_integer(out, arg->integer);
 }
 
-static int describe_event(struct trace_sink *sink, const struct trace_event *event)
+static int describe_event(struct event_consumer *sink, const struct trace_event *event)
 {
     static const char *const kinds[] = {"span", "instant", "counter",     "from",  "to",
                                         "row",  "child",   "device name", "device"};
@@ -97,7 +97,7 @@ static struct reading read_bytes(const char *bytes, size_t length)
     if (!file || fwrite(bytes, 1, length, file) != length || fclose(file) != 0)
         abort();
     struct reading reading = {.sink.event = describe_event};
-    trace_read("input", &reading.sink, &reading.info, &reading.fault);
+    trace_read("input", &reading.sink, &reading.info, &reading.error);
     return reading;
 }
 
@@ -161,8 +161,8 @@ static void a_newer_version_is_refused_by_number(void **state)
     struct reading reading = read_bytes(sample.bytes, sample.length);
     char expected[64];
     snprintf(expected, sizeof expected, "a journal of version %" PRIu32 ",", version);
-    assert_int_equal(reading.fault.code, -EPROTO);
-    assert_non_null(strstr(reading.fault.text, expected));
+    assert_int_equal(reading.error.code, -EPROTO);
+    assert_non_null(strstr(reading.error.text, expected));
     assert_int_equal(reading.events.length, 0);
 }
 
@@ -186,7 +186,7 @@ static void assert_reads_as_cut_at(struct reading *reading, const struct sample 
                                    size_t length, const char *reason)
 {
     struct reading cut = read_bytes(sample->bytes, length);
-    assert_string_equal(reading->fault.text, "");
+    assert_string_equal(reading->error.text, "");
     assert_int_equal(reading->info.report.outcome, SIDETRACE_OUTCOME_TRUNCATED);
     assert_string_equal(reading->info.report.reason, reason);
     assert_int_equal(reading->info.report.events, reading->emitted);
@@ -203,7 +203,7 @@ static void a_journal_is_read_up_to_any_cut(void **state)
         struct reading reading = read_bytes(sample.bytes, length);
         size_t whole = block_start(&sample, length);
         if (whole <= sizeof(struct journal_header))
-            assert_int_equal(reading.fault.code, -ENODATA);
+            assert_int_equal(reading.error.code, -ENODATA);
         else
             assert_reads_as_cut_at(&reading, &sample, whole, "killed");
         assert_true(reading.emitted >= events);
@@ -225,7 +225,7 @@ static void no_flipped_bit_is_misread(void **state)
         struct reading reading = read_bytes(damaged.bytes, damaged.length);
         size_t whole = block_start(&sample, byte);
         if (whole <= sizeof(struct journal_header)) {
-            assert_int_not_equal(reading.fault.code, 0);
+            assert_int_not_equal(reading.error.code, 0);
             assert_int_equal(reading.events.length, 0);
         } else {
             char place[64];
@@ -246,5 +246,5 @@ int main(void)
         cmocka_unit_test(a_journal_is_read_up_to_any_cut),
         cmocka_unit_test(no_flipped_bit_is_misread),
     };
-    return cmocka_run_group_tests(tests, enter_scratch_folder, remove_scratch_folder);
+    return cmocka_run_group_tests(tests, enter_scratch_directory, remove_scratch_directory);
 }

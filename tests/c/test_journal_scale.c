@@ -5,11 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "writers/json_writer.h"
-#include "readers/read.h"
 #include "journal/writer.h"
 #include "model/report.h"
+#include "readers/read.h"
 #include "record/names.h"
+#include "writers/json_writer.h"
 
 enum { SPANS = 50000, SERIAL = 1, TICK_NS = 10 };
 
@@ -83,22 +83,22 @@ static void write_journal(struct records *records)
     free(records->slots.items);
 }
 
-static void read_journal(struct trace_sink *sink)
+static void read_journal(struct event_consumer *sink)
 {
     struct trace_info info;
-    struct fault fault = {0};
-    assert_int_equal(trace_read("journal", sink, &info, &fault), 0);
+    struct error error = {0};
+    assert_int_equal(trace_read("journal", sink, &info, &error), 0);
 }
 
 struct layout {
-    struct trace_sink sink; /* first, so that the sink is the layout */
+    struct event_consumer sink; /* first, so that the sink is the layout */
     int64_t rows;
     int64_t spans;
     int64_t first_self_ns; /* of the span that began first */
     int64_t cpu_ns;
 };
 
-static int note_event(struct trace_sink *sink, const struct trace_event *event)
+static int note_event(struct event_consumer *sink, const struct trace_event *event)
 {
     struct layout *layout = (struct layout *)sink;
     layout->rows += event->kind == EVENT_ROW_NAME;
@@ -199,7 +199,7 @@ static void what_ran_inside_a_span_that_left_counts_for_its_parent(void **state)
     }
 }
 
-static int write_event(struct trace_sink *sink, const struct trace_event *event)
+static int write_event(struct event_consumer *sink, const struct trace_event *event)
 {
     (void)sink;
     if (event->kind != EVENT_SPAN)
@@ -207,13 +207,13 @@ static int write_event(struct trace_sink *sink, const struct trace_event *event)
     assert_int_equal(event->arg_count, RECORD_MAX_ARGS);
     assert_ptr_equal(event->args[0].text.bytes, event->args[RECORD_MAX_ARGS - 1].text.bytes);
     struct outfile file;
-    struct fault fault = {0};
+    struct error error = {0};
     struct json_writer writer = {.file = &file};
-    assert_int_equal(outfile_open(&file, "./t.json", false, &fault), 0);
+    assert_int_equal(outfile_open(&file, "./t.json", false, &error), 0);
     assert_int_equal(json_writer_event(&writer, event), 0);
     assert_in_range(writer.pending.capacity, 1, 2 * MIB);
     json_writer_free(&writer);
-    return outfile_close(&file, false, &fault);
+    return outfile_close(&file, false, &error);
 }
 
 static void a_text_is_not_held_once_for_each_mention(void **state)
@@ -227,7 +227,7 @@ static void a_text_is_not_held_once_for_each_mention(void **state)
         add_text(&records, sidetrace_intern_bytes(text, sizeof text));
     write_journal(&records);
     assert_int_equal(take_census("journal", "span").events, 1);
-    read_journal(&(struct trace_sink){.event = write_event});
+    read_journal(&(struct event_consumer){.event = write_event});
 }
 
 static void a_record_may_define_most_of_the_table_of_names(void **state)
@@ -247,12 +247,12 @@ static void a_record_may_define_most_of_the_table_of_names(void **state)
 }
 
 struct listing {
-    struct trace_sink sink; /* first, so that the sink is the listing */
+    struct event_consumer sink; /* first, so that the sink is the listing */
     struct buffer args;
     size_t count;
 };
 
-static int list_args(struct trace_sink *sink, const struct trace_event *event)
+static int list_args(struct event_consumer *sink, const struct trace_event *event)
 {
     struct listing *listing = (struct listing *)sink;
     for (const struct trace_arg *arg = event->args; arg < event->args + event->arg_count; arg++)
@@ -293,12 +293,12 @@ static void bundles_are_read_as_their_arguments_or_not_at_all(void **state)
         write_journal(&records);
         struct listing listing = {.sink.event = list_args};
         struct trace_info info;
-        struct fault fault = {0};
-        trace_read("journal", &listing.sink, &info, &fault);
+        struct error error = {0};
+        trace_read("journal", &listing.sink, &info, &error);
         assert_int_equal(listing.count, cases[at].count);
         assert_string_equal(buffer_string(&listing.args), cases[at].count ? "a=[1] b=2 " : "");
         if (cases[at].count == 0)
-            assert_non_null(strstr(fault.code != 0 ? fault.text : info.report.message, "damaged"));
+            assert_non_null(strstr(error.code != 0 ? error.text : info.report.message, "damaged"));
         buffer_free(&listing.args);
     }
 }
@@ -315,5 +315,5 @@ int main(void)
         cmocka_unit_test(a_record_may_define_most_of_the_table_of_names),
         cmocka_unit_test(bundles_are_read_as_their_arguments_or_not_at_all),
     };
-    return cmocka_run_group_tests(tests, enter_scratch_folder, remove_scratch_folder);
+    return cmocka_run_group_tests(tests, enter_scratch_directory, remove_scratch_directory);
 }

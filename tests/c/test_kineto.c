@@ -7,11 +7,11 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "dynolog/datagram.h"
+#include "dynolog/output_path.h"
+#include "dynolog/socket.h"
 #include "request/fields.h"
 #include "request/kineto_config.h"
-#include "dynolog/datagram.h"
-#include "dynolog/socket.h"
-#include "dynolog/output_path.h"
 
 static struct config config;
 
@@ -29,10 +29,10 @@ static void assert_request(const struct sidetrace_request *request,
 
 static struct sidetrace_request filled(struct sidetrace_request request, const char *text)
 {
-    struct fault fault = {0};
-    if (config_parse(&config, text_of(text), &fault) == 0)
-        config_apply(&config, &request, false, &fault);
-    assert_string_equal(fault.text, "");
+    struct error error = {0};
+    if (config_parse(&config, text_of(text), &error) == 0)
+        config_apply(&config, &request, false, &error);
+    assert_string_equal(error.text, "");
     return request;
 }
 
@@ -198,13 +198,13 @@ static void datagrams_have_kinetos_bytes(void **state)
     char context[44] = {4, [8] = 'c', 't', 'x', 't', [40] = 1};
     assert_int_equal(datagram_read_reply((struct text){context, sizeof context}, &text), -EBADMSG);
 
-    struct mailbox mailbox;
-    assert_int_equal(mailbox_init(&mailbox, "", &(struct fault){0}), 0);
-    assert_int_equal(mailbox.daemon.length, 11);
-    assert_memory_equal(&mailbox.daemon.name, "\1\0\0dynolog", 11);
+    struct dynolog_socket dynolog_socket;
+    assert_int_equal(dynolog_socket_init(&dynolog_socket, "", &(struct error){0}), 0);
+    assert_int_equal(dynolog_socket.daemon.length, 11);
+    assert_memory_equal(&dynolog_socket.daemon.name, "\1\0\0dynolog", 11);
 }
 
-/* Both paths are from the working folder. `expected` is NULL for a refusal. */
+/* Both paths are from the working directory. `expected` is NULL for a refusal. */
 static void assert_placed(const char *requested, const char *expected)
 {
     char log_file[PATH_MAX];
@@ -214,11 +214,11 @@ static void assert_placed(const char *requested, const char *expected)
     path_absolute(log_file, requested);
     path_absolute(allowed, "alias/");
     path_absolute(wanted, expected ? expected : "");
-    int err = placement_find(path, log_file, allowed, 7, &(struct fault){0});
+    int err = output_path_find(path, log_file, allowed, 7, &(struct error){0});
     assert_string_equal(err ? "refused" : path, expected ? wanted : "refused");
 }
 
-static void a_trace_gets_kinetos_name_inside_the_allowed_folder(void **state)
+static void a_trace_gets_kinetos_name_inside_the_allowed_directory(void **state)
 {
     (void)state;
     assert_false(mkdir("in", 0777) || mkdir("in/sub", 0777) || mkdir("inn", 0777) ||
@@ -234,7 +234,7 @@ static void a_trace_gets_kinetos_name_inside_the_allowed_folder(void **state)
     for (size_t at = 0; at < COUNT_OF(refused); at++)
         assert_placed(refused[at], NULL);
     char path[PATH_MAX];
-    assert_int_equal(placement_find(path, "in/a.json", "in", 7, &(struct fault){0}), -EACCES);
+    assert_int_equal(output_path_find(path, "in/a.json", "in", 7, &(struct error){0}), -EACCES);
     if (geteuid() == 0 && chown("in/sub", 1, 1) == 0)
         assert_placed("in/sub/a.json", NULL);
 }
@@ -250,7 +250,7 @@ int main(void)
         cmocka_unit_test(a_start_that_has_passed_is_rounded_up),
         cmocka_unit_test(the_path_outlives_the_text),
         cmocka_unit_test(datagrams_have_kinetos_bytes),
-        cmocka_unit_test(a_trace_gets_kinetos_name_inside_the_allowed_folder),
+        cmocka_unit_test(a_trace_gets_kinetos_name_inside_the_allowed_directory),
     };
-    return cmocka_run_group_tests(tests, enter_scratch_folder, remove_scratch_folder);
+    return cmocka_run_group_tests(tests, enter_scratch_directory, remove_scratch_directory);
 }

@@ -10,7 +10,7 @@
 
 enum { SOURCES = 2, LONGEST_TIMEOUT = SOURCES };
 
-/* What a source has been asked, kept apart from the machine's own view. */
+/* What a source has been asked, kept apart from the lifecycle's own view. */
 struct witness {
     enum source_call in_flight;
     bool is_prepared;
@@ -20,7 +20,7 @@ struct witness {
 };
 
 struct world {
-    struct machine machine;
+    struct lifecycle lifecycle;
     struct witness sources[SOURCES];
     unsigned seals;
     unsigned reports;
@@ -52,16 +52,16 @@ static void witness_seal(struct world *world)
             assert_true(source->calls[CALL_RELEASE] == 1 && source->in_flight == CALL_NONE);
 }
 
-static void apply(struct world *world, struct machine_event event)
+static void apply(struct world *world, struct lifecycle_event event)
 {
     struct witness *subject = &world->sources[event.source];
-    if (event.kind == MACHINE_CALL_RETURNED) {
+    if (event.kind == LIFECYCLE_CALL_RETURNED) {
         subject->is_prepared |= subject->in_flight == CALL_PREPARE && !event.has_failed;
         subject->is_started |= subject->in_flight == CALL_START && !event.has_failed;
         subject->in_flight = CALL_NONE;
     }
-    struct machine_actions actions = machine_step(&world->machine, &event);
-    for (const struct machine_action *action = actions.items;
+    struct lifecycle_actions actions = lifecycle_step(&world->lifecycle, &event);
+    for (const struct lifecycle_action *action = actions.items;
          action < actions.items + actions.count; action++) {
         assert_int_equal(world->retirements, 0);
         if (action->kind == ACTION_CALL)
@@ -69,7 +69,7 @@ static void apply(struct world *world, struct machine_event event)
         else if (action->kind == ACTION_SET_ASIDE)
             world->sources[action->source].is_overdue = true;
         else if (action->kind == ACTION_ARM)
-            assert_false(world->machine.is_closed);
+            assert_false(world->lifecycle.is_closed);
         else if (action->kind == ACTION_SEAL)
             witness_seal(world);
         else if (action->kind == ACTION_REPORT)
@@ -80,21 +80,22 @@ static void apply(struct world *world, struct machine_event event)
 }
 
 /* From here, the capture is reported even if no call ever returns, and idle once all do. */
-static void check_ending(struct world world)
+static void check_extension(struct world world)
 {
-    apply(&world, (struct machine_event){.kind = MACHINE_CLOSED});
-    apply(&world, (struct machine_event){.kind = MACHINE_TICK, .now_ns = LONGEST_TIMEOUT});
-    apply(&world, (struct machine_event){.kind = MACHINE_WRITTEN});
+    apply(&world, (struct lifecycle_event){.kind = LIFECYCLE_CLOSED});
+    apply(&world, (struct lifecycle_event){.kind = LIFECYCLE_TICK, .now_ns = LONGEST_TIMEOUT});
+    apply(&world, (struct lifecycle_event){.kind = LIFECYCLE_WRITTEN});
     assert_int_equal(world.reports, 1);
     for (unsigned index = 0; index < SOURCES; index++) {
         const struct witness *source = &world.sources[index];
         while (source->in_flight != CALL_NONE)
-            apply(&world, (struct machine_event){.kind = MACHINE_CALL_RETURNED, .source = index});
+            apply(&world,
+                  (struct lifecycle_event){.kind = LIFECYCLE_CALL_RETURNED, .source = index});
         assert_int_equal(source->calls[CALL_RELEASE], source->is_prepared);
         assert_int_equal(source->calls[CALL_STOP], source->is_started);
     }
     assert_int_equal(world.retirements, 1);
-    assert_int_equal(machine_deadline(&world.machine), NEVER);
+    assert_int_equal(lifecycle_deadline(&world.lifecycle), NEVER);
 }
 
 static void add_bits(uint64_t *key, unsigned value, int width)
@@ -106,16 +107,16 @@ static void add_bits(uint64_t *key, unsigned value, int width)
 /* Exact, so that no two states are taken for one. Deadlines follow from the rest. */
 static uint64_t key_of(const struct world *world)
 {
-    const struct machine *machine = &world->machine;
+    const struct lifecycle *lifecycle = &world->lifecycle;
     uint64_t key = 0;
-    const bool flags[] = {machine->is_due,     machine->is_armed,   machine->is_closed,
-                          machine->is_sealed,  machine->is_written, machine->is_reported,
-                          machine->is_retired, world->seals,        world->reports,
+    const bool flags[] = {lifecycle->is_due,     lifecycle->is_armed,   lifecycle->is_closed,
+                          lifecycle->is_sealed,  lifecycle->is_written, lifecycle->is_reported,
+                          lifecycle->is_retired, world->seals,          world->reports,
                           world->retirements};
     for (size_t at = 0; at < COUNT_OF(flags); at++)
         add_bits(&key, flags[at], 1);
     for (unsigned index = 0; index < SOURCES; index++) {
-        const struct machine_source *source = &machine->sources[index];
+        const struct lifecycle_source *source = &lifecycle->sources[index];
         const struct witness *witness = &world->sources[index];
         add_bits(&key, source->state, 3);
         add_bits(&key, source->call, 3);
@@ -131,22 +132,22 @@ static uint64_t key_of(const struct world *world)
 }
 
 /* Calls begin at time 0. Source N's deadline is N + 1, so that one can pass without the other. */
-static size_t list_events(struct machine_event *events)
+static size_t list_events(struct lifecycle_event *events)
 {
-    static const enum machine_event_kind plain[] = {MACHINE_DUE, MACHINE_TOGGLED, MACHINE_CLOSED,
-                                                    MACHINE_WRITTEN};
+    static const enum lifecycle_event_kind plain[] = {LIFECYCLE_DUE, LIFECYCLE_TOGGLED,
+                                                      LIFECYCLE_CLOSED, LIFECYCLE_WRITTEN};
     size_t count = 0;
     for (; count < COUNT_OF(plain); count++)
-        events[count] = (struct machine_event){.kind = plain[count]};
+        events[count] = (struct lifecycle_event){.kind = plain[count]};
     for (unsigned index = 0; index < SOURCES; index++) {
-        events[count++] = (struct machine_event){.kind = MACHINE_SOURCE_ADDED,
-                                                 .source = index,
-                                                 .prepare_timeout_ns = index + 1,
-                                                 .call_timeout_ns = index + 1};
-        events[count++] = (struct machine_event){.kind = MACHINE_TICK, .now_ns = index + 1};
+        events[count++] = (struct lifecycle_event){.kind = LIFECYCLE_SOURCE_ADDED,
+                                                   .source = index,
+                                                   .prepare_timeout_ns = index + 1,
+                                                   .call_timeout_ns = index + 1};
+        events[count++] = (struct lifecycle_event){.kind = LIFECYCLE_TICK, .now_ns = index + 1};
         for (int fails = 0; fails < 2; fails++)
-            events[count++] = (struct machine_event){
-                .kind = MACHINE_CALL_RETURNED, .source = index, .has_failed = fails};
+            events[count++] = (struct lifecycle_event){
+                .kind = LIFECYCLE_CALL_RETURNED, .source = index, .has_failed = fails};
     }
     return count;
 }
@@ -154,7 +155,7 @@ static size_t list_events(struct machine_event *events)
 static void every_order_of_events_stops_releases_and_reports_once(void **state)
 {
     (void)state;
-    struct machine_event events[16];
+    struct lifecycle_event events[16];
     size_t event_count = list_events(events);
     ARRAY(struct world) worlds = {0};
     struct map seen = {0};
@@ -162,7 +163,7 @@ static void every_order_of_events_stops_releases_and_reports_once(void **state)
     assert_true(map_put(&seen, key_of(worlds.items), 1));
     size_t stopped_both = 0;
     for (size_t at = 0; at < worlds.count; at++) {
-        check_ending(worlds.items[at]);
+        check_extension(worlds.items[at]);
         for (size_t choice = 0; choice < event_count; choice++) {
             struct world next = worlds.items[at];
             apply(&next, events[choice]);

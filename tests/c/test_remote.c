@@ -8,9 +8,9 @@ static char address[32];
 
 static int listen_on_loopback(void **state)
 {
-    int err = enter_scratch_folder(state);
-    const char *folder = getenv("SIDETRACE_DIR");
-    int port = err == 0 && folder && setenv("TMPDIR", folder, 1) == 0
+    int err = enter_scratch_directory(state);
+    const char *directory = getenv("SIDETRACE_DIR");
+    int port = err == 0 && directory && setenv("TMPDIR", directory, 1) == 0
                    ? sidetrace_listen("0", NULL, NULL, 0)
                    : -1;
     snprintf(address, sizeof address, "localhost:%d", port);
@@ -64,5 +64,5 @@ int main(void)
         cmocka_unit_test(the_training_loop_detaches_a_capture_of_its_own_steps),
         cmocka_unit_test(the_blocking_call_says_why_there_is_no_trace),
     };
-    return cmocka_run_group_tests(tests, listen_on_loopback, remove_scratch_folder);
+    return cmocka_run_group_tests(tests, listen_on_loopback, remove_scratch_directory);
 }

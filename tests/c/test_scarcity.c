@@ -11,8 +11,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "protocol/sockets.h"
 #include "model/report.h"
+#include "protocol/sockets.h"
 
 enum { HAD_A_FAILURE = 40, HAD_NONE, SPANS = 300 };
 
@@ -54,9 +54,9 @@ static void require(bool holds, const char *what)
     _exit(1);
 }
 
-static int count_entries(const char *folder)
+static int count_entries(const char *directory)
 {
-    DIR *listing = opendir(folder);
+    DIR *listing = opendir(directory);
     int count = 0;
     while (listing && readdir(listing))
         count++;
@@ -65,7 +65,7 @@ static int count_entries(const char *folder)
     return count;
 }
 
-/* Nested spans with arguments and arrows, one of them ended out of order, and a pause. */
+/* Nested spans with arguments and flows, one of them ended out of order, and a pause. */
 static void emit_spans(void)
 {
     sidetrace_name key = sidetrace_intern("key");
@@ -108,12 +108,12 @@ static void capture_in_code(void)
     require(err == 0 || err == -ENOMEM, "an unexpected error");
     if (err)
         return;
-    bool has_begun = sidetrace_capture_wait(capture, SIDETRACE_STAGE_COLLECT, PATIENCE_MS) == 0;
+    bool has_begun = sidetrace_capture_wait(capture, SIDETRACE_STAGE_COLLECT, TIMEOUT_MS) == 0;
     if (has_begun)
         emit_spans();
     sidetrace_capture_stop(capture);
     struct sidetrace_report report = {.size = sizeof report};
-    require(sidetrace_capture_wait(capture, SIDETRACE_STAGE_DONE, PATIENCE_MS) != -ETIMEDOUT,
+    require(sidetrace_capture_wait(capture, SIDETRACE_STAGE_DONE, TIMEOUT_MS) != -ETIMEDOUT,
             "the capture never ended");
     sidetrace_capture_report(capture, &report);
     sidetrace_capture_release(capture);
@@ -123,12 +123,12 @@ static void capture_in_code(void)
 /* The answer is a final report, an error, or a closed connection; never silence. */
 static void capture_through_the_socket(void)
 {
-    char folder[PATH_MAX];
+    char directory[PATH_MAX];
     int fd = -1;
-    DIR *listing = getcwd(folder, sizeof folder) ? opendir(folder) : NULL;
+    DIR *listing = getcwd(directory, sizeof directory) ? opendir(directory) : NULL;
     for (const struct dirent *entry; listing && (entry = readdir(listing));)
         if (socket_name_pid(entry->d_name) == getpid())
-            fd = socket_connect(folder, entry->d_name);
+            fd = socket_connect(directory, entry->d_name);
     require(fd >= 0 && closedir(listing) == 0 && fcntl(fd, F_SETFL, 0) == 0, "no connection");
     dprintf(fd,
             "{\"protocol\": 1, \"op\": \"status\"}\n{\"protocol\": 1, \"op\": \"capture\", "
@@ -151,7 +151,7 @@ static void ignore_stage(void *context, enum sidetrace_stage entered,
 
 static void run_job(void)
 {
-    alarm(PATIENCE_MS / 1000);
+    alarm(TIMEOUT_MS / 1000);
     countdown = failing_call;
     sidetrace_on_log(ignore_log, NULL);
     sidetrace_on_stage(ignore_stage, NULL);
@@ -191,5 +191,5 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_one_failure_gives_an_error_and_the_next_capture_works)};
-    return cmocka_run_group_tests(tests, enter_scratch_folder, remove_scratch_folder);
+    return cmocka_run_group_tests(tests, enter_scratch_directory, remove_scratch_directory);
 }

@@ -88,7 +88,7 @@ static void the_warmup_comes_before_the_requested_start(void **state)
                     6 * SECOND);
 }
 
-static void patience_for_a_step_follows_the_job(void **state)
+static void timeout_for_a_step_follows_the_job(void **state)
 {
     (void)state;
     struct simulation run = simulate(SIDETRACE_REQUEST(.steps = 3), NEVER);
@@ -109,7 +109,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sources_start_only_shortly_before_a_distant_window),
         cmocka_unit_test(the_warmup_comes_before_the_requested_start),
-        cmocka_unit_test(patience_for_a_step_follows_the_job),
+        cmocka_unit_test(timeout_for_a_step_follows_the_job),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

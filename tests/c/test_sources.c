@@ -227,5 +227,5 @@ int main(void)
         cmocka_unit_test_setup(late_events_reach_their_own_capture_while_the_next_one_records,
                                reset),
     };
-    return cmocka_run_group_tests(tests, enter_scratch_folder, remove_scratch_folder);
+    return cmocka_run_group_tests(tests, enter_scratch_directory, remove_scratch_directory);
 }

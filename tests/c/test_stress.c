@@ -91,7 +91,7 @@ static void *race(void *argument)
     struct entrant *self = argument;
     sidetrace_name work = sidetrace_intern("work");
     if (random_below(&self->random, 4) > 0)
-        sidetrace_capture_wait_ready(self->capture, PATIENCE_MS);
+        sidetrace_capture_wait_ready(self->capture, TIMEOUT_MS);
     usleep(random_below(&self->random, RACE_MICROSECONDS));
     for (uint32_t turns = random_below(&self->random, 8); turns > 0; turns--) {
         if (self->racer == STEPPER)
@@ -138,7 +138,7 @@ static void run_capture(uint64_t *random, bool exits)
         pthread_join(entrants[racer].thread, NULL);
     /* Otherwise the next capture begins while this one's source is still stopping. */
     if (random_below(random, 2))
-        require(sidetrace_capture_wait(capture, SIDETRACE_STAGE_DONE, PATIENCE_MS) != -ETIMEDOUT,
+        require(sidetrace_capture_wait(capture, SIDETRACE_STAGE_DONE, TIMEOUT_MS) != -ETIMEDOUT,
                 "a capture never ended");
     sidetrace_capture_release(capture);
 }
@@ -173,5 +173,5 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(whatever_ends_a_capture_its_source_stops_once)};
-    return cmocka_run_group_tests(tests, enter_scratch_folder, remove_scratch_folder);
+    return cmocka_run_group_tests(tests, enter_scratch_directory, remove_scratch_directory);
 }

@@ -7,10 +7,10 @@
 #include <unistd.h>
 #include <wchar.h>
 
+#include "base/json_pull.h"
 #include "findings/findings.h"
 #include "render/summary_json.h"
 #include "render/summary_text.h"
-#include "base/json_pull.h"
 
 void check_failed(const char *condition, const char *file, int line)
 {

@@ -7,9 +7,9 @@
 static bool encode_again(struct text line, struct buffer *out)
 {
     struct answer answer;
-    struct fault fault = {0};
-    int err = answer_decode(line, &answer, &fault);
-    CHECK(err == fault.code);
+    struct error error = {0};
+    int err = answer_decode(line, &answer, &error);
+    CHECK(err == error.code);
     if (err == 0)
         answer_encode(out, &answer);
     return err == 0;

@@ -7,9 +7,9 @@
 static bool encode_again(struct text line, struct buffer *out)
 {
     struct command command;
-    struct fault fault = {0};
-    int err = command_decode(line, &command, &fault);
-    CHECK(err == fault.code);
+    struct error error = {0};
+    int err = command_decode(line, &command, &error);
+    CHECK(err == error.code);
     if (err == 0)
         command_encode(out, &command);
     return err == 0;

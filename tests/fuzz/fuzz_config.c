@@ -9,19 +9,19 @@
 static int translate(struct config *config, struct text text, struct sidetrace_request *request,
                      bool is_from_dynolog)
 {
-    struct fault fault = {0};
+    struct error error = {0};
     struct sidetrace_request accepted;
     sidetrace_request_init(request);
-    if (config_parse(config, text, &fault) != 0 ||
-        config_apply(config, request, is_from_dynolog, &fault) != 0) {
-        CHECK(fault.code == -EINVAL && text_starts(text_of(fault.text), "line "));
-        return (int)strtol(fault.text + strlen("line "), NULL, 10);
+    if (config_parse(config, text, &error) != 0 ||
+        config_apply(config, request, is_from_dynolog, &error) != 0) {
+        CHECK(error.code == -EINVAL && text_starts(text_of(error.text), "line "));
+        return (int)strtol(error.text + strlen("line "), NULL, 10);
     }
     CHECK((request->steps == 0) != (request->duration_ns == 0));
     CHECK(strlen(config->idle) < sizeof config->idle - 1);
-    CHECK(request_accept(&accepted, request, &fault) == 0);
+    CHECK(request_accept(&accepted, request, &error) == 0);
     config_catch_up(config, request, 1000);
-    CHECK(request_accept(&accepted, request, &fault) == 0);
+    CHECK(request_accept(&accepted, request, &error) == 0);
     return 0;
 }
 

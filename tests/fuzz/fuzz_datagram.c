@@ -1,8 +1,8 @@
 /* What dynolog sends: the text that is found is exactly the payload, and is safe to parse. */
 #include "checks.h"
 
-#include "request/kineto_config.h"
 #include "dynolog/datagram.h"
+#include "request/kineto_config.h"
 
 static void check_reply(struct text datagram)
 {
@@ -12,8 +12,8 @@ static void check_reply(struct text datagram)
     CHECK(text.bytes == datagram.bytes + sizeof(struct datagram_header));
     CHECK(text.bytes + text.length == datagram.bytes + datagram.length);
     struct config config;
-    struct fault fault = {0};
-    CHECK(config_parse(&config, text, &fault) == fault.code);
+    struct error error = {0};
+    CHECK(config_parse(&config, text, &error) == error.code);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -5,10 +5,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "writers/json_writer.h"
-#include "writers/xspace.h"
 #include "journal/format.h"
 #include "timeline/reader.h"
+#include "writers/json_writer.h"
+#include "writers/xspace.h"
 
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t max_size);
 
@@ -67,7 +67,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsi
 }
 
 struct outputs {
-    struct trace_sink sink; /* first, so that the sink is the outputs */
+    struct event_consumer sink; /* first, so that the sink is the outputs */
     struct json_writer writer;
     struct summary summary;
     void *xspace;
@@ -75,14 +75,14 @@ struct outputs {
     size_t event_count;
 };
 
-static int pass_begin(struct trace_sink *sink, const struct trace_info *info)
+static int pass_begin(struct event_consumer *sink, const struct trace_info *info)
 {
     struct outputs *outputs = (struct outputs *)sink;
     CHECK(xspace_format.begin(outputs->xspace, &outputs->xspace_file, info) == 0);
     return json_writer_begin(&outputs->writer, info);
 }
 
-static int pass_event(struct trace_sink *sink, const struct trace_event *event)
+static int pass_event(struct event_consumer *sink, const struct trace_event *event)
 {
     struct outputs *outputs = (struct outputs *)sink;
     CHECK(event->self_ns >= 0 && event->self_ns <= event->duration_ns);
@@ -167,10 +167,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .xspace = calloc(1, xspace_format.state_size),
         .xspace_file = {.path = "trace.xplane.pb", .own = own_fd_adopt(file_holding(TEXT("")))}};
     struct trace_info info;
-    struct fault fault = {0};
+    struct error error = {0};
     summary_init(&outputs.summary);
-    int err = journal_read(journal, "input", NULL, &outputs.sink, &info, &fault);
-    CHECK(err == fault.code);
+    int err = journal_read(journal, "input", NULL, &outputs.sink, &info, &error);
+    CHECK(err == error.code);
     if (err == 0) {
         CHECK(info.report.outcome != SIDETRACE_OUTCOME_RUNNING);
         check_files(&outputs);

@@ -4,29 +4,29 @@
 #include <stdlib.h>
 
 #include "flight/options.h"
-#include "request/fields.h"
 #include "protocol/protocol.h"
+#include "request/fields.h"
 
 static void check_as_flight_option(const char *field, const char *value)
 {
     struct sidetrace_flight given = {.size = sizeof given};
     struct sidetrace_flight accepted;
-    struct fault fault = {0};
-    if (flight_options_set(&given, field, value, &fault) == 0 &&
-        flight_options_accept(&accepted, &given, &fault) == 0)
+    struct error error = {0};
+    if (flight_options_set(&given, field, value, &error) == 0 &&
+        flight_options_accept(&accepted, &given, &error) == 0)
         CHECK(accepted.ring_size > 0 && accepted.cooldown_ns > 0 && accepted.hang_ns >= 0);
     else
-        CHECK(fault.code == -EINVAL && fault.text[0]);
+        CHECK(error.code == -EINVAL && error.text[0]);
 }
 
 static void set_field(struct sidetrace_request *request, char *line)
 {
     const char *field = strsep(&line, "=");
     struct sidetrace_request before = *request;
-    struct fault fault = {0};
+    struct error error = {0};
     check_as_flight_option(field, line ? line : "");
-    int err = request_set(request, field, line ? line : "", &fault);
-    CHECK(err == fault.code);
+    int err = request_set(request, field, line ? line : "", &error);
+    CHECK(err == error.code);
     CHECK(err == 0 || (err == -EINVAL && memcmp(&before, request, sizeof before) == 0));
 }
 
@@ -34,9 +34,9 @@ static void check_arrival(const struct sidetrace_request *sent)
 {
     struct buffer line = {0};
     struct command command = {.operation = OP_CAPTURE, .request = *sent};
-    struct fault fault = {0};
+    struct error error = {0};
     command_encode(&line, &command);
-    CHECK(command_decode(buffer_text(&line), &command, &fault) == 0);
+    CHECK(command_decode(buffer_text(&line), &command, &error) == 0);
     CHECK(strcmp(command.output, sent->output ? sent->output : "") == 0);
     command.request.output = sent->output;
     CHECK(memcmp(&command.request, sent, sizeof *sent) == 0);
@@ -52,8 +52,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         set_field(&request, strsep(&rest, "\n"));
     check_arrival(&request);
     struct sidetrace_request accepted;
-    struct fault fault = {0};
-    if (request_accept(&accepted, &request, &fault) == 0)
+    struct error error = {0};
+    if (request_accept(&accepted, &request, &error) == 0)
         check_arrival(&accepted);
     free(lines);
     return 0;

@@ -8,11 +8,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "rewrite/cut.h"
-#include "render/diff_text.h"
-#include "rewrite/merge.h"
-#include "render/page.h"
 #include "base/files.h"
+#include "render/diff_text.h"
+#include "render/page.h"
+#include "rewrite/cut.h"
+#include "rewrite/merge.h"
 
 enum task { MERGE, CUT_STEPS, CUT_TIME, COPY, ANALYSE, TASK_COUNT };
 
@@ -48,10 +48,10 @@ static void check_rewriting(enum task task, char *const paths[2], const char *en
         cut.from_ns = cut.min_duration_ns = 200;
         cut.to_ns = MILLISECOND;
     }
-    struct fault fault = {0};
+    struct error error = {0};
     int err = convert_source(&(struct conversion){.output = output},
-                             task == MERGE ? &merge.source : &cut.source, &fault);
-    CHECK(err == fault.code && (err == 0 || err == -ERANGE));
+                             task == MERGE ? &merge.source : &cut.source, &error);
+    CHECK(err == error.code && (err == 0 || err == -ERANGE));
     if (err == 0 && ends_with(name, ".json"))
         check_json_file(output);
     CHECK((unlink(output) == 0) == (err == 0));
@@ -60,11 +60,11 @@ static void check_rewriting(enum task task, char *const paths[2], const char *en
 static void check_analyses(const struct job *job)
 {
     struct buffer out = {0};
-    struct fault fault = {0};
+    struct error error = {0};
     struct diff diff = {0};
-    CHECK(page_write(&out, job, &fault) == 0 && out.length < PAGE_SIZE_LIMIT);
+    CHECK(page_write(&out, job, &error) == 0 && out.length < PAGE_SIZE_LIMIT);
     out.length = 0;
-    int err = diff_jobs(&diff, (struct job[]){*job, *job}, &fault);
+    int err = diff_jobs(&diff, (struct job[]){*job, *job}, &error);
     CHECK(err == 0 || err == -ENODATA);
     if (err == 0) {
         CHECK(growth_ns(diff.time_ns) == 0);

@@ -9,34 +9,34 @@
 #include "writers/json_writer.h"
 
 struct copy {
-    struct trace_sink sink; /* first, so that the sink is the copy */
+    struct event_consumer sink; /* first, so that the sink is the copy */
     struct json_writer writer;
     size_t timed_events;
 };
 
-static int write_begin(struct trace_sink *sink, const struct trace_info *info)
+static int write_begin(struct event_consumer *sink, const struct trace_info *info)
 {
     return json_writer_begin(&((struct copy *)sink)->writer, info);
 }
 
-static int count_event(struct trace_sink *sink, const struct trace_event *event)
+static int count_event(struct event_consumer *sink, const struct trace_event *event)
 {
     CHECK(event->duration_ns >= 0);
     ((struct copy *)sink)->timed_events += event->kind <= EVENT_FLOW_END;
     return 0;
 }
 
-static int write_event(struct trace_sink *sink, const struct trace_event *event)
+static int write_event(struct event_consumer *sink, const struct trace_event *event)
 {
     count_event(sink, event);
     return json_writer_event(&((struct copy *)sink)->writer, event);
 }
 
-static int read_into(struct trace_sink *sink, int fd, struct trace_info *info)
+static int read_into(struct event_consumer *sink, int fd, struct trace_info *info)
 {
-    struct fault fault = {0};
-    int err = json_read(fd, "input", sink, info, &fault);
-    CHECK(err == fault.code && (err == 0 || err == -EBADMSG));
+    struct error error = {0};
+    int err = json_read(fd, "input", sink, info, &error);
+    CHECK(err == error.code && (err == 0 || err == -EBADMSG));
     return err;
 }
 

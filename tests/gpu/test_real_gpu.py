@@ -111,11 +111,11 @@ def kernels_with(word, path="t.json"):
 
 class RealGpu(unittest.TestCase):
     def setUp(self):
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
+        directory = tempfile.TemporaryDirectory()
+        self.addCleanup(directory.cleanup)
         self.addCleanup(os.chdir, os.getcwd())
-        os.chdir(folder.name)
-        os.environ["SIDETRACE_DIR"] = folder.name
+        os.chdir(directory.name)
+        os.environ["SIDETRACE_DIR"] = directory.name
 
     def test_names_counts_and_times_equal_torch_profilers(self):
         report = result_of(job, "ours")

@@ -18,7 +18,7 @@ os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
 
 @pytest.fixture(autouse=True)
-def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
+def _own_directories(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("SIDETRACE_PARENT", raising=False)  # a test's jobs are not its workers
     monkeypatch.setenv("SIDETRACE_DIR", str(tmp_path_factory.mktemp("sockets")))
@@ -27,8 +27,8 @@ def _own_folders(tmp_path, tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def _observer(tmp_path_factory):
-    folders = {"SIDETRACE_DIR": str(tmp_path_factory.mktemp("d"))}
-    checks = {check["name"]: check for check in jobs.cli_json("doctor", env=folders)}
+    directories = {"SIDETRACE_DIR": str(tmp_path_factory.mktemp("d"))}
+    checks = {check["name"]: check for check in jobs.cli_json("doctor", env=directories)}
     assert checks["pytorch"]["status"] == "ok"
 
 
@@ -92,7 +92,7 @@ def built_fake_cuda(tmp_path_factory):
 
 @pytest.fixture
 def cuda(built_fake_cuda, monkeypatch):
-    """Lets jobs use fake_cuda.py, and gives the folder of its libraries."""
+    """Lets jobs use fake_cuda.py, and gives the directory of its libraries."""
     for name, value in built_fake_cuda.items():
         monkeypatch.setenv(name, value)
     return Path(built_fake_cuda["FAKE_CUDA"])

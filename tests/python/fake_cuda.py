@@ -27,23 +27,23 @@ FUNCTIONS = {
 
 
 def packaged(path):
-    """A file or folder of the packages that come with PyTorch."""
-    return next(found for folder in sys.path if (found := Path(folder, path)).exists())
+    """A file or directory of the packages that come with PyTorch."""
+    return next(found for directory in sys.path if (found := Path(directory, path)).exists())
 
 
-def build(folder):
+def build(directory):
     """Returns the environment of a job that uses the fakes."""
     fakes = Path(__file__).parents[1] / "fakes"
     compiler = ["cc", "-O2", "-g", "-shared", "-fPIC", "-pthread"]
     for headers in ("nvidia/cu13/include", "triton/backends/nvidia/include"):
         compiler += ["-isystem", packaged(headers)]
-    driver = folder / "libcuda.so.1"
+    driver = directory / "libcuda.so.1"
     subprocess.run(
         [*compiler, "-Wl,-soname,libcuda.so.1", "-o", driver, fakes / "cuda_driver.c"], check=True
     )
-    cupti = ["-Wl,-Bsymbolic", "-o", folder / "libcupti.so.13", *fakes.glob("cupti_*.c"), driver]
+    cupti = ["-Wl,-Bsymbolic", "-o", directory / "libcupti.so.13", *fakes.glob("cupti_*.c"), driver]
     subprocess.run([*compiler, *cupti], check=True)
-    return {"FAKE_CUDA": str(folder), "PYTHONPATH": str(Path(__file__).parent)}
+    return {"FAKE_CUDA": str(directory), "PYTHONPATH": str(Path(__file__).parent)}
 
 
 def _integers(names):
@@ -84,9 +84,9 @@ def wait_until(condition):
 
 class Cuda:
     def __init__(self, initialise=True, functions=FUNCTIONS, **state):
-        folder = Path(os.environ["FAKE_CUDA"])
-        self.driver = ctypes.CDLL(str(folder / "libcuda.so.1"))
-        self.cupti = ctypes.CDLL(str(folder / "libcupti.so.13"))
+        directory = Path(os.environ["FAKE_CUDA"])
+        self.driver = ctypes.CDLL(str(directory / "libcuda.so.1"))
+        self.cupti = ctypes.CDLL(str(directory / "libcupti.so.13"))
         self.state = State.in_dll(self.cupti, "fake_state")
         for name, value in state.items():
             setattr(self.state, name, value)

@@ -1,4 +1,4 @@
-"""A job's handle on the stand-ins for AMD's libraries, which are in the folder $FAKE_ROCM."""
+"""A job's handle on the stand-ins for AMD's libraries, which are in the directory $FAKE_ROCM."""
 
 import ctypes
 import os

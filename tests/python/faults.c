@@ -1,5 +1,5 @@
 /* Preloaded into a job, this stands in for hardware that the tests cannot have: storage that stalls
- * or is over its quota, and a wall clock that is stepped. Files in the working folder switch it.
+ * or is over its quota, and a wall clock that is stepped. Files in the working directory switch it.
  * It also lets a thread that replays a trace set its own monotonic clock. */
 #include <errno.h>
 #include <stdio.h>

@@ -41,7 +41,7 @@ def cli(*arguments, **options):
 
 
 def nvtx_headers():
-    """The folder of NVIDIA's headers, which come with PyTorch's packages."""
+    """The directory of NVIDIA's headers, which come with PyTorch's packages."""
     found = (each for entry in sys.path for each in Path(entry).glob("nvidia/*/include/nvtx3"))
     return next(found).parent
 

@@ -223,7 +223,7 @@ def test_progress_shows_on_a_terminal_only(job, client):
     os.close(terminal)
 
 
-def test_a_sockets_folder_may_have_a_long_path(launch, monkeypatch, tmp_path):
+def test_a_sockets_directory_may_have_a_long_path(launch, monkeypatch, tmp_path):
     monkeypatch.setenv("SIDETRACE_DIR", str(tmp_path / ("long" * 40)))
     launch(stepping_job)
     cli("capture", "--steps", "1")

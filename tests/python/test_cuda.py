@@ -448,8 +448,8 @@ def test_the_real_cupti_is_left_alone_without_a_driver():
 
 def test_cupti_is_found_beside_the_runtime_and_its_absence_is_named(cuda):
     driver = f"{cuda}/libcuda.so.1"
-    for folder in ("cuda_runtime/lib", "cuda_cupti/lib"):
-        Path(folder).mkdir(parents=True)
+    for directory in ("cuda_runtime/lib", "cuda_cupti/lib"):
+        Path(directory).mkdir(parents=True)
     runtime = shutil.copy(
         fake_cuda.packaged("nvidia/cu13/lib/libcudart.so.13"), "cuda_runtime/lib/libcudart.so.99"
     )

@@ -72,10 +72,10 @@ def replay(path):
     return cuda.finish(capture)
 
 
-def analyses(folder):
+def analyses(directory):
     from hta.trace_analysis import TraceAnalysis
 
-    analysis = TraceAnalysis(trace_dir=folder, include_last_profiler_step=True)
+    analysis = TraceAnalysis(trace_dir=directory, include_last_profiler_step=True)
     kinds, kernels = analysis.get_gpu_kernel_breakdown(visualize=False, num_kernels=1000)
     idle = analysis.get_idle_time_breakdown(visualize=False)[0]
     return {

@@ -76,7 +76,7 @@ def test_fail_over_fails_only_beyond_its_limit(pair):
         assert "not a percentage" in jobs.cli("diff", *pair, "--fail-over", limit, status=2).stderr
 
 
-def test_a_folder_is_the_mean_of_its_ranks():
+def test_a_directory_is_the_mean_of_its_ranks():
     write("before/0.json", 2, 1000, {"mm": 100})
     for rank, duration in enumerate([100, 100, 400]):
         write(f"after/{rank}.json", 2, 1000, {"mm": duration}, rank=rank)

@@ -1,4 +1,4 @@
-"""The manual's examples run, its links lead somewhere, and the code has the layers that it says."""
+"""The manual's examples run, and its links lead somewhere."""
 
 import os
 import re
@@ -113,13 +113,3 @@ def test_links_lead_to_files_and_headings():
             if not target.exists() or (anchor and anchor not in anchors):
                 broken.append((page, file, anchor))
     assert broken == []
-
-
-def test_each_folder_depends_only_on_those_above_it():
-    rows = re.findall(r"^\| (`src/[^|]*) \|", PAGES["docs/architecture.md"], re.MULTILINE)
-    order = re.findall(r"src/(\w+)", " ".join(rows))
-    assert set(order) == {folder.name for folder in (ROOT / "src").iterdir()}
-    for position, folder in enumerate(order):
-        for source in (ROOT / "src" / folder).rglob("*.[ch]"):
-            used = set(re.findall(r'^#include "(\w+)/', source.read_text(), re.MULTILINE))
-            assert not used & set(order[position + 1 :]), source

@@ -15,10 +15,10 @@ JOB = Path(__file__).with_name("drop_in_job.py")
 
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory, _observer):
-    folder = tmp_path_factory.mktemp("drop_in")
-    (folder / "tmp").mkdir()
-    env = {"SIDETRACE_DIR": str(tmp_path_factory.mktemp("d")), "TMPDIR": str(folder / "tmp")}
-    return folder, run([sys.executable, JOB], cwd=folder, env=env)
+    directory = tmp_path_factory.mktemp("drop_in")
+    (directory / "tmp").mkdir()
+    env = {"SIDETRACE_DIR": str(tmp_path_factory.mktemp("d")), "TMPDIR": str(directory / "tmp")}
+    return directory, run([sys.executable, JOB], cwd=directory, env=env)
 
 
 def checks():
@@ -33,9 +33,9 @@ def test_in_the_job(ran, check):
 
 
 def test_exit_waits_for_handlers_and_removes_journals(ran):
-    folder, result = ran
-    (written,) = (folder / "at_exit").iterdir()
-    for path in (written, folder / "handled_at_exit.json"):
+    directory, result = ran
+    (written,) = (directory / "at_exit").iterdir()
+    for path in (written, directory / "handled_at_exit.json"):
         assert load(path).counts("user_annotation") == Counter({"work 0": 1})
-    assert not list((folder / "tmp").glob("sidetrace-*"))
+    assert not list((directory / "tmp").glob("sidetrace-*"))
     assert "sidetrace:" not in result.stderr

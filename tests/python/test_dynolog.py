@@ -31,10 +31,10 @@ from traces import load
 @pytest.fixture(autouse=True)
 def address(monkeypatch, tmp_path):
     """Keeps every job from the host's own daemon. A socket's path must be short."""
-    with tempfile.TemporaryDirectory() as folder:
-        monkeypatch.setenv("KINETO_IPC_SOCKET_DIR", folder)
+    with tempfile.TemporaryDirectory() as directory:
+        monkeypatch.setenv("KINETO_IPC_SOCKET_DIR", directory)
         monkeypatch.setenv("KINETO_ONDEMAND_TRACE_DIR", str(tmp_path))
-        yield f"{folder}/dynolog"
+        yield f"{directory}/dynolog"
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def test_it_is_off_unless_asked_for(job):
     assert "sidetrace-dyno" not in threads_of(job.pid)
 
 
-def test_a_path_outside_the_allowed_folder_gives_way_to_the_default(daemon, start, tmp_path):
+def test_a_path_outside_the_allowed_directory_gives_way_to_the_default(daemon, start, tmp_path):
     Path("allowed").mkdir()
     Path("allowed/link").symlink_to(tmp_path)
     Path("victim").write_text("intact")
@@ -141,7 +141,7 @@ def test_a_daemon_may_be_absent_restart_and_stall(address, start, tmp_path):
 
     daemon = Daemon(address)
     daemon.fill_queue()
-    own.unlink()  # as when a service manager clears the folder
+    own.unlink()  # as when a service manager clears the directory
     wait_until(own.exists)  # it has polled a full queue
     cli("capture", "--steps", 2, "-o", "own.json")
     daemon.drop_queue()

@@ -30,8 +30,8 @@ def test_convert_keeps_everything_through_each_format(journal, tmp_path):
     assert (report["outcome"], report["events"]) == ("complete", 18)
     assert gzip.decompress(Path("a.json.gz").read_bytes()) == Path("b.json").read_bytes()
     cli("convert", journal, "-o", "copy.sidetrace")
-    cli("convert", "copy.sidetrace", "-o", "folder")
-    assert load("folder/copy.pt.trace.json.gz").events == load("b.json").events
+    cli("convert", "copy.sidetrace", "-o", "directory")
+    assert load("directory/copy.pt.trace.json.gz").events == load("b.json").events
     assert "only a capture" in cli("convert", "b.json", "-o", "no.sidetrace", status=1).stderr
 
 

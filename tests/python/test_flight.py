@@ -24,7 +24,7 @@ from traces import end, load, start, verdict
 
 
 def saved(count=None):
-    """The snapshots in the folder, oldest first, once there are that many."""
+    """The snapshots in the directory, oldest first, once there are that many."""
     wait_until(lambda: len(list(Path().glob("*.json.gz"))) >= (count or 0))
     return [load(path) for path in sorted(Path().glob("*.json.gz"))]
 
@@ -439,7 +439,7 @@ def test_without_the_recorder_a_look_back_is_rejected(job):
         ("run --on-slow-step 1x -- true", "on_slow_step: '1x'"),
         ("run --on-hang soon -- true", "on_hang: 'soon'"),
         ("run --flight-size 1KB -- true", "ring_size: must be"),
-        ("run --flight-output t.json -- true", "output: must be a folder"),
+        ("run --flight-output t.json -- true", "output: must be a directory"),
         ("capture --last 1s --steps 3", "last: cannot be combined with steps"),
     ],
 )

@@ -15,13 +15,13 @@ pytestmark = pytest.mark.peers
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("installed")
+    directory = tmp_path_factory.mktemp("installed")
     options = ["-DCMAKE_INSTALL_LIBDIR=lib", f"-DSIDETRACE_VENDOR_PATH={nvtx_headers()}"]
-    run(["cmake", "-S", ROOT, "-B", folder / "build", "-DCMAKE_BUILD_TYPE=Debug", *options])
-    run(["cmake", "--build", folder / "build", "--parallel", "2"])
-    run(["cmake", "--install", folder / "build", "--prefix", folder])
-    shutil.rmtree(folder / "build")
-    return folder
+    run(["cmake", "-S", ROOT, "-B", directory / "build", "-DCMAKE_BUILD_TYPE=Debug", *options])
+    run(["cmake", "--build", directory / "build", "--parallel", "2"])
+    run(["cmake", "--install", directory / "build", "--prefix", directory])
+    shutil.rmtree(directory / "build")
+    return directory
 
 
 def compile_with_pkg_config(prefix, *command):

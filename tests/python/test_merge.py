@@ -79,8 +79,8 @@ def test_xspace_names_the_rank_in_each_row_and_refuses_too_many_gpus(ranks):
 def test_traces_of_one_rank_are_told_apart_by_their_files():
     journal = ROOT / "tests/journals/v1-gpu.sidetrace"
     cli("convert", journal, "-o", "t.json")
-    cli("merge", journal, "t.json", "-o", "folder")
-    trace = Trace("folder/merged.pt.trace.json.gz")
+    cli("merge", journal, "t.json", "-o", "directory")
+    trace = Trace("directory/merged.pt.trace.json.gz")
     trace.check_flows()
     assert len(trace.spans()) == 2 * len(Trace("t.json").spans())
     assert {title.split(": ")[0] for title in titles(trace).values()} == {
@@ -89,15 +89,15 @@ def test_traces_of_one_rank_are_told_apart_by_their_files():
     }
 
 
-def test_an_earlier_output_in_the_folder_is_not_taken_for_a_rank(ranks):
+def test_an_earlier_output_in_the_directory_is_not_taken_for_a_rank(ranks):
     for _ in range(2):
         assert cli_json("merge", "ranks", "-o", "ranks/all.json")[0]["traces"] == 3
 
 
 def test_real_ranks_lose_no_span():
-    folder = shared_trace("two-ranks")
-    cli("merge", folder, "-o", "all.json")
-    spans = sum(len(Trace(path).of_phase("X")) for path in folder.iterdir())
+    directory = shared_trace("two-ranks")
+    cli("merge", directory, "-o", "all.json")
+    spans = sum(len(Trace(path).of_phase("X")) for path in directory.iterdir())
     assert len(Trace("all.json").of_phase("X")) == spans
 
 

@@ -66,12 +66,12 @@ def test_the_flag_the_variable_and_the_function_all_add_sources_once():
 
 
 def test_each_fault_is_named_and_the_job_goes_on():
-    Path("folder").mkdir()
+    Path("directory").mkdir()
     Path("text.so").write_text("no shared object")
     faults = {
         "missing.so": (errno.ENOENT, "missing.so: No such file"),
         "": (errno.EINVAL, "its path is empty"),
-        "folder": (errno.ENOEXEC, "it is not a file"),
+        "directory": (errno.ENOEXEC, "it is not a file"),
         "text.so": (errno.ENOEXEC, "file too short"),
         build("bare.so", "-DENTRY_POINT=other"): (
             errno.ENOEXEC,

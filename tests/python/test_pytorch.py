@@ -56,13 +56,13 @@ def both_profilers():
 
 @pytest.fixture(scope="module")
 def compared(tmp_path_factory, _observer):
-    folder = tmp_path_factory.mktemp("compared")
+    directory = tmp_path_factory.mktemp("compared")
     with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
+        patch.chdir(directory)
         report = result_of(both_profilers)
     assert (verdict(report), report["step_source"]) == (("complete", "done", None), "optimizer")
     assert report["sources"]["pytorch"] == {"status": "ok", "reason": None, "message": None}
-    return folder
+    return directory
 
 
 def test_names_and_counts_equal_torch_profilers(compared):
@@ -123,10 +123,10 @@ def test_perfetto_sees_every_slice_and_flow(compared):
         open_ends.append(end(span))
 
 
-def analysed(folder):
+def analysed(directory):
     from hta.trace_analysis import TraceAnalysis
 
-    return TraceAnalysis(trace_dir=str(folder), include_last_profiler_step=True).t
+    return TraceAnalysis(trace_dir=str(directory), include_last_profiler_step=True).t
 
 
 @pytest.mark.peers

@@ -61,16 +61,16 @@ def compiling_job():
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def directory(tmp_path_factory):
     return tmp_path_factory.mktemp("compiled")
 
 
 @pytest.fixture(scope="module")
-def counts(folder, _observer):
+def counts(directory, _observer):
     """Of graphs and of breaks."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        return result_of(compiling_job, env={"SIDETRACE_DIR": str(folder)})
+        patch.chdir(directory)
+        return result_of(compiling_job, env={"SIDETRACE_DIR": str(directory)})
 
 
 def test_neither_calls_nor_captures_break_or_recompile_a_graph(counts):
@@ -82,23 +82,23 @@ def test_a_span_around_a_graph_break_keeps_both_graphs(counts):
 
 
 @pytest.mark.usefixtures("counts")
-def test_every_step_in_a_graph_counts_in_order(folder):
-    assert load(folder / "ours.json").steps() == [10, 11, 20, 21, 30, 31, 40]
+def test_every_step_in_a_graph_counts_in_order(directory):
+    assert load(directory / "ours.json").steps() == [10, 11, 20, 21, 30, 31, 40]
 
 
 @pytest.mark.usefixtures("counts")
-def test_compiled_regions_equal_torch_profilers(folder):
+def test_compiled_regions_equal_torch_profilers(directory):
     ours, theirs = (
         [span["name"] for span in trace.spans(category="cpu_op") if "Compiled" in span["name"]]
-        for trace in (load(folder / "ours.json"), Trace(folder / "theirs.json"))
+        for trace in (load(directory / "ours.json"), Trace(directory / "theirs.json"))
     )
     assert ours == theirs
     assert ours.count("Torch-Compiled Region: 0/0") == ours.count("CompiledFunction") == 3
 
 
 @pytest.mark.usefixtures("counts")
-def test_compilations_are_spans_also_after_a_reset(folder):
-    trace = load(folder / "compiling.json")
+def test_compilations_are_spans_also_after_a_reset(directory):
+    trace = load(directory / "compiling.json")
     first, second = trace.spans("torch.compile")
     assert [(span["args"]["trigger"], span["args"]["compile_id"]) for span in (first, second)] == [
         ("dynamo", "0/0"),
@@ -108,6 +108,6 @@ def test_compilations_are_spans_also_after_a_reset(folder):
 
 
 @pytest.mark.usefixtures("counts")
-def test_outside_compiled_code_the_calls_still_work(folder):
-    trace = load(folder / "compiling.json")
+def test_outside_compiled_code_the_calls_still_work(directory):
+    trace = load(directory / "compiling.json")
     assert [len(trace.spans(name)) for name in ("eager", "aten::tan", "around")] == [1, 0, 0]

@@ -147,9 +147,9 @@ def build_announcer():
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory, _observer):
-    folder = tmp_path_factory.mktemp("details")
+    directory = tmp_path_factory.mktemp("details")
     with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
+        patch.chdir(directory)
         patch.setenv("SIDETRACE_DIR", str(tmp_path_factory.mktemp("sockets")))
         patch.setenv("SIDETRACE_CHILDREN", "0")  # so that a child is free to capture
         command = [SIDETRACE, "run", "--", *script(detailed_job, build_announcer())]
@@ -167,7 +167,7 @@ def results(tmp_path_factory, _observer):
             finish(job)
     traces = {
         path.stem: (Trace if path.stem.startswith("their") else load)(path)
-        for path in folder.glob("*.json")
+        for path in directory.glob("*.json")
     }
     return traces, answers
 

@@ -234,7 +234,7 @@ def test_two_nodes_one_with_its_clock_shifted_and_then_cut_off(network, spawn, f
     monkeypatch.setenv("SIDETRACE_TOKEN", "shared")
     Path("shifted").mkdir()
     Path("shifted/clock-ahead").touch()
-    for number, (node, folder) in enumerate(zip(network, [".", "shifted"], strict=True)):
+    for number, (node, directory) in enumerate(zip(network, [".", "shifted"], strict=True)):
         flags = [
             "--nnodes=2",
             f"--node-rank={number}",
@@ -246,7 +246,13 @@ def test_two_nodes_one_with_its_clock_shifted_and_then_cut_off(network, spawn, f
             "SIDETRACE_DIR": os.path.abspath(f"node{number}"),
         }
         spawn(
-            *node, SIDETRACE, "run", "--listen=0.0.0.0:9012", *torchrun(*flags), env=env, cwd=folder
+            *node,
+            SIDETRACE,
+            "run",
+            "--listen=0.0.0.0:9012",
+            *torchrun(*flags),
+            env=env,
+            cwd=directory,
         )
     here, hosts = [*network[0], SIDETRACE], ["--hosts", "10.9.0.[1-2]"]
     try:

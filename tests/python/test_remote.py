@@ -36,7 +36,7 @@ ONCE = {"num_tracing_attempts": 1, "timeout_s": 0}
 
 
 @pytest.fixture(autouse=True)
-def _spools(_own_folders, monkeypatch):
+def _spools(_own_directories, monkeypatch):
     Path("spools").mkdir()
     monkeypatch.setenv("TMPDIR", os.path.abspath("spools"))
 
@@ -220,7 +220,7 @@ def test_something_else_on_the_port_is_named_and_gets_no_token(impostor, reply, 
     assert [b"s3cret" in line for line in heard] == [False]
 
 
-def test_names_from_a_server_stay_inside_the_output_folder(impostor):
+def test_names_from_a_server_stay_inside_the_output_directory(impostor):
     with sidetrace.record(output="made.sidetrace") as capture:
         sidetrace.instant("theirs")
     report = capture.wait() | {"output": os.path.abspath("escaped.json")}

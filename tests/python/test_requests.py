@@ -61,14 +61,14 @@ def test_other_mistakes_raise(fields, expected):
     [
         ("file/t.json", "Not a directory"),
         ("file", "Not a directory"),
-        ("folder.json", "Is a directory"),
+        ("directory.json", "Is a directory"),
         ("n" * 300 + ".json", "File name too long"),
         ("/proc/t.json", "No such file"),
     ],
 )
 def test_an_unwritable_output_is_refused(output, cause):
     Path("file").touch()
-    Path("folder.json").mkdir()
+    Path("directory.json").mkdir()
     report = sidetrace.capture(delay="1h", output=output).wait()
     assert verdict(report) == ("rejected", "pending", "invalid")
     assert re.match(f"output: .*{cause}", report.message)
@@ -82,10 +82,10 @@ def written(**fields):
     return Path(capture.wait().output)
 
 
-@pytest.mark.parametrize("folder", [None, "made/on/demand", "logs.v2/"])
-def test_a_folder_gets_a_file_named_by_host_rank_and_time(folder, tmp_path):
-    path = written(output=folder)
-    assert list((tmp_path / (folder or "")).iterdir()) == [path]
+@pytest.mark.parametrize("directory", [None, "made/on/demand", "logs.v2/"])
+def test_a_directory_gets_a_file_named_by_host_rank_and_time(directory, tmp_path):
+    path = written(output=directory)
+    assert list((tmp_path / (directory or "")).iterdir()) == [path]
     assert re.fullmatch(rf"{socket.gethostname()}\.rank0\.\d{{19}}\.pt\.trace\.json\.gz", path.name)
     assert load(path).names() == ["mark"]
 

@@ -24,26 +24,26 @@ LIBRARIES = {
 LOADED = {"roctracer": "roctracer64", "rocprofiler": "torch_cpu"}
 
 
-def header_folders():
+def header_directories():
     """Those that the build prefers: ROCm's if it has the SDK's, or else Triton's."""
     triton = importlib.util.find_spec("triton")
-    folders = [Path(triton.origin).parent / "backends/amd/include"] if triton else []
+    directories = [Path(triton.origin).parent / "backends/amd/include"] if triton else []
     rocm = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "include")
     has_sdk = (rocm / "rocprofiler-sdk/rocprofiler.h").exists()
-    return [rocm, *folders] if has_sdk else folders
+    return [rocm, *directories] if has_sdk else directories
 
 
 @pytest.fixture(scope="session")
 def fakes(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("rocm")
-    if not header_folders():
+    directory = tmp_path_factory.mktemp("rocm")
+    if not header_directories():
         pytest.skip("AMD's headers are absent: install triton")
-    flags = ["-shared", "-fPIC", "-Wall", "-Werror", f"-I{jobs.ROOT}/src", f"-L{folder}"]
-    flags += ["-Wl,-rpath,$ORIGIN", *(f"-isystem{each}" for each in header_folders())]
+    flags = ["-shared", "-fPIC", "-Wall", "-Werror", f"-I{jobs.ROOT}/src", f"-L{directory}"]
+    flags += ["-Wl,-rpath,$ORIGIN", *(f"-isystem{each}" for each in header_directories())]
     for name, (source, needs) in LIBRARIES.items():
         links = [f"-l{need}" for need in needs]
-        jobs.run(["cc", *flags, "-o", folder / f"lib{name}.so", FAKES / source, *links])
-    return folder
+        jobs.run(["cc", *flags, "-o", directory / f"lib{name}.so", FAKES / source, *links])
+    return directory
 
 
 @pytest.fixture(autouse=True)
@@ -143,7 +143,9 @@ def transfers():
 
 
 def has_copies(api):
-    return api == "roctracer" or (header_folders()[0] / "rocprofiler-sdk/rocprofiler.h").exists()
+    return (
+        api == "roctracer" or (header_directories()[0] / "rocprofiler-sdk/rocprofiler.h").exists()
+    )
 
 
 def test_copies(api):

@@ -30,7 +30,7 @@ LIMIT = "import resource as r; r.setrlimit(r.RLIMIT_{0}, ({1}, r.getrlimit(r.RLI
 
 
 @pytest.fixture(autouse=True)
-def _older_trace(_own_folders):
+def _older_trace(_own_directories):
     Path("storage").mkdir()
     Path(OUTPUT).write_text("older")
 
@@ -41,13 +41,13 @@ def check_job_goes_on(job):
     finish(job)
 
 
-def check_kept_journal(report, cause, folder=Path()):
+def check_kept_journal(report, cause, directory=Path()):
     assert verdict(report) == ("failed", "write", "io")
     assert cause in report["message"]
     assert JOURNAL in report["message"]
-    assert (folder / OUTPUT).read_text() == "older"
-    assert sorted(os.listdir(folder / "storage")) == ["t.json", "t.json.partial.sidetrace"]
-    cli_json("convert", folder / JOURNAL, "-o", "saved.json")
+    assert (directory / OUTPUT).read_text() == "older"
+    assert sorted(os.listdir(directory / "storage")) == ["t.json", "t.json.partial.sidetrace"]
+    cli_json("convert", directory / JOURNAL, "-o", "saved.json")
     return load("saved.json")
 
 
@@ -106,7 +106,7 @@ def test_the_commands_own_disk_fails(job):
     assert check_kept_journal(status_of(job)["capture"], "File too large").steps()
 
 
-def test_the_folder_is_removed(launch):
+def test_the_directory_is_removed(launch):
     job = launch(obedient_job)
     tell(job, f"{BEGIN}; work(3)")
     shutil.rmtree("storage")

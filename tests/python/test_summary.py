@@ -247,7 +247,7 @@ def test_two_traces_of_one_rank_are_not_compared():
     assert "wait for rank" not in result.stdout
 
 
-def test_a_folder_stands_for_its_traces_and_a_bad_one_does_not_hide_the_rest():
+def test_a_directory_stands_for_its_traces_and_a_bad_one_does_not_hide_the_rest():
     for name in ("10.json", "9.json", ".hidden.json", "notes.txt", "t.json.partial.sidetrace"):
         write(f"logs/{name}", OPERATORS)
     Path("logs/empty.json").mkdir()
@@ -323,14 +323,14 @@ def test_memory_is_tens_of_bytes_for_each_event():
     assert result_of(peak_memory, SIDETRACE, "summary", "t.json") < 100 * count
 
 
-def check_against_holistic_trace_analysis(folder, monkeypatch):
+def check_against_holistic_trace_analysis(directory, monkeypatch):
     from hta.trace_analysis import TraceAnalysis
 
     monkeypatch.setenv("HTA_DISABLE_NS_ROUNDING", "1")
-    theirs = TraceAnalysis(trace_dir=folder, include_last_profiler_step=True)
+    theirs = TraceAnalysis(trace_dir=directory, include_last_profiler_step=True)
     times = theirs.get_temporal_breakdown(visualize=False).set_index("rank")
     kernels = theirs.get_gpu_kernel_breakdown(visualize=False, num_kernels=10_000)[1]
-    for ours in cli_json("summary", folder):
+    for ours in cli_json("summary", directory):
         rank = ours["rank"]
         gpu = {key.removesuffix("_seconds"): 1e6 * value for key, value in ours["gpu"].items()}
         assert [gpu["total"], gpu["compute"], gpu["idle"]] == pytest.approx(
@@ -432,9 +432,9 @@ def training():
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory, _observer):
-    folder = tmp_path_factory.mktemp("trained")
+    directory = tmp_path_factory.mktemp("trained")
     with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
+        patch.chdir(directory)
         patch.delenv("SIDETRACE_PARENT", raising=False)
         flags = [
             "-m",
@@ -446,7 +446,7 @@ def trained(tmp_path_factory, _observer):
         ]
         command = [sys.executable, *flags, "--master-port", free_port(), *script(training)[1:]]
         run(command, env={"SIDETRACE_DIR": str(tmp_path_factory.mktemp("d"))})
-    return folder
+    return directory
 
 
 @pytest.mark.parametrize(

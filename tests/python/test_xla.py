@@ -62,8 +62,8 @@ def profile(address, duration_ms, session=b"s", repository=b""):
     return call(address, "Profile", _messages.encode_request(request, repository, b"host"))
 
 
-def files_in(folder):
-    return sorted(str(path.absolute()) for path in Path(folder).rglob("*") if path.is_file())
+def files_in(directory):
+    return sorted(str(path.absolute()) for path in Path(directory).rglob("*") if path.is_file())
 
 
 def check_steps(space):

@@ -71,19 +71,19 @@ static int64_t integer_arg(const struct trace_event *event, const char *key, int
     return arg ? arg->integer : otherwise;
 }
 
-static struct usage usage_of(const struct trace_event *event, enum call_kind kind)
+static struct cost usage_of(const struct trace_event *event, enum call_kind kind)
 {
     if (kind == CALL_DEVICE_WORK || kind == CALL_DEVICE_ANNOTATION)
-        return (struct usage){.device_ns = event->duration_ns};
+        return (struct cost){.device_ns = event->duration_ns};
     if (kind != CALL_MEMORY)
-        return (struct usage){.time_ns = event->duration_ns};
+        return (struct cost){.time_ns = event->duration_ns};
     int64_t bytes = integer_arg(event, "Bytes", 0);
-    return integer_arg(event, "Device Type", 0) == 0 ? (struct usage){.bytes = bytes}
-                                                     : (struct usage){.device_bytes = bytes};
+    return integer_arg(event, "Device Type", 0) == 0 ? (struct cost){.bytes = bytes}
+                                                     : (struct cost){.device_bytes = bytes};
 }
 
-bool call_from_event(struct call *call, const struct trace_event *event, struct labels *labels,
-                     bool keeps_shapes)
+bool call_from_event(struct call *call, const struct trace_event *event,
+                     struct string_table *labels, bool keeps_shapes)
 {
     enum call_kind kind = call_kind_of(event);
     const struct trace_arg *shapes =
@@ -91,11 +91,11 @@ bool call_from_event(struct call *call, const struct trace_event *event, struct 
     *call = (struct call){
         .kind = kind,
         .is_backward = integer_arg(event, "Fwd thread id", 0) > 0,
-        .name = label_of(labels, text_starts(event->name, STEP_NAME_PREFIX) &&
-                                         kind != CALL_OPERATOR && kind != CALL_ANNOTATION
-                                     ? TEXT("ProfilerStep*")
-                                     : event->name),
-        .shapes = label_of(labels, shapes ? shapes->text : TEXT("")),
+        .name = string_table_intern(labels, text_starts(event->name, STEP_NAME_PREFIX) &&
+                                                    kind != CALL_OPERATOR && kind != CALL_ANNOTATION
+                                                ? TEXT("ProfilerStep*")
+                                                : event->name),
+        .shapes = string_table_intern(labels, shapes ? shapes->text : TEXT("")),
         .pid = event->pid,
         .tid = event->tid,
         .start_ns = event->start_ns,
@@ -108,7 +108,7 @@ bool call_from_event(struct call *call, const struct trace_event *event, struct 
     return call->name && call->shapes;
 }
 
-void usage_add(struct usage *sum, struct usage more)
+void cost_add(struct cost *sum, struct cost more)
 {
     sum->time_ns = saturating_add(sum->time_ns, more.time_ns);
     sum->device_ns = saturating_add(sum->device_ns, more.device_ns);

@@ -19,7 +19,7 @@ enum call_kind {
     CALL_OTHER,
 };
 
-struct usage {
+struct cost {
     int64_t time_ns; /* on the host */
     int64_t device_ns;
     int64_t bytes; /* allocated less freed */
@@ -38,8 +38,8 @@ struct call {
     int64_t id;
     int64_t sequence; /* autograd's, or SIDETRACE_UNSET */
     int64_t flops;
-    struct usage total;
-    struct usage self;
+    struct cost total;
+    struct cost self;
 
     /* Set by call_tree_link. */
     struct call *parent; /* of a device's work, the call that launched it */
@@ -51,10 +51,10 @@ struct call {
 const char *call_kind_name(enum call_kind kind);
 enum call_kind call_kind_of(const struct trace_event *event);
 bool read_step_number(struct text name, int64_t *number);
-/* The keys that call_from_event reads, as `trace_sink.wanted_args` takes them. */
+/* The keys that call_from_event reads, as `event_consumer.wanted_args` takes them. */
 extern const char *const call_args[];
 /* Its own usage is all of its total so far. False without memory. */
-bool call_from_event(struct call *call, const struct trace_event *event, struct labels *labels,
-                     bool keeps_shapes);
+bool call_from_event(struct call *call, const struct trace_event *event,
+                     struct string_table *labels, bool keeps_shapes);
 
-void usage_add(struct usage *sum, struct usage more);
+void cost_add(struct cost *sum, struct cost more);

@@ -44,7 +44,7 @@ static void set_parent(void *context, size_t parent, size_t child, int64_t cover
         return;
     call->parent = &tree->calls.items[parent];
     call->parent->children += call->kind != CALL_MEMORY;
-    usage_add(&call->parent->self, (struct usage){.time_ns = -covered_ns});
+    cost_add(&call->parent->self, (struct cost){.time_ns = -covered_ns});
 }
 
 /* Hides allocations in their callers, and an operator that only dispatched again in the first. */
@@ -59,7 +59,7 @@ static void fold(struct call *call)
         parent->children = call->children;
     }
     call->is_hidden = true;
-    usage_add(&parent->self, call->self);
+    cost_add(&parent->self, call->self);
 }
 
 static uint64_t sequence_key(const struct call *call)
@@ -122,7 +122,7 @@ static bool credit_device_work(struct call_tree *tree)
         struct call *work = &tree->calls.items[at];
         if (work->kind == CALL_DEVICE_WORK &&
             (work->parent = shown(call_in(tree, &launchers, (uint64_t)work->id))))
-            usage_add(&work->parent->self, work->self);
+            cost_add(&work->parent->self, work->self);
     }
     map_free(&launchers);
     return is_ok;
@@ -139,10 +139,10 @@ static void add_up(struct call_tree *tree)
     }
     for (size_t at = tree->ordered_count; at-- > 0;) {
         const struct call *call = tree->ordered[at];
-        struct usage inside = call->total;
+        struct cost inside = call->total;
         inside.time_ns = 0;
         if (call->parent && !call->is_hidden)
-            usage_add(&call->parent->total, inside);
+            cost_add(&call->parent->total, inside);
     }
 }
 

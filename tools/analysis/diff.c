@@ -49,29 +49,30 @@ static int largest_first(const void *left, const void *right)
     return order != 0 ? order : compare_texts(one->name, other->name);
 }
 
-int diff_jobs(struct diff *diff, const struct job jobs[SIDES], struct fault *fault)
+int diff_jobs(struct diff *diff, const struct job jobs[SIDES], struct error *error)
 {
-    struct pool *pools = diff->pools;
+    struct job_totals *job_totals = diff->job_totals;
     for (enum side side = BEFORE; side < SIDES; side++)
-        if (pool_job(&pools[side], &jobs[side], &diff->labels) != 0)
-            return fault_system(fault, -ENOMEM, "cannot compare the traces");
-    diff->is_per_step = pools[BEFORE].spread.count > 0;
-    if (diff->is_per_step != (pools[AFTER].spread.count > 0))
-        return fault_set(fault, -EINVAL,
+        if (job_totals_add_up(&job_totals[side], &jobs[side], &diff->labels) != 0)
+            return error_system(error, -ENOMEM, "cannot compare the traces");
+    diff->is_per_step = job_totals[BEFORE].spread.count > 0;
+    if (diff->is_per_step != (job_totals[AFTER].spread.count > 0))
+        return error_set(error, -EINVAL,
                          "%s has no whole step, but the other side has; capture both with --steps",
                          jobs[diff->is_per_step ? AFTER : BEFORE].traces.items[0].path);
     double units[SIDES];
     for (enum side side = BEFORE; side < SIDES; side++) {
-        const struct pool *pool = &pools[side];
-        units[side] = diff->is_per_step ? pool->steps_covered : (double)jobs[side].traces.count;
-        diff->time_ns[side] = diff->is_per_step ? pool->spread.median_ns : pool->mean_extent_ns;
+        const struct job_totals *totals = &job_totals[side];
+        units[side] = diff->is_per_step ? totals->steps_covered : (double)jobs[side].traces.count;
+        diff->time_ns[side] = diff->is_per_step ? totals->spread.median_ns : totals->mean_extent_ns;
         if (diff->time_ns[side] <= 0)
-            return fault_set(fault, -ENODATA, "%s has no steps, operators or kernels to compare",
+            return error_set(error, -ENODATA, "%s has no steps, operators or kernels to compare",
                              jobs[side].traces.items[0].path);
     }
-    if (add_changes(diff, &pools[BEFORE].operators, &pools[AFTER].operators, units) != 0 ||
-        add_changes(diff, &pools[BEFORE].kernels, &pools[AFTER].kernels, units) != 0)
-        return fault_system(fault, -ENOMEM, "cannot compare the traces");
+    if (add_changes(diff, &job_totals[BEFORE].operators, &job_totals[AFTER].operators, units) !=
+            0 ||
+        add_changes(diff, &job_totals[BEFORE].kernels, &job_totals[AFTER].kernels, units) != 0)
+        return error_system(error, -ENOMEM, "cannot compare the traces");
     if (diff->changes.count > 0)
         qsort(diff->changes.items, diff->changes.count, sizeof *diff->changes.items, largest_first);
     return 0;
@@ -80,7 +81,7 @@ int diff_jobs(struct diff *diff, const struct job jobs[SIDES], struct fault *fau
 void diff_free(struct diff *diff)
 {
     for (enum side side = BEFORE; side < SIDES; side++)
-        pool_free(&diff->pools[side]);
+        job_totals_free(&diff->job_totals[side]);
     free(diff->changes.items);
-    labels_free(&diff->labels);
+    string_table_free(&diff->labels);
 }

@@ -14,15 +14,15 @@ struct change {
 
 /* A zeroed one is empty. */
 struct diff {
-    struct labels labels;
-    struct pool pools[SIDES];
+    struct string_table labels;
+    struct job_totals job_totals[SIDES];
     bool is_per_step;             /* else neither side has a whole step, and all is per trace */
     int64_t time_ns[SIDES];       /* the median step, or the mean trace */
     ARRAY(struct change) changes; /* largest first */
 };
 
 /* Each job needs a trace. Free the diff even if this fails. */
-int diff_jobs(struct diff *diff, const struct job jobs[SIDES], struct fault *fault);
+int diff_jobs(struct diff *diff, const struct job jobs[SIDES], struct error *error);
 void diff_free(struct diff *diff);
 
 static inline int64_t growth_ns(const int64_t time_ns[SIDES])

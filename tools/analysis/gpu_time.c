@@ -25,7 +25,8 @@ const char *work_class_name(enum work_class work_class)
     return names[work_class];
 }
 
-int gpu_work_add(struct gpu_work *work, const struct trace_event *event, enum work_class work_class)
+int gpu_work_add(struct gpu_intervals *work, const struct trace_event *event,
+                 enum work_class work_class)
 {
     uint64_t position = map_get(&work->positions, (uint64_t)event->pid);
     if (position == 0) {
@@ -71,7 +72,7 @@ static int measure_device(struct device_work *device, struct gpu_time *time)
     return 0;
 }
 
-int gpu_work_measure(struct gpu_work *work, struct gpu_time *time, interval_set *communication)
+int gpu_work_measure(struct gpu_intervals *work, struct gpu_time *time, interval_set *communication)
 {
     int err = 0;
     for (size_t at = 0; err == 0 && at < work->devices.count; at++) {
@@ -83,14 +84,14 @@ int gpu_work_measure(struct gpu_work *work, struct gpu_time *time, interval_set 
     return err;
 }
 
-void gpu_work_free(struct gpu_work *work)
+void gpu_work_free(struct gpu_intervals *work)
 {
     for (size_t at = 0; at < work->devices.count; at++)
         for (size_t work_class = 0; work_class < WORK_CLASSES; work_class++)
             free(work->devices.items[at].busy[work_class].items);
     free(work->devices.items);
     map_free(&work->positions);
-    *work = (struct gpu_work){0};
+    *work = (struct gpu_intervals){0};
 }
 
 double gpu_overlap_share(const struct gpu_time *time)

@@ -24,7 +24,7 @@ struct device_work {
 };
 
 /* It holds 16 bytes for each piece of work. A zeroed one is empty. */
-struct gpu_work {
+struct gpu_intervals {
     ARRAY(struct device_work) devices;
     struct map positions; /* from a pid to a position plus one */
 };
@@ -34,11 +34,12 @@ enum work_class work_class_of(const struct trace_event *event);
 const char *work_class_name(enum work_class work_class);
 
 /* Both return 0 or -ENOMEM. Measuring also adds to `communication` when any device communicated. */
-int gpu_work_add(struct gpu_work *work, const struct trace_event *event,
+int gpu_work_add(struct gpu_intervals *work, const struct trace_event *event,
                  enum work_class work_class);
-int gpu_work_measure(struct gpu_work *work, struct gpu_time *time, interval_set *communication);
+int gpu_work_measure(struct gpu_intervals *work, struct gpu_time *time,
+                     interval_set *communication);
 /* Leaves it empty. */
-void gpu_work_free(struct gpu_work *work);
+void gpu_work_free(struct gpu_intervals *work);
 
 /* The part of all communication that compute hid. */
 double gpu_overlap_share(const struct gpu_time *time);

@@ -1,17 +1,17 @@
 #include "analysis/job.h"
 
-#include "findings/findings.h"
 #include "analysis/stragglers.h"
 #include "base/parallel.h"
+#include "findings/findings.h"
 #include "readers/read.h"
 
 static void read_trace(void *traces, size_t index)
 {
     struct job_trace *trace = (struct job_trace *)traces + index;
-    if (trace_read(trace->path, &trace->summary.sink, &trace->info, &trace->fault) == 0 &&
+    if (trace_read(trace->path, &trace->summary.sink, &trace->info, &trace->error) == 0 &&
         summary_finish(&trace->summary) != 0)
-        fault_system(&trace->fault, -ENOMEM, "cannot sum up %s", trace->path);
-    if (trace->fault.code != 0) {
+        error_system(&trace->error, -ENOMEM, "cannot sum up %s", trace->path);
+    if (trace->error.code != 0) {
         summary_free(&trace->summary);
         summary_init(&trace->summary);
     }
@@ -24,7 +24,7 @@ static int set_failures_aside(struct job *job)
     for (size_t at = 0; at < job->traces.count; at++) {
         const struct job_trace *trace = &job->traces.items[at];
         struct job_trace *place =
-            trace->fault.code == 0 ? &job->traces.items[kept++] : ARRAY_PUSH(&job->failures);
+            trace->error.code == 0 ? &job->traces.items[kept++] : ARRAY_PUSH(&job->failures);
         if (place)
             memmove(place, trace, sizeof *place);
         else
@@ -68,7 +68,7 @@ int job_analyse(struct job *job, char *const *paths, size_t count, bool by_shape
     job->has_ranks = job->traces.count > 1 && ranks_differ(job);
     if (err == 0 && job->has_ranks) {
         qsort(job->traces.items, job->traces.count, sizeof *job->traces.items, by_rank);
-        err = standings_compare(job);
+        err = stragglers_compare(job);
     }
     return err ? err : findings_draw(job);
 }

@@ -5,7 +5,7 @@
 #include "base/error.h"
 
 /* A rank's row in the comparison. Times are means over the steps that were compared. */
-struct rank_standing {
+struct rank_lateness {
     int64_t communication_ns;
     int64_t waited_ns;     /* in collectives, beyond what the rank that came last spent there */
     int64_t late_ns;       /* behind the median of the other ranks */
@@ -15,10 +15,10 @@ struct rank_standing {
 
 struct job_trace {
     const char *path; /* the caller's */
-    struct fault fault;
+    struct error error;
     struct trace_info info;
     struct summary summary; /* finished */
-    struct rank_standing standing;
+    struct rank_lateness lateness;
 };
 
 enum finding_kind {

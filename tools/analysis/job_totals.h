@@ -4,7 +4,7 @@
 #include "analysis/job.h"
 
 /* A zeroed one is empty. */
-struct pool {
+struct job_totals {
     struct total_list operators; /* in no order */
     struct total_list kernels;
     step_list steps; /* the whole ones, by number */
@@ -15,5 +15,6 @@ struct pool {
 };
 
 /* Pools that share their labels can look up each other's groups. 0 or -ENOMEM. */
-int pool_job(struct pool *pool, const struct job *job, struct labels *labels);
-void pool_free(struct pool *pool);
+int job_totals_add_up(struct job_totals *job_totals, const struct job *job,
+                      struct string_table *labels);
+void job_totals_free(struct job_totals *job_totals);

@@ -6,13 +6,13 @@
 
 /* The first member of whatever makes the passes, which sets the sink for each. */
 struct passes {
-    struct trace_sink sink;
-    struct trace_sink *output;
+    struct event_consumer sink;
+    struct event_consumer *output;
     size_t count;
     size_t done;
 };
 
 int passes_read(struct passes *passes, const char *path, struct trace_info *info,
-                struct fault *fault);
+                struct error *error);
 /* Tells the output of the part of this pass that is done. An error from it means: stop. */
-int passes_progress(struct trace_sink *sink, double fraction);
+int passes_progress(struct event_consumer *sink, double fraction);

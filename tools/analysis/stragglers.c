@@ -26,27 +26,27 @@ static int64_t median_without(const int64_t *sorted, size_t count, int64_t own)
 }
 
 /* Adds one step to the sums, and returns how late the rank was in it. */
-static int64_t add_step(struct rank_standing *standing, int64_t own_ns, const int64_t *sorted_ns,
+static int64_t add_step(struct rank_lateness *lateness, int64_t own_ns, const int64_t *sorted_ns,
                         size_t ranks)
 {
     int64_t late_ns = MAX(median_without(sorted_ns, ranks, own_ns) - own_ns, 0);
-    standing->communication_ns = saturating_add(standing->communication_ns, own_ns);
-    standing->waited_ns = saturating_add(standing->waited_ns, own_ns - sorted_ns[0]);
-    standing->late_ns = saturating_add(standing->late_ns, late_ns);
-    standing->last_steps += own_ns < sorted_ns[1];
+    lateness->communication_ns = saturating_add(lateness->communication_ns, own_ns);
+    lateness->waited_ns = saturating_add(lateness->waited_ns, own_ns - sorted_ns[0]);
+    lateness->late_ns = saturating_add(lateness->late_ns, late_ns);
+    lateness->last_steps += own_ns < sorted_ns[1];
     return late_ns;
 }
 
-static void conclude(struct rank_standing *standing, int64_t *late_ns, size_t steps)
+static void conclude(struct rank_lateness *lateness, int64_t *late_ns, size_t steps)
 {
-    standing->communication_ns /= (int64_t)steps;
-    standing->waited_ns /= (int64_t)steps;
-    standing->late_ns /= (int64_t)steps;
+    lateness->communication_ns /= (int64_t)steps;
+    lateness->waited_ns /= (int64_t)steps;
+    lateness->late_ns /= (int64_t)steps;
     sort_integers(late_ns, steps);
-    standing->usual_late_ns = late_ns[steps / 4];
+    lateness->usual_late_ns = late_ns[steps / 4];
 }
 
-int standings_compare(struct job *job)
+int stragglers_compare(struct job *job)
 {
     size_t ranks = job->traces.count;
     const step_list *steps = &job->traces.items[0].summary.steps;
@@ -62,17 +62,17 @@ int standings_compare(struct job *job)
         sort_integers(sorted_ns, ranks);
         for (size_t rank = 0; rank < ranks; rank++)
             late_ns[rank * steps->count + job->compared_steps] =
-                add_step(&job->traces.items[rank].standing, times_ns[rank], sorted_ns, ranks);
+                add_step(&job->traces.items[rank].lateness, times_ns[rank], sorted_ns, ranks);
         job->compared_steps++;
     }
     for (size_t rank = 0; rank < ranks && job->compared_steps > 0; rank++)
-        conclude(&job->traces.items[rank].standing, &late_ns[rank * steps->count],
+        conclude(&job->traces.items[rank].lateness, &late_ns[rank * steps->count],
                  job->compared_steps);
     free(times_ns);
     return 0;
 }
 
-const struct job_trace *standings_laggard(const struct job *job, int64_t step, int64_t least_ns)
+const struct job_trace *stragglers_worst(const struct job *job, int64_t step, int64_t least_ns)
 {
     const struct job_trace *last = NULL;
     int64_t last_ns = INT64_MAX;

@@ -4,7 +4,7 @@
 
 #include "analysis/job.h"
 
-/* Sets `compared_steps` and each trace's `standing`, for two traces or more. 0 or -ENOMEM. */
-int standings_compare(struct job *job);
+/* Sets `compared_steps` and each trace's `lateness`, for two traces or more. 0 or -ENOMEM. */
+int stragglers_compare(struct job *job);
 /* The rank that came last in a step, if it was at least `least_ns` behind all others. Else NULL. */
-const struct job_trace *standings_laggard(const struct job *job, int64_t step, int64_t least_ns);
+const struct job_trace *stragglers_worst(const struct job *job, int64_t step, int64_t least_ns);

@@ -9,15 +9,15 @@ static struct operator_total *add_call(struct summary *summary, struct total_lis
     struct buffer frames = {0};
     call_add_stack(&frames, call, summary->options.stack_depth);
     const struct text *stack =
-        frames.failed ? NULL : label_of(&summary->labels, buffer_text(&frames));
+        frames.failed ? NULL : string_table_intern(&summary->labels, buffer_text(&frames));
     buffer_free(&frames);
     struct operator_total *total = stack ? totals_group(list, call, stack) : NULL;
     if (!total)
         return NULL;
     total->calls++;
     total->flops = saturating_add(total->flops, call->flops);
-    usage_add(&total->total, call->total);
-    usage_add(&total->self, call->self);
+    cost_add(&total->total, call->total);
+    cost_add(&total->self, call->self);
     if (call->start_ns < total->first_ns) {
         total->first_ns = call->start_ns;
         total->is_top_level = !call->parent || call->kind == CALL_DEVICE_WORK;
@@ -86,7 +86,8 @@ static int add_update(struct summary *summary, const struct trace_event *event)
     struct update *update = ARRAY_PUSH(&summary->updates);
     if (!update)
         return -ENOMEM;
-    *update = (struct update){label_of(&summary->labels, event->name), interval_of(event).end_ns};
+    *update = (struct update){string_table_intern(&summary->labels, event->name),
+                              interval_of(event).end_ns};
     return update->optimizer ? 0 : -ENOMEM;
 }
 
@@ -102,7 +103,7 @@ static int add_landmark(struct summary *summary, const struct trace_event *event
     return 0;
 }
 
-static int add_event(struct trace_sink *sink, const struct trace_event *event)
+static int add_event(struct event_consumer *sink, const struct trace_event *event)
 {
     struct summary *summary = (struct summary *)sink;
     enum call_kind kind = call_kind_of(event);
@@ -134,8 +135,8 @@ static void deduct(void *summary, size_t parent, size_t child, int64_t covered_n
 {
     (void)child;
     if (parent != NO_OWNER)
-        usage_add(&((struct summary *)summary)->operators.items[parent].self,
-                  (struct usage){.time_ns = -covered_ns});
+        cost_add(&((struct summary *)summary)->operators.items[parent].self,
+                 (struct cost){.time_ns = -covered_ns});
 }
 
 int summary_end_trace(struct summary *summary)
@@ -242,7 +243,7 @@ int summary_absorb_totals(struct summary *sum, const struct summary *more)
 void summary_free(struct summary *summary)
 {
     free_events(summary);
-    labels_free(&summary->labels);
+    string_table_free(&summary->labels);
     totals_free(&summary->operators);
     totals_free(&summary->kernels);
     free(summary->steps.items);

@@ -20,17 +20,17 @@ struct summary_options {
 };
 
 struct summary {
-    struct trace_sink sink;         /* first, so that the sink is the summary */
+    struct event_consumer sink;     /* first, so that the sink is the summary */
     struct summary_options options; /* the caller's to set before the first event */
     struct total_list operators;
     struct total_list kernels; /* with copies and fills; `time_ns` is their time on the device */
     step_list steps;
-    struct labels labels;
+    struct string_table labels;
 
     /* Held only until summary_finish. */
     span_list unnested;
     struct call_tree tree;
-    struct gpu_work gpu_work;
+    struct gpu_intervals gpu_work;
     ARRAY(struct update) updates;
     interval_set data_waits;
     interval_set host_collectives;

@@ -5,7 +5,7 @@
 #include "analysis/intervals.h"
 #include "base/error.h"
 
-struct closeup_span {
+struct timeline_sample_span {
     const struct text *name;
     bool is_on_device;
     int64_t pid;
@@ -15,25 +15,28 @@ struct closeup_span {
 };
 
 /* The caller zeroes it and sets the first two members. */
-struct closeup {
+struct timeline_sample {
     struct interval window;
     size_t most_spans;
 
-    ARRAY(struct closeup_span) spans;
+    ARRAY(struct timeline_sample_span) spans;
     size_t left_out;
     int64_t least_ns; /* shorter spans no longer have a chance */
-    struct labels labels;
+    struct string_table labels;
     ARRAY(const struct text *) row_titles;
     struct map row_names; /* from a hash of pid and tid to a position plus one */
 };
 
-/* Fills several closeups in one pass, and leaves their spans by row, parents first. */
-int closeups_read(struct closeup *closeups, size_t count, const char *path, struct fault *fault);
+/* Fills several timeline_samples in one pass, and leaves their spans by row, parents first. */
+int timeline_samples_read(struct timeline_sample *timeline_samples, size_t count, const char *path,
+                          struct error *error);
 /* Halves `most_spans`, and drops the shortest spans to match. */
-void closeup_halve(struct closeup *closeup);
+void timeline_sample_halve(struct timeline_sample *timeline_sample);
 /* NULL if the trace gives the span's row no name. */
-const struct text *closeup_row_name(const struct closeup *closeup, const struct closeup_span *span);
-void closeup_free(struct closeup *closeup);
+const struct text *timeline_sample_row_name(const struct timeline_sample *timeline_sample,
+                                            const struct timeline_sample_span *span);
+void timeline_sample_free(struct timeline_sample *timeline_sample);
 
 /* 0 for spans of one row. Devices come after hosts. */
-int closeup_compare_rows(const struct closeup_span *one, const struct closeup_span *other);
+int timeline_sample_compare_rows(const struct timeline_sample_span *one,
+                                 const struct timeline_sample_span *other);

@@ -21,14 +21,15 @@ struct operator_total *totals_group(struct total_list *list, const struct call *
     return map_put(&list->positions, key, list->count) ? total : NULL;
 }
 
-int totals_absorb(struct total_list *list, struct labels *labels, const struct total_list *more)
+int totals_absorb(struct total_list *list, struct string_table *labels,
+                  const struct total_list *more)
 {
     for (size_t at = 0; at < more->count; at++) {
         const struct operator_total *part = &more->items[at];
         struct call call = {.kind = part->kind,
-                            .name = label_of(labels, *part->name),
-                            .shapes = label_of(labels, *part->shapes)};
-        const struct text *stack = label_of(labels, *part->stack);
+                            .name = string_table_intern(labels, *part->name),
+                            .shapes = string_table_intern(labels, *part->shapes)};
+        const struct text *stack = string_table_intern(labels, *part->stack);
         struct operator_total *total =
             call.name && call.shapes && stack ? totals_group(list, &call, stack) : NULL;
         if (!total)
@@ -36,8 +37,8 @@ int totals_absorb(struct total_list *list, struct labels *labels, const struct t
         total->work_class = part->work_class;
         total->calls += part->calls;
         total->flops = saturating_add(total->flops, part->flops);
-        usage_add(&total->total, part->total);
-        usage_add(&total->self, part->self);
+        cost_add(&total->total, part->total);
+        cost_add(&total->self, part->self);
     }
     return 0;
 }

@@ -14,8 +14,8 @@ struct operator_total {
     int64_t first_ns;
     bool is_top_level;          /* its first call was; known only from the tree */
     enum work_class work_class; /* of a kernel */
-    struct usage total;
-    struct usage self;
+    struct cost total;
+    struct cost self;
 };
 
 /* A zeroed list is empty. */
@@ -32,7 +32,8 @@ enum total_order { BY_SELF_TIME, BY_TOTAL_TIME, BY_CALLS, BY_MEAN_TIME, BY_NAME 
 struct operator_total *totals_group(struct total_list *list, const struct call *call,
                                     const struct text *stack);
 /* Adds the groups of another trace, naming them from `labels`. 0 or -ENOMEM. */
-int totals_absorb(struct total_list *list, struct labels *labels, const struct total_list *more);
+int totals_absorb(struct total_list *list, struct string_table *labels,
+                  const struct total_list *more);
 /* Largest first, and equals by name. No group may be looked up after either of these. */
 void totals_sort(struct total_list *list, enum total_order order);
 void totals_keep(struct total_list *list, bool (*is_wanted)(const void *context, struct text name),

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "request/units.h"
 #include "cli/output.h"
+#include "request/units.h"
 
 bool arguments_left(struct arguments *arguments)
 {

@@ -1,20 +1,20 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "render/summary_text.h"
 #include "base/files.h"
-#include "request/fields.h"
 #include "cli/commands.h"
 #include "cli/config_file.h"
 #include "cli/interrupts.h"
 #include "cli/targets.h"
-#include "model/report.h"
 #include "client/coordinator.h"
+#include "model/report.h"
+#include "render/summary_text.h"
+#include "request/fields.h"
 
 enum { DEFAULT_STEPS = 3, TOP_OPERATORS = 10 };
 
 struct capture_run {
-    struct crew crew;
+    struct coordinator coordinator;
     struct target_options options;
     bool until_stopped;
     struct config_file config;
@@ -74,9 +74,9 @@ static bool take_field(struct arguments *arguments, struct sidetrace_request *re
                 : take_value(arguments, flag_of(field->name).text, &value) ||
                       (field->type == FIELD_PATH && take_value(arguments, "-o", &value)))
             name = field->name;
-    struct fault fault = {0};
-    if (name && request_set(request, name, value ? value : "true", &fault) != 0)
-        refuse_usage(arguments, "%s", fault.text);
+    struct error error = {0};
+    if (name && request_set(request, name, value ? value : "true", &error) != 0)
+        refuse_usage(arguments, "%s", error.text);
     if (name)
         config_file_note_flag(config, name, value ? value : "true");
     return name != NULL;
@@ -84,11 +84,11 @@ static bool take_field(struct arguments *arguments, struct sidetrace_request *re
 
 static void read_arguments(struct arguments *arguments, struct capture_run *run)
 {
-    struct sidetrace_request *request = &run->crew.command.request;
+    struct sidetrace_request *request = &run->coordinator.command.request;
     sidetrace_request_init(request);
     while (arguments_left(arguments)) {
         if (take_flag(arguments, "--detach"))
-            run->crew.command.detach = true;
+            run->coordinator.command.detach = true;
         else if (take_flag(arguments, "--until-stopped"))
             run->until_stopped = true;
         else if (!take_target_option(arguments, &run->options) &&
@@ -99,22 +99,23 @@ static void read_arguments(struct arguments *arguments, struct capture_run *run)
     if (run->until_stopped && (request->steps != 0 || request->duration_ns != 0))
         refuse_usage(arguments, "--until-stopped cannot be combined with --steps or --duration");
     config_file_apply(&run->config, arguments, request, run->until_stopped);
-    if (run->crew.command.detach && run->options.hosts.count > 0)
+    if (run->coordinator.command.detach && run->options.hosts.count > 0)
         refuse_usage(arguments,
                      "--detach cannot be combined with --hosts: the trace streams back here");
-    int err = path_absolute(run->crew.command.output, request->output ? request->output : ".");
+    int err =
+        path_absolute(run->coordinator.command.output, request->output ? request->output : ".");
     if (err)
-        refuse_usage(arguments, "output: cannot find the path from the working folder: %s",
+        refuse_usage(arguments, "output: cannot find the path from the working directory: %s",
                      strerror(-err));
-    request->output = run->crew.command.output;
-    struct fault fault = {0};
-    if (request_accept(&(struct sidetrace_request){0}, request, &fault) != 0)
-        refuse_usage(arguments, "%s", fault.text);
+    request->output = run->coordinator.command.output;
+    struct error error = {0};
+    if (request_accept(&(struct sidetrace_request){0}, request, &error) != 0)
+        refuse_usage(arguments, "%s", error.text);
 }
 
 static void choose_default_length(struct capture_run *run)
 {
-    struct sidetrace_request *request = &run->crew.command.request;
+    struct sidetrace_request *request = &run->coordinator.command.request;
     if (run->until_stopped || request->steps != 0 || request->duration_ns != 0 ||
         request_looks_back(request))
         return;
@@ -129,13 +130,13 @@ static void choose_default_length(struct capture_run *run)
 }
 
 /* Shows the rank that is furthest behind. */
-static void show_progress(const struct crew *crew, int percent)
+static void show_progress(const struct coordinator *coordinator, int percent)
 {
     const struct sidetrace_report *slowest = NULL;
-    for (size_t at = 0; at < crew->targets->count; at++)
-        if (crew->is_followed[at] &&
-            (!slowest || crew->members[at].news.report.stage < slowest->stage))
-            slowest = &crew->members[at].news.report;
+    for (size_t at = 0; at < coordinator->targets->count; at++)
+        if (coordinator->is_followed[at] &&
+            (!slowest || coordinator->clients[at].progress.report.stage < slowest->stage))
+            slowest = &coordinator->clients[at].progress.report;
     if (!slowest && percent >= 0)
         progress_show("write: %d%%", percent);
     if (!slowest || slowest->stage == SIDETRACE_STAGE_DONE)
@@ -148,10 +149,10 @@ static void show_progress(const struct crew *crew, int percent)
                       sidetrace_stage_name(slowest->stage), seconds, slowest->events);
 }
 
-static enum crew_order check_interrupts(const struct crew *crew, int percent)
+static enum coordinator_order check_interrupts(const struct coordinator *coordinator, int percent)
 {
-    if (crew->shows_progress)
-        show_progress(crew, percent);
+    if (coordinator->shows_progress)
+        show_progress(coordinator, percent);
     return interrupts_count() > 1    ? ORDER_LEAVE
            : interrupts_count() == 1 ? ORDER_STOP
                                      : ORDER_GO_ON;
@@ -159,17 +160,18 @@ static enum crew_order check_interrupts(const struct crew *crew, int percent)
 
 static void print_results(struct capture_run *run)
 {
-    const struct member *members = run->crew.members;
-    for (const struct member *member = members; member < members + run->targets.count; member++) {
-        const struct sidetrace_report *report = &member->news.report;
+    const struct rank_client *clients = run->coordinator.clients;
+    for (const struct rank_client *client = clients; client < clients + run->targets.count;
+         client++) {
+        const struct sidetrace_report *report = &client->progress.report;
         bool needs_label = run->targets.count > 1 && (report->rank >= 0 || report->pid >= 0);
-        complain_of_outcome(needs_label ? process_label(member->process).text : "", report);
-        if (report->output[0] && member->state == MEMBER_DONE)
+        complain_of_outcome(needs_label ? process_label(client->process).text : "", report);
+        if (report->output[0] && client->state == RANK_DONE)
             say("%s", report->output);
         if (report->trigger[0] && report->output[0])
             say("  the ring reached back %.3f s", (double)report->reach_ns / SECOND);
     }
-    if (!members->has_written || !outcome_has_trace(members->news.report.outcome))
+    if (!clients->has_written || !outcome_has_trace(clients->progress.report.outcome))
         return;
     struct buffer text = {0};
     buffer_add_byte(&text, '\n');
@@ -182,21 +184,22 @@ static void print_results(struct capture_run *run)
 
 static enum exit_status conclude(struct capture_run *run, bool wants_json)
 {
-    const struct member *members = run->crew.members;
+    const struct rank_client *clients = run->coordinator.clients;
     size_t complete = 0;
     bool has_trace = false;
-    for (const struct member *member = members; member < members + run->targets.count; member++) {
-        const struct sidetrace_report *report = &member->news.report;
-        bool is_done = member->state == MEMBER_DONE;
+    for (const struct rank_client *client = clients; client < clients + run->targets.count;
+         client++) {
+        const struct sidetrace_report *report = &client->progress.report;
+        bool is_done = client->state == RANK_DONE;
         bool is_accepted = is_done && report->outcome == SIDETRACE_OUTCOME_RUNNING;
         complete += is_accepted || (is_done && report->outcome == SIDETRACE_OUTCOME_COMPLETE);
         has_trace |= is_accepted || (is_done && outcome_has_trace(report->outcome));
-        if (!is_done && member->process->address[0])
-            complain("%s: left unconverted in %s", process_label(member->process).text,
-                     member->news.journal);
+        if (!is_done && client->process->address[0])
+            complain("%s: left unconverted in %s", process_label(client->process).text,
+                     client->progress.journal);
         else if (!is_done)
             complain("%s: left to the job, which writes %s; if the job is gone, convert %s",
-                     process_label(member->process).text, report->output, member->news.journal);
+                     process_label(client->process).text, report->output, client->progress.journal);
         if (wants_json)
             print_report_json(report);
     }
@@ -206,21 +209,21 @@ static enum exit_status conclude(struct capture_run *run, bool wants_json)
         return EXIT_FAILED;
     return complete == run->targets.count ? EXIT_COMPLETE
            : has_trace                    ? EXIT_INCOMPLETE
-                                          : exit_status_of(members->news.report.outcome);
+                                          : exit_status_of(clients->progress.report.outcome);
 }
 
 static enum exit_status capture_targets(struct capture_run *run, bool wants_json)
 {
     choose_default_length(run);
     for (size_t at = 0; at < run->targets.count; at++)
-        config_catch_up(&run->config.config, &run->crew.command.request,
+        config_catch_up(&run->config.config, &run->coordinator.command.request,
                         run->targets.items[at].status.step);
-    run->crew.targets = &run->targets;
-    run->crew.observer = wants_json ? NULL : &run->summary.sink;
-    run->crew.check = check_interrupts;
-    run->crew.shows_progress = progress_is_shown();
+    run->coordinator.targets = &run->targets;
+    run->coordinator.observer = wants_json ? NULL : &run->summary.sink;
+    run->coordinator.check = check_interrupts;
+    run->coordinator.shows_progress = progress_is_shown();
     interrupts_catch();
-    int err = crew_run(&run->crew);
+    int err = coordinator_run(&run->coordinator);
     if (err)
         complain("cannot follow the capture: %s", strerror(-err));
     return err ? EXIT_FAILED : conclude(run, wants_json);
@@ -234,7 +237,7 @@ static int run_capture(struct arguments *arguments)
     enum exit_status status = choose_targets(&run.targets, &run.options, ONLY_JOB);
     if (status == EXIT_COMPLETE)
         status = capture_targets(&run, arguments->wants_json);
-    crew_free(&run.crew);
+    coordinator_free(&run.coordinator);
     summary_free(&run.summary);
     process_list_free(&run.targets);
     return (int)status;

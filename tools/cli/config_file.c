@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "request/fields.h"
 #include "cli/output.h"
+#include "request/fields.h"
 
 enum { LARGEST_FILE = MIB };
 
@@ -17,34 +17,34 @@ void config_file_note_flag(struct config_file *file, const char *field, const ch
     *flag = (struct field_flag){field, value};
 }
 
-static int parse_file(struct config_file *file, struct fault *fault)
+static int parse_file(struct config_file *file, struct error *error)
 {
     static char text[LARGEST_FILE + 1];
     FILE *stream = strcmp(file->path, "-") == 0 ? stdin : fopen(file->path, "re");
     if (!stream)
-        return fault_system(fault, -errno, "cannot read it");
+        return error_system(error, -errno, "cannot read it");
     size_t length = fread(text, 1, sizeof text, stream);
     int err = ferror(stream) ? -errno : 0;
     if (stream != stdin)
         fclose(stream);
     if (err)
-        return fault_system(fault, err, "cannot read it");
+        return error_system(error, err, "cannot read it");
     if (length > LARGEST_FILE)
-        return fault_set(fault, -EFBIG, "it is larger than 1 MiB");
-    return config_parse(&file->config, (struct text){text, length}, fault);
+        return error_set(error, -EFBIG, "it is larger than 1 MiB");
+    return config_parse(&file->config, (struct text){text, length}, error);
 }
 
 void config_file_apply(struct config_file *file, const struct arguments *arguments,
                        struct sidetrace_request *request, bool until_stopped)
 {
-    struct fault fault = {0};
+    struct error error = {0};
     if (file->path &&
-        (parse_file(file, &fault) != 0 || config_apply(&file->config, request, false, &fault) != 0))
-        refuse_usage(arguments, "%s: %s", file->path, fault.text);
+        (parse_file(file, &error) != 0 || config_apply(&file->config, request, false, &error) != 0))
+        refuse_usage(arguments, "%s: %s", file->path, error.text);
     if (file->config.idle[0])
         complain("%s: %s", file->path, file->config.idle);
     for (size_t at = 0; file->path && at < file->flags.count; at++)
-        request_set(request, file->flags.items[at].field, file->flags.items[at].value, &fault);
+        request_set(request, file->flags.items[at].field, file->flags.items[at].value, &error);
     if (until_stopped)
         request->steps = request->duration_ns = 0;
     free(file->flags.items);

@@ -1,17 +1,17 @@
-#include "rewrite/cut.h"
-#include "request/units.h"
 #include "cli/interrupts.h"
 #include "cli/trace_output.h"
+#include "readers/read.h"
+#include "request/units.h"
+#include "rewrite/cut.h"
 #include "writers/format.h"
 #include "writers/outfile.h"
-#include "readers/read.h"
 
 static void print_help(void)
 {
     puts("Usage: sidetrace convert INPUT -o OUTPUT [OPTIONS]\n\n"
          "Writes a trace, or a part of it, in another format. The input is JSON from sidetrace or\n"
          "Kineto, or a journal, also that of a killed job. It stays as it is.\n\n"
-         "  --output PATH, -o     a .json, .json.gz, .pftrace or .xplane.pb file, or a folder\n"
+         "  --output PATH, -o     a .json, .json.gz, .pftrace or .xplane.pb file, or a directory\n"
          "  --steps N[-M]         keep these steps, with the GPU work that they launched\n"
          "  --from TIME           keep what runs from this long after the first event\n"
          "  --to TIME             keep what runs until this long after the first event\n"
@@ -22,7 +22,7 @@ static void print_help(void)
          "  sidetrace convert huge.json.gz --steps 5-7 --min-duration 10us -o small.pftrace");
 }
 
-static int copy_bytes(const char *input, struct outfile *file, struct fault *fault)
+static int copy_bytes(const char *input, struct outfile *file, struct error *error)
 {
     gzFile stream = gzopen(input, "rbe");
     char bytes[64 * KIB];
@@ -32,41 +32,41 @@ static int copy_bytes(const char *input, struct outfile *file, struct fault *fau
         continue;
     int err = interrupts_count() > 0 ? -EINTR : got < 0 ? -EIO : 0;
     gzclose(stream);
-    return err ? fault_system(fault, err, "cannot read %s", input) : 0;
+    return err ? error_system(error, err, "cannot read %s", input) : 0;
 }
 
 /* Between two forms of one format nothing is translated, so nothing can be lost. */
-static int copy_trace(struct conversion *conversion, struct fault *fault)
+static int copy_trace(struct conversion *conversion, struct error *error)
 {
     struct outfile file;
     if (outfile_open(&file, conversion->output, format_of(conversion->output) == FORMAT_JSON_GZ,
-                     fault) != 0)
-        return fault->code;
-    outfile_close(&file, copy_bytes(conversion->journal, &file, fault) == 0, fault);
-    return fault->code;
+                     error) != 0)
+        return error->code;
+    outfile_close(&file, copy_bytes(conversion->journal, &file, error) == 0, error);
+    return error->code;
 }
 
 static int convert(const struct arguments *arguments, struct conversion *conversion,
-                   struct cut *cut, struct fault *fault)
+                   struct cut *cut, struct error *error)
 {
     bool from_journal;
-    int err = check_input(cut->path, &from_journal, fault);
+    int err = check_input(cut->path, &from_journal, error);
     if (err)
         return err;
     enum format format = format_of(conversion->output);
     if (format == FORMAT_JOURNAL && !from_journal)
-        return fault_set(fault, -EINVAL, "%s is not a journal, and only a capture can make one",
+        return error_set(error, -EINVAL, "%s is not a journal, and only a capture can make one",
                          cut->path);
     bool is_same_format =
         from_journal ? format == FORMAT_JOURNAL : format == FORMAT_JSON || format == FORMAT_JSON_GZ;
     if (!is_same_format || !cut_keeps_everything(cut))
-        return write_source(arguments, conversion, &cut->source, fault);
-    if (trace_read_info(cut->path, &conversion->info, fault) != 0)
-        return fault->code;
+        return write_source(arguments, conversion, &cut->source, error);
+    if (trace_read_info(cut->path, &conversion->info, error) != 0)
+        return error->code;
     /* A copy of damaged JSON would open no better than it does. */
     return !from_journal && conversion->info.warning[0]
-               ? write_source(arguments, conversion, &cut->source, fault)
-               : copy_trace(conversion, fault);
+               ? write_source(arguments, conversion, &cut->source, error)
+               : copy_trace(conversion, error);
 }
 
 static bool take_time(struct arguments *arguments, const char *flag, int64_t *time_ns)
@@ -120,11 +120,11 @@ static int run(struct arguments *arguments)
                      "a journal cannot be cut; write .json, .json.gz, .pftrace or .xplane.pb");
     name_output(arguments, path, output, cut.path);
 
-    struct fault fault = {0};
+    struct error error = {0};
     struct conversion conversion = {.journal = cut.path, .output = path};
     interrupts_catch();
-    if (convert(arguments, &conversion, &cut, &fault) != 0) {
-        complain("%s", fault.text);
+    if (convert(arguments, &conversion, &cut, &error) != 0) {
+        complain("%s", error.text);
         return EXIT_FAILED;
     }
     COPY_STRING(conversion.info.report.output, path);

@@ -1,7 +1,7 @@
-#include "render/diff_text.h"
 #include "base/number.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "render/diff_text.h"
 
 enum { DEFAULT_TOP = 20, PARTS_OF_A_PERCENT = 1000000 };
 
@@ -17,7 +17,7 @@ static void print_help(void)
 {
     puts("Usage: sidetrace diff BEFORE AFTER [--fail-over PERCENT] [--top N] [--json]\n\n"
          "Prints what became slower or faster per step, largest change first, with what is new or\n"
-         "gone. Each side is a trace, or a folder of traces.\n\n"
+         "gone. Each side is a trace, or a directory of traces.\n\n"
          "  --fail-over PERCENT   exit with 1 if the median step grew by more than this\n"
          "  --top N               how many changes (20; with --json, all)\n\n"
          "Example:\n"
@@ -57,30 +57,30 @@ static void read_options(struct arguments *arguments, struct options *options)
 /* With a rank missing, the comparison would mislead. */
 static bool read_whole(const char *path, struct inputs *inputs, struct job *job)
 {
-    struct fault fault = {0};
-    if (inputs_add(inputs, path, &fault) == 0)
+    struct error error = {0};
+    if (inputs_add(inputs, path, &error) == 0)
         return inputs_analyse(inputs, job, false) && job->failures.count == 0;
-    complain("%s", fault.text);
+    complain("%s", error.text);
     return false;
 }
 
 static bool compare(const struct job jobs[SIDES], const struct options *options)
 {
     struct diff diff = {0};
-    struct fault fault = {0};
-    if (diff_jobs(&diff, jobs, &fault) == 0) {
+    struct error error = {0};
+    if (diff_jobs(&diff, jobs, &error) == 0) {
         struct buffer out = {0};
         (options->wants_json ? diff_add_json : diff_add_table)(&out, &diff, (size_t)options->top);
         print_buffer(&out);
         if (options->limit && growth_share(diff.time_ns) > options->limit_share)
-            fault_set(&fault, -ERANGE, "%s is %.2f%% slower, which is over %s",
+            error_set(&error, -ERANGE, "%s is %.2f%% slower, which is over %s",
                       diff.is_per_step ? "the median step" : "the trace",
                       100 * growth_share(diff.time_ns), options->limit);
     }
-    if (fault.code != 0)
-        complain("%s", fault.text);
+    if (error.code != 0)
+        complain("%s", error.text);
     diff_free(&diff);
-    return fault.code == 0;
+    return error.code == 0;
 }
 
 static int run(struct arguments *arguments)

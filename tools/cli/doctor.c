@@ -9,12 +9,12 @@
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/install.h"
-#include "protocol/sockets.h"
 #include "model/report.h"
+#include "protocol/sockets.h"
 #include "record/clock.h"
-#include "sources/single_instance.h"
 #include "sources/gpu.h"
 #include "sources/libraries.h"
+#include "sources/single_instance.h"
 
 struct checkup {
     bool wants_json;
@@ -56,15 +56,17 @@ static void note(struct checkup *checkup, const char *name, const char *status, 
 
 static void check_sockets(struct checkup *checkup)
 {
-    char folder[PATH_MAX];
+    char directory[PATH_MAX];
     char path[PATH_MAX];
-    struct fault fault = {0};
-    int fd = sockets_folder(folder, true, &fault) == 0 ? socket_listen(folder, path, &fault) : -1;
+    struct error error = {0};
+    int fd = sockets_directory(directory, true, &error) == 0
+                 ? socket_listen(directory, path, &error)
+                 : -1;
     if (fd >= 0) {
         unlink(path);
         close(fd);
     }
-    note(checkup, "sockets", fd >= 0 ? "ok" : "error", fd >= 0 ? folder : fault.text);
+    note(checkup, "sockets", fd >= 0 ? "ok" : "error", fd >= 0 ? directory : error.text);
 }
 
 static void check_nvtx(struct checkup *checkup)
@@ -111,13 +113,13 @@ static void check_gpus(struct checkup *checkup)
             !library_bind(library, &(struct library_symbol){wakers[at][1], (void *)&wake}, 1))
             wake(0);
     }
-    char folder[PATH_MAX];
+    char directory[PATH_MAX];
     char path[PATH_MAX];
     sidetrace_capture *capture;
     struct sidetrace_request request =
         SIDETRACE_REQUEST(.duration_ns = MILLISECOND, .activities = SIDETRACE_GPU, .output = path);
-    if (sockets_folder(folder, true, &(struct fault){0}) != 0 ||
-        path_format(path, "%s/doctor-%d.sidetrace", folder, getpid()) != 0 ||
+    if (sockets_directory(directory, true, &(struct error){0}) != 0 ||
+        path_format(path, "%s/doctor-%d.sidetrace", directory, getpid()) != 0 ||
         sidetrace_capture_start(&request, &capture) != 0)
         return; /* the check of the sockets has said why */
     struct sidetrace_report report = {.size = sizeof report};

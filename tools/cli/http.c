@@ -14,7 +14,7 @@
 #include "runtime/thread.h"
 
 /* Browsers send the cookies of every other server on this host. */
-enum { LONGEST_REQUEST = 64 * KIB, PATIENCE_S = 60, RETRY_MS = 100 };
+enum { LONGEST_REQUEST = 64 * KIB, TIMEOUT_S = 60, RETRY_MS = 100 };
 
 struct visit {
     const struct http_site *site;
@@ -69,11 +69,11 @@ static void send_resource(int fd, const char *status, const struct http_resource
 static void *answer(void *argument)
 {
     struct visit *visit = argument;
-    const struct timeval patience = {.tv_sec = PATIENCE_S};
+    const struct timeval timeout = {.tv_sec = TIMEOUT_S};
     const struct http_resource missing = {
         .type = "text/plain", .body = TEXT("Open the whole address that sidetrace printed.\n")};
-    setsockopt(visit->fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    setsockopt(visit->fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    setsockopt(visit->fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    setsockopt(visit->fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     if (read_request(visit)) {
         const struct http_resource *found = find_resource(visit);
         send_resource(visit->fd, found ? "200 OK" : "404 Not Found", found ? found : &missing);

@@ -9,7 +9,7 @@
 #include "cli/output.h"
 #include "writers/format.h"
 
-static bool is_folder(const char *path)
+static bool is_directory(const char *path)
 {
     struct stat file;
     return stat(path, &file) == 0 && S_ISDIR(file.st_mode);
@@ -19,7 +19,7 @@ static bool is_folder(const char *path)
 static int is_named_as_trace(const struct dirent *entry)
 {
     enum format format = format_of(entry->d_name);
-    return entry->d_name[0] != '.' && !ends_with(entry->d_name, PARTIAL_ENDING) &&
+    return entry->d_name[0] != '.' && !ends_with(entry->d_name, PARTIAL_EXTENSION) &&
            (format == FORMAT_JSON || format == FORMAT_JSON_GZ || format == FORMAT_JOURNAL);
 }
 
@@ -35,19 +35,19 @@ static int add_file(struct inputs *inputs, const char *path)
     return 0;
 }
 
-static int add_folder(struct inputs *inputs, const char *folder)
+static int add_directory(struct inputs *inputs, const char *directory)
 {
     struct dirent **entries;
-    int count = scandir(folder, &entries, is_named_as_trace, versionsort);
+    int count = scandir(directory, &entries, is_named_as_trace, versionsort);
     if (count < 0)
         return -errno;
     int err = 0;
     for (int at = 0; at < count; at++) {
         char path[PATH_MAX];
         if (err == 0)
-            err = path_format(path, "%s%s%s", folder, ends_with(folder, "/") ? "" : "/",
+            err = path_format(path, "%s%s%s", directory, ends_with(directory, "/") ? "" : "/",
                               entries[at]->d_name);
-        if (err == 0 && !is_folder(path))
+        if (err == 0 && !is_directory(path))
             err = add_file(inputs, path);
         free(entries[at]);
     }
@@ -55,21 +55,21 @@ static int add_folder(struct inputs *inputs, const char *folder)
     return err;
 }
 
-int inputs_add(struct inputs *inputs, const char *path, struct fault *fault)
+int inputs_add(struct inputs *inputs, const char *path, struct error *error)
 {
     size_t count = inputs->paths.count;
-    int err = is_folder(path) ? add_folder(inputs, path) : add_file(inputs, path);
+    int err = is_directory(path) ? add_directory(inputs, path) : add_file(inputs, path);
     if (err)
-        return fault_system(fault, err, "cannot list %s", path);
+        return error_system(error, err, "cannot list %s", path);
     if (inputs->paths.count == count)
-        return fault_set(fault, -ENOENT, "%s holds no .json, .json.gz or .sidetrace file", path);
+        return error_set(error, -ENOENT, "%s holds no .json, .json.gz or .sidetrace file", path);
     return 0;
 }
 
 static void complain_of_traces(const struct job *job)
 {
     for (size_t at = 0; at < job->failures.count; at++)
-        complain("%s", job->failures.items[at].fault.text);
+        complain("%s", job->failures.items[at].error.text);
     bool ranks_vary = false;
     for (size_t at = 0; at < job->traces.count; at++) {
         const struct job_trace *trace = &job->traces.items[at];

@@ -1,4 +1,4 @@
-/* The traces that a command was given, as files and folders. */
+/* The traces that a command was given, as files and directories. */
 #pragma once
 
 #include "analysis/job.h"
@@ -8,9 +8,9 @@ struct inputs {
     ARRAY(char *) paths;
 };
 
-/* Adds the traces directly in a folder, by name and with numbers in order, and fails if there are
- * none. Any other path is added as it is, for its reader to judge. 0 or a negative errno. */
-int inputs_add(struct inputs *inputs, const char *path, struct fault *fault);
+/* Adds the traces directly in a directory, by name and with numbers in order, and fails if there
+ * are none. Any other path is added as it is, for its reader to judge. 0 or a negative errno. */
+int inputs_add(struct inputs *inputs, const char *path, struct error *error);
 /* Says on standard error what is wrong with any trace. False if none could be read. Free the job
  * either way. */
 bool inputs_analyse(const struct inputs *inputs, struct job *job, bool by_shape);

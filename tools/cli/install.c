@@ -17,11 +17,11 @@ int installed_path(char path[PATH_MAX], const char *relative)
 
 bool installed_library(char path[PATH_MAX])
 {
-    static const char *const folders[] = {LIBRARY_FOLDERS_FROM_BIN};
-    for (size_t at = 0; at < COUNT_OF(folders); at++) {
+    static const char *const directories[] = {LIBRARY_DIRECTORIES_FROM_BIN};
+    for (size_t at = 0; at < COUNT_OF(directories); at++) {
         char relative[PATH_MAX];
         char candidate[PATH_MAX];
-        if (path_format(relative, "%s/" LIBRARY_FILE, folders[at]) == 0 &&
+        if (path_format(relative, "%s/" LIBRARY_FILE, directories[at]) == 0 &&
             installed_path(candidate, relative) == 0 && realpath(candidate, path))
             return true;
     }

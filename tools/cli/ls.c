@@ -22,7 +22,7 @@ static int run(struct arguments *arguments)
     if (status == EXIT_COMPLETE && ranks.count > 0 && options.ranks.count > 0)
         status = choose_ranks(&ranks, &options.ranks, false) == 0 ? EXIT_COMPLETE : EXIT_FAILED;
     for (size_t at = 0; at < ranks.count && options.hosts.count > 0; at++)
-        status = ranks.items[at].fault.code != 0 ? EXIT_FAILED : status;
+        status = ranks.items[at].error.code != 0 ? EXIT_FAILED : status;
     for (size_t at = 0; arguments->wants_json && at < ranks.count; at++)
         print_status_json(&ranks.items[at]);
     if (!arguments->wants_json && ranks.count > 0)

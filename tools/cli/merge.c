@@ -13,8 +13,8 @@ static void print_help(void)
 {
     puts("Usage: sidetrace merge TRACE... -o OUTPUT [--json]\n\n"
          "Lays the ranks of a job on one timeline, with their clock offsets applied. A TRACE is a\n"
-         "journal, JSON from sidetrace or Kineto, or a folder of them.\n\n"
-         "  --output PATH, -o     a .json, .json.gz, .pftrace or .xplane.pb file, or a folder\n"
+         "journal, JSON from sidetrace or Kineto, or a directory of them.\n\n"
+         "  --output PATH, -o     a .json, .json.gz, .pftrace or .xplane.pb file, or a directory\n"
          "  --json                print the output's path and the count of traces\n\n"
          "Example:\n"
          "  sidetrace merge traces/ -o job.pftrace");
@@ -31,17 +31,17 @@ static bool is_same_file(const char *path, const struct stat *file)
     return stat(path, &other) == 0 && other.st_dev == file->st_dev && other.st_ino == file->st_ino;
 }
 
-/* A folder may hold the output of an earlier run, which is not one of its ranks. */
+/* A directory may hold the output of an earlier run, which is not one of its ranks. */
 static int add_operand(struct inputs *inputs, const char *operand, const char *output,
-                       struct fault *fault)
+                       struct error *error)
 {
     size_t kept = inputs->paths.count;
-    int err = inputs_add(inputs, operand, fault);
+    int err = inputs_add(inputs, operand, error);
     struct stat older;
     if (err || stat(output, &older) != 0)
         return err;
     if (is_same_file(operand, &older))
-        return fault_set(fault, -EINVAL, "%s is both an input and the output", operand);
+        return error_set(error, -EINVAL, "%s is both an input and the output", operand);
     for (size_t at = kept; at < inputs->paths.count; at++) {
         if (is_same_file(inputs->paths.items[at], &older))
             free(inputs->paths.items[at]);
@@ -53,15 +53,15 @@ static int add_operand(struct inputs *inputs, const char *operand, const char *o
 }
 
 static int find_inputs(struct inputs *inputs, char *const *operands, size_t count,
-                       const char *output, struct fault *fault)
+                       const char *output, struct error *error)
 {
     int err = 0;
     for (size_t at = 0; err == 0 && at < count; at++)
-        err = add_operand(inputs, operands[at], output, fault);
+        err = add_operand(inputs, operands[at], output, error);
     for (size_t at = 0; err == 0 && at < inputs->paths.count; at++)
-        err = check_input(inputs->paths.items[at], NULL, fault);
+        err = check_input(inputs->paths.items[at], NULL, error);
     return err == 0 && inputs->paths.count == 0
-               ? fault_set(fault, -ENOENT, "there is no trace to merge but the output itself")
+               ? error_set(error, -ENOENT, "there is no trace to merge but the output itself")
                : err;
 }
 
@@ -79,7 +79,7 @@ static void print_result(const struct arguments *arguments, const char *path, si
 }
 
 static int merge_into(const struct arguments *arguments, const struct inputs *inputs,
-                      const char *path, bool *lacks_some, struct fault *fault)
+                      const char *path, bool *lacks_some, struct error *error)
 {
     struct merge merge = {.source = {merge_read},
                           .paths = inputs->paths.items,
@@ -88,7 +88,7 @@ static int merge_into(const struct arguments *arguments, const struct inputs *in
                           .on_trace = warn};
     merge.context = lacks_some;
     interrupts_catch();
-    return write_source(arguments, &(struct conversion){.output = path}, &merge.source, fault);
+    return write_source(arguments, &(struct conversion){.output = path}, &merge.source, error);
 }
 
 static int run(struct arguments *arguments)
@@ -114,13 +114,13 @@ static int run(struct arguments *arguments)
     name_output(arguments, path, output, "merged");
 
     struct inputs inputs = {0};
-    struct fault fault = {0};
+    struct error error = {0};
     bool lacks_some = false;
-    int err = find_inputs(&inputs, operands, count, path, &fault);
+    int err = find_inputs(&inputs, operands, count, path, &error);
     if (err == 0)
-        err = merge_into(arguments, &inputs, path, &lacks_some, &fault);
+        err = merge_into(arguments, &inputs, path, &lacks_some, &error);
     if (err)
-        complain("%s", fault.text);
+        complain("%s", error.text);
     else
         print_result(arguments, path, inputs.paths.count);
     inputs_free(&inputs);

@@ -1,9 +1,9 @@
-#include "render/page.h"
 #include "base/escape.h"
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/interrupts.h"
+#include "render/page.h"
 #include "writers/outfile.h"
 
 static void print_help(void)
@@ -11,20 +11,20 @@ static void print_help(void)
     puts("Usage: sidetrace report TRACE... -o PAGE.html [--json]\n\n"
          "Writes one page, under 5 MB, that works offline: findings, step times, ranks by step,\n"
          "where the time went, timelines of a typical step and of the slowest, and operators.\n"
-         "A folder stands for the traces in it.\n\n"
+         "A directory stands for the traces in it.\n\n"
          "  --output PATH, -o     the page to write\n\n"
          "Example:\n"
          "  sidetrace report traces/ -o page.html");
 }
 
-static int save(const char *path, struct text page, struct fault *fault)
+static int save(const char *path, struct text page, struct error *error)
 {
     struct outfile file;
     interrupts_catch();
-    if (outfile_open(&file, path, false, fault) != 0)
-        return fault->code;
+    if (outfile_open(&file, path, false, error) != 0)
+        return error->code;
     outfile_write(&file, page);
-    return outfile_close(&file, true, fault);
+    return outfile_close(&file, true, error);
 }
 
 static void announce(const char *path, size_t size, bool wants_json)
@@ -43,19 +43,19 @@ static void announce(const char *path, size_t size, bool wants_json)
 static bool write_report(const struct job *job, const char *path, bool wants_json)
 {
     struct buffer page = {0};
-    struct fault fault = {0};
-    if (page_write(&page, job, &fault) == 0 && save(path, buffer_text(&page), &fault) == 0)
+    struct error error = {0};
+    if (page_write(&page, job, &error) == 0 && save(path, buffer_text(&page), &error) == 0)
         announce(path, page.length, wants_json);
     else
-        complain("%s", fault.text);
+        complain("%s", error.text);
     buffer_free(&page);
-    return fault.code == 0;
+    return error.code == 0;
 }
 
 static int run(struct arguments *arguments)
 {
     struct inputs inputs = {0};
-    struct fault fault = {0};
+    struct error error = {0};
     const char *output = NULL;
     while (arguments_left(arguments)) {
         const char *input;
@@ -63,10 +63,10 @@ static int run(struct arguments *arguments)
             continue;
         if (!take_operand(arguments, &input))
             refuse_argument(arguments);
-        if (inputs_add(&inputs, input, &fault) != 0)
-            complain("%s", fault.text);
+        if (inputs_add(&inputs, input, &error) != 0)
+            complain("%s", error.text);
     }
-    if (!output || (inputs.paths.count == 0 && fault.code == 0))
+    if (!output || (inputs.paths.count == 0 && error.code == 0))
         refuse_usage(arguments, "a trace and -o PAGE.html are needed");
     /* Else "-o *.json" would replace a trace. */
     char path[PATH_MAX];
@@ -77,7 +77,7 @@ static int run(struct arguments *arguments)
     struct job job;
     bool is_complete = inputs_analyse(&inputs, &job, false) &&
                        write_report(&job, path, arguments->wants_json) && job.failures.count == 0 &&
-                       fault.code == 0;
+                       error.code == 0;
     job_free(&job);
     inputs_free(&inputs);
     return is_complete ? EXIT_COMPLETE : EXIT_FAILED;

@@ -4,13 +4,13 @@
 
 #include "base/files.h"
 #include "children/shared_page.h"
-#include "flight/options.h"
 #include "cli/commands.h"
 #include "cli/install.h"
+#include "flight/options.h"
+#include "protocol/address.h"
+#include "protocol/sockets.h"
 #include "sidecar/ring_keeper.h"
 #include "sidecar/sidecar.h"
-#include "protocol/sockets.h"
-#include "protocol/address.h"
 #include "sources/single_instance.h"
 
 enum { EXIT_NOT_EXECUTABLE = 126, EXIT_NOT_FOUND = 127 }; /* as in a shell */
@@ -39,16 +39,16 @@ static void print_help(void)
 static void add_python_hook(void)
 {
     char relative[PATH_MAX];
-    char folder[PATH_MAX];
-    if (installed_path(relative, BOOTSTRAP_FROM_BIN) != 0 || !realpath(relative, folder) ||
-        strchr(folder, ':')) {
+    char directory[PATH_MAX];
+    if (installed_path(relative, BOOTSTRAP_FROM_BIN) != 0 || !realpath(relative, directory) ||
+        strchr(directory, ':')) {
         complain("Python programs cannot be captured: %s is missing, or has a colon in its path",
                  relative);
         return;
     }
     const char *before = getenv("PYTHONPATH");
     struct buffer path = {0};
-    buffer_add_string(&path, folder);
+    buffer_add_string(&path, directory);
     if (before && *before)
         buffer_printf(&path, ":%s", before);
     if (buffer_string(&path))
@@ -84,7 +84,7 @@ static void silence_kineto(void)
 /* The job loads it, and reports what is wrong with it. */
 static void add_plugin(const struct arguments *arguments, const char *given)
 {
-    char path[PATH_MAX]; /* absolute, in case the job changes folder */
+    char path[PATH_MAX]; /* absolute, in case the job changes directory */
     if (!*given)
         refuse_usage(arguments, "--plugin needs a value");
     int err = path_absolute(path, given);
@@ -119,14 +119,14 @@ static bool check_flight_options(const struct arguments *arguments)
 {
     struct sidetrace_flight given;
     struct sidetrace_flight options;
-    struct fault fault = {0};
-    char output[PATH_MAX]; /* absolute, in case the job changes folder */
+    struct error error = {0};
+    char output[PATH_MAX]; /* absolute, in case the job changes directory */
     const char *flight = getenv(FLIGHT_VARIABLE);
     if (!flight || strcmp(flight, "1") != 0)
         return false;
-    if (flight_options_from_environment(&given, &fault) != 0 ||
-        flight_options_accept(&options, &given, &fault) != 0)
-        refuse_usage(arguments, "%s", fault.text);
+    if (flight_options_from_environment(&given, &error) != 0 ||
+        flight_options_accept(&options, &given, &error) != 0)
+        refuse_usage(arguments, "%s", error.text);
     if (path_absolute(output, options.output) == 0)
         setenv(FLIGHT_VARIABLE "_OUTPUT", output, 1);
     return true;
@@ -147,9 +147,9 @@ static int run(struct arguments *arguments)
                  !take_value(arguments, "--token-file", &token_file))
             break;
     }
-    struct fault fault = {0};
-    if (listen && address_parse(text_of(listen), &(struct address){0}, &fault) != 0)
-        refuse_usage(arguments, "--listen: %s", fault.text);
+    struct error error = {0};
+    if (listen && address_parse(text_of(listen), &(struct address){0}, &error) != 0)
+        refuse_usage(arguments, "--listen: %s", error.text);
     bool has_flight = check_flight_options(arguments);
     if (!arguments_left(arguments))
         refuse_usage(arguments, "a program to run is needed");
@@ -158,26 +158,26 @@ static int run(struct arguments *arguments)
         refuse_argument(arguments);
 
     /* A job must run even if it cannot be captured. */
-    char folder[PATH_MAX];
-    if (sockets_folder(folder, true, &fault) == 0) {
+    char directory[PATH_MAX];
+    if (sockets_directory(directory, true, &error) == 0) {
         char job[64];
         snprintf(job, sizeof job, "%d-%" PRIx64, getpid(), (uint64_t)monotonic_ns());
         setenv("SIDETRACE_JOB", job, 1);
         if (getenv("SIDETRACE_DIR"))
-            setenv("SIDETRACE_DIR", folder, 1); /* absolute, in case the job changes folder */
+            setenv("SIDETRACE_DIR", directory, 1); /* absolute, in case the job changes directory */
         /* It is a job of its own. And replacing a variable, unlike adding one, is safe among
          * threads. */
-        setenv(BOARD_VARIABLE, "none", 1);
+        setenv(SHARED_PAGE_VARIABLE, "none", 1);
         add_python_hook();
         add_nvtx_hook();
         silence_kineto();
-        struct fault holder = {0};
-        if (has_flight && ring_holder_start(folder, job, &holder) != 0)
+        struct error holder = {0};
+        if (has_flight && ring_keeper_start(directory, job, &holder) != 0)
             complain("the flight recorder will not outlive a crash: %s", holder.text);
-        if (listen && sidecar_start(listen, token_file, &fault) != 0)
-            complain("the job cannot be captured over TCP: %s", fault.text);
+        if (listen && sidecar_start(listen, token_file, &error) != 0)
+            complain("the job cannot be captured over TCP: %s", error.text);
     } else {
-        complain("the job cannot be captured: %s", fault.text);
+        complain("the job cannot be captured: %s", error.text);
     }
     execvp(program, command_line);
     int err = errno;

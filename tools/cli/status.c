@@ -16,8 +16,8 @@ static void print_status(const struct found_process *process)
 {
     const struct job_status *status = &process->status;
     const struct sidetrace_report *capture = &status->capture;
-    if (process->fault.code != 0) {
-        say("%s: %s", process_label(process).text, process->fault.text);
+    if (process->error.code != 0) {
+        say("%s: %s", process_label(process).text, process->error.text);
         return;
     }
     char step[40] = "no steps yet";
@@ -56,7 +56,7 @@ static int run(struct arguments *arguments)
     int status = choose_targets(&targets, &options, ALL_JOBS);
     for (size_t at = 0, count = status == EXIT_COMPLETE ? targets.count : 0; at < count; at++) {
         (arguments->wants_json ? print_status_json : print_status)(&targets.items[at]);
-        if (targets.items[at].fault.code != 0)
+        if (targets.items[at].error.code != 0)
             status = EXIT_FAILED;
     }
     process_list_free(&targets);

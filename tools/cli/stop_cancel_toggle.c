@@ -48,17 +48,17 @@ static int steer(const struct arguments *arguments, const struct target_options 
     int status = choose_targets(&targets, options, ONLY_CAPTURING_JOB);
     size_t count = status == EXIT_COMPLETE ? targets.count : 0;
     for (struct found_process *process = targets.items; process != targets.items + count; process++)
-        if (process->fault.code == 0)
-            client_send(&process->link, command, &process->fault);
-    int64_t deadline_ns = monotonic_ns() + ANSWER_PATIENCE_NS;
+        if (process->error.code == 0)
+            client_send(&process->stream, command, &process->error);
+    int64_t deadline_ns = monotonic_ns() + ANSWER_TIMEOUT_NS;
     size_t obeyed = 0;
     for (struct found_process *process = targets.items; process != targets.items + count;
          process++) {
         struct answer answer;
         bool has_answer =
-            process->fault.code == 0 &&
-            client_receive(&process->link, &answer, deadline_ns, &process->fault) == 0;
-        const char *error = !has_answer                ? process->fault.text
+            process->error.code == 0 &&
+            client_receive(&process->stream, &answer, deadline_ns, &process->error) == 0;
+        const char *error = !has_answer                ? process->error.text
                             : answer.type != ANSWER_OK ? answer.message
                                                        : NULL;
         if (arguments->wants_json)
@@ -102,7 +102,7 @@ static int run_toggle(struct arguments *arguments)
     while (arguments_left(arguments)) {
         const char *operand;
         uint64_t activities = 0;
-        struct fault fault = {0};
+        struct error error = {0};
         if (take_target_option(arguments, &options))
             continue;
         if (!take_operand(arguments, &operand))
@@ -111,8 +111,8 @@ static int run_toggle(struct arguments *arguments)
             refuse_usage(arguments, "expected on or off, not '%s'", operand);
         if (!state)
             state = operand;
-        else if (activities_parse(text_of(operand), &activities, &fault) != 0)
-            refuse_usage(arguments, "%s", fault.text);
+        else if (activities_parse(text_of(operand), &activities, &error) != 0)
+            refuse_usage(arguments, "%s", error.text);
         command.activities |= activities;
     }
     if (!state || command.activities == 0)

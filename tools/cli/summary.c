@@ -1,12 +1,12 @@
 #include <inttypes.h>
 #include <strings.h>
 
+#include "cli/commands.h"
+#include "cli/inputs.h"
 #include "render/summary_csv.h"
 #include "render/summary_json.h"
 #include "render/summary_text.h"
 #include "request/units.h"
-#include "cli/commands.h"
-#include "cli/inputs.h"
 
 enum { DEFAULT_TOP = 15 };
 
@@ -33,7 +33,7 @@ static void print_help(void)
         "Usage: sidetrace summary TRACE... [options]\n\n"
         "Prints step times, where the time went, the top operators and kernels, which rank the\n"
         "others waited for, and findings. A trace is a journal, or JSON from sidetrace or Kineto,\n"
-        "plain or gzipped. A folder stands for the traces in it.\n\n"
+        "plain or gzipped. A directory stands for the traces in it.\n\n"
         "  --top N               how many operators and kernels (15; with --json or --csv, all)\n"
         "  --sort KEY            self (the default), total, calls, mean or name\n"
         "  --filter TEXT         only names that contain this, in any case; may be repeated\n"
@@ -106,11 +106,11 @@ static bool take_rank(struct arguments *arguments, int64_t *rank)
 static bool take_input(struct arguments *arguments, struct options *options)
 {
     const char *path;
-    struct fault fault = {0};
+    struct error error = {0};
     if (!take_operand(arguments, &path))
         return false;
-    if (inputs_add(&options->inputs, path, &fault) != 0) {
-        complain("%s", fault.text);
+    if (inputs_add(&options->inputs, path, &error) != 0) {
+        complain("%s", error.text);
         options->lacks_input = true;
     }
     return true;

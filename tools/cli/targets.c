@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 
-#include "render/summary_text.h"
 #include "base/escape.h"
 #include "base/files.h"
 #include "client/connect_hosts.h"
+#include "render/summary_text.h"
 
 struct process_label process_label(const struct found_process *process)
 {
@@ -45,11 +45,11 @@ void print_process_table(FILE *stream, const process_list *processes)
         struct buffer command = {0};
         buffer_printf(&command, "%s%s", process->address, process->address[0] ? ": " : "");
         terminal_add_text(&command,
-                          text_of(process->fault.code ? process->fault.text : status->command));
+                          text_of(process->error.code ? process->error.text : status->command));
         fprintf(stream, "%8s %5s %9s %10s  %-8s %s\n", count_text(status->process.pid).text,
                 count_text(status->process.rank).text, count_text(status->step).text,
                 status->step_ns > 0 ? duration_text(status->step_ns).text : "-",
-                process->fault.code ? "?" : job_status_stage(status),
+                process->error.code ? "?" : job_status_stage(status),
                 buffer_string(&command) ? command.bytes : "");
         buffer_free(&command);
     }
@@ -67,12 +67,12 @@ void add_identity_json(struct buffer *out, const struct found_process *process)
 void print_status_json(const struct found_process *process)
 {
     struct buffer text = {0};
-    if (process->fault.code == 0) {
+    if (process->error.code == 0) {
         job_status_add_json(&text, &process->status);
     } else {
         add_identity_json(&text, process);
         buffer_add_string(&text, ", \"error\": ");
-        json_add_text(&text, text_of(process->fault.text));
+        json_add_text(&text, text_of(process->error.text));
         buffer_add_byte(&text, '}');
     }
     buffer_add_byte(&text, '\n');
@@ -124,7 +124,7 @@ static bool narrow(process_list *targets, process_test *passes, int64_t value)
         }
     }
     while (kept > 0 && targets->count > kept)
-        client_close(&targets->items[--targets->count].link);
+        client_close(&targets->items[--targets->count].stream);
     return kept > 0;
 }
 
@@ -135,17 +135,17 @@ static bool has_several_jobs(const process_list *targets)
 
 bool take_target_option(struct arguments *arguments, struct target_options *options)
 {
-    struct fault fault = {0};
+    struct error error = {0};
     const char *list;
     if (take_value(arguments, "--hosts", &list))
-        address_list_parse(list, &options->hosts, &fault);
+        address_list_parse(list, &options->hosts, &error);
     else if (take_value(arguments, "--ranks", &list))
-        rank_list_parse(list, &options->ranks, &fault);
+        rank_list_parse(list, &options->ranks, &error);
     else if (!take_positive(arguments, "--pid", &options->pid) &&
              !take_value(arguments, "--token-file", &options->token_file))
         return false;
-    if (fault.code != 0)
-        refuse_usage(arguments, "%s", fault.text);
+    if (error.code != 0)
+        refuse_usage(arguments, "%s", error.text);
     if (options->pid != 0 && options->hosts.count > 0)
         refuse_usage(arguments, "--pid cannot be combined with --hosts; use --ranks");
     return true;
@@ -154,12 +154,12 @@ bool take_target_option(struct arguments *arguments, struct target_options *opti
 static enum exit_status find_remote_ranks(process_list *ranks, const struct target_options *options)
 {
     struct token_source token;
-    struct fault fault = {0};
-    if (token_source_init(&token, options->token_file, &fault) != 0) {
-        complain("%s", fault.text);
+    struct error error = {0};
+    if (token_source_init(&token, options->token_file, &error) != 0) {
+        complain("%s", error.text);
         return EXIT_USAGE;
     }
-    if (reach_hosts(&options->hosts, &token, &options->ranks, ranks) == 0)
+    if (connect_hosts(&options->hosts, &token, &options->ranks, ranks) == 0)
         return EXIT_COMPLETE;
     complain("out of memory");
     return EXIT_FAILED;
@@ -171,9 +171,9 @@ enum exit_status find_ranks(process_list *ranks, const struct target_options *op
     raise_descriptor_limit();
     if (options->hosts.count > 0)
         return find_remote_ranks(ranks, options);
-    struct fault fault = {0};
-    if (discover(ranks, &fault) != 0) {
-        complain("%s", fault.text);
+    struct error error = {0};
+    if (discover(ranks, &error) != 0) {
+        complain("%s", error.text);
         return EXIT_FAILED;
     }
     if (pid == 0) {

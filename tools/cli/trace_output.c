@@ -4,9 +4,9 @@
 
 #include "base/files.h"
 #include "cli/interrupts.h"
-#include "writers/format.h"
 #include "readers/read.h"
 #include "timeline/reader.h"
+#include "writers/format.h"
 
 struct meter {
     const char *command;
@@ -15,30 +15,30 @@ struct meter {
 
 static int resolve_output(char path[PATH_MAX], const char *output, const char *model)
 {
-    char folder[PATH_MAX];
-    int err = path_absolute(format_of(output) == FORMAT_FOLDER ? folder : path, output);
-    if (err || format_of(output) != FORMAT_FOLDER)
+    char directory[PATH_MAX];
+    int err = path_absolute(format_of(output) == FORMAT_DIRECTORY ? directory : path, output);
+    if (err || format_of(output) != FORMAT_DIRECTORY)
         return err;
     char name[NAME_MAX + 1];
     COPY_STRING(name, strrchr(model, '/') ? strrchr(model, '/') + 1 : model);
-    if (ends_with(name, PARTIAL_ENDING))
-        name[strlen(name) - strlen(PARTIAL_ENDING)] = '\0';
-    return path_format(path, "%s%s%.*s" DEFAULT_ENDING, folder, ends_with(folder, "/") ? "" : "/",
-                       (int)format_stem_length(name), name);
+    if (ends_with(name, PARTIAL_EXTENSION))
+        name[strlen(name) - strlen(PARTIAL_EXTENSION)] = '\0';
+    return path_format(path, "%s%s%.*s" DEFAULT_EXTENSION, directory,
+                       ends_with(directory, "/") ? "" : "/", (int)format_stem_length(name), name);
 }
 
 void name_output(const struct arguments *arguments, char path[PATH_MAX], const char *output,
                  const char *model)
 {
-    struct fault fault = {0};
+    struct error error = {0};
     int err = resolve_output(path, output, model);
-    if (err && fault_system(&fault, err, "output"))
-        refuse_usage(arguments, "%s", fault.text);
+    if (err && error_system(&error, err, "output"))
+        refuse_usage(arguments, "%s", error.text);
 }
 
-int check_input(const char *path, bool *is_journal, struct fault *fault)
+int check_input(const char *path, bool *is_journal, struct error *error)
 {
-    int fd = trace_open(path, fault);
+    int fd = trace_open(path, error);
     if (fd < 0)
         return fd;
     bool has_magic = journal_has_magic(fd);
@@ -47,11 +47,11 @@ int check_input(const char *path, bool *is_journal, struct fault *fault)
     if (is_journal)
         *is_journal = has_magic;
     if (format_of(path) == FORMAT_PERFETTO || format_of(path) == FORMAT_XSPACE)
-        return fault_set(fault, -EINVAL,
+        return error_set(error, -EINVAL,
                          "%s: this format is written but not read; start from a journal or JSON",
                          path);
     return can_reread ? 0
-                      : fault_set(fault, -ESPIPE, "%s is a pipe; save it to a file first", path);
+                      : error_set(error, -ESPIPE, "%s is a pipe; save it to a file first", path);
 }
 
 static int show_progress(void *context, double fraction)
@@ -65,12 +65,12 @@ static int show_progress(void *context, double fraction)
 }
 
 int write_source(const struct arguments *arguments, struct conversion *conversion,
-                 struct trace_source *source, struct fault *fault)
+                 struct event_producer *source, struct error *error)
 {
     struct meter meter = {.command = arguments->command};
     conversion->progress = show_progress;
     conversion->context = &meter;
-    int err = convert_source(conversion, source, fault);
+    int err = convert_source(conversion, source, error);
     conversion->context = NULL;
     return err;
 }

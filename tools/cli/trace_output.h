@@ -6,13 +6,13 @@
 #include "cli/commands.h"
 #include "writers/convert.h"
 
-/* The absolute path to write. In a folder, the file is named after `model`. */
+/* The absolute path to write. In a directory, the file is named after `model`. */
 void name_output(const struct arguments *arguments, char path[PATH_MAX], const char *output,
                  const char *model);
 /* Refuses what cannot be read more than once. `is_journal` may be NULL. */
-int check_input(const char *path, bool *is_journal, struct fault *fault);
+int check_input(const char *path, bool *is_journal, struct error *error);
 /* Shows progress under the command's name, and ends at an interrupt. */
 int write_source(const struct arguments *arguments, struct conversion *conversion,
-                 struct trace_source *source, struct fault *fault);
+                 struct event_producer *source, struct error *error);
 /* Says what is wrong with an input, and tells whether some of it had to be left out. */
 bool warn_of_input(const char *path, const struct trace_info *info);

@@ -12,12 +12,12 @@
 #include "cli/commands.h"
 #include "cli/http.h"
 #include "cli/interrupts.h"
-#include "writers/convert.h"
-#include "writers/format.h"
+#include "protocol/tcp.h"
 #include "readers/read.h"
 #include "timeline/reader.h"
-#include "protocol/tcp.h"
 #include "web/files.h"
+#include "writers/convert.h"
+#include "writers/format.h"
 
 #define DEFAULT_UI "https://ui.perfetto.dev"
 #define LOOPBACK "127.0.0.1"
@@ -44,63 +44,63 @@ static int stop_if_interrupted(void *context, double fraction)
 }
 
 /* The converted file loses its name at once, so that nothing is left however the command ends. */
-static int open_converted(const char *journal, struct fault *fault)
+static int open_converted(const char *journal, struct error *error)
 {
     const char *temporary = getenv("TMPDIR");
-    char folder[PATH_MAX];
+    char directory[PATH_MAX];
     char path[PATH_MAX];
     int err =
-        path_format(folder, "%s/sidetrace-XXXXXX", temporary && *temporary ? temporary : "/tmp");
-    if (err || !mkdtemp(folder))
-        return fault_system(fault, err ? err : -errno, "cannot make %s", folder);
+        path_format(directory, "%s/sidetrace-XXXXXX", temporary && *temporary ? temporary : "/tmp");
+    if (err || !mkdtemp(directory))
+        return error_system(error, err ? err : -errno, "cannot make %s", directory);
     struct conversion conversion = {
         .journal = journal, .output = path, .progress = stop_if_interrupted};
     progress_show("view: converting the journal");
-    if ((err = path_format(path, "%s/trace.json.gz", folder)) != 0)
-        fault_system(fault, err, "cannot write in %s", folder);
+    if ((err = path_format(path, "%s/trace.json.gz", directory)) != 0)
+        error_system(error, err, "cannot write in %s", directory);
     int fd =
-        err || convert_journal(&conversion, fault) != 0 ? fault->code : trace_open(path, fault);
+        err || convert_journal(&conversion, error) != 0 ? error->code : trace_open(path, error);
     if (fd >= 0) {
         unlink(path);
         complain_of_outcome(journal, &conversion.info.report);
     }
-    rmdir(folder);
+    rmdir(directory);
     return fd;
 }
 
-static int open_for_perfetto(const char *path, struct fault *fault)
+static int open_for_perfetto(const char *path, struct error *error)
 {
     struct stat file;
     if (stat(path, &file) == 0 && S_ISFIFO(file.st_mode))
-        return fault_set(fault, -ESPIPE, "%s is a pipe; save it to a file first", path);
+        return error_set(error, -ESPIPE, "%s is a pipe; save it to a file first", path);
     if (format_of(path) == FORMAT_XSPACE)
-        return fault_set(fault, -EINVAL, "%s is for XProf; Perfetto cannot open it", path);
-    int fd = trace_open(path, fault);
+        return error_set(error, -EINVAL, "%s is for XProf; Perfetto cannot open it", path);
+    int fd = trace_open(path, error);
     if (fd < 0 || !journal_has_magic(fd))
         return fd;
     close(fd);
     interrupts_catch();
-    return open_converted(path, fault);
+    return open_converted(path, error);
 }
 
-static int listen_on_loopback(struct address *address, struct fault *fault)
+static int listen_on_loopback(struct address *address, struct error *error)
 {
     if (address->port == 0) {
         address->port = USUAL_PORT;
-        int listener = tcp_listen(address, &(struct fault){0});
+        int listener = tcp_listen(address, &(struct error){0});
         if (listener >= 0)
             return listener;
         address->port = 0;
     }
-    return tcp_listen(address, fault);
+    return tcp_listen(address, error);
 }
 
 /* Other users of the machine, and any page in the browser, can reach the loopback too. */
-static int choose_secret_prefix(struct http_site *site, struct fault *fault)
+static int choose_secret_prefix(struct http_site *site, struct error *error)
 {
     uint64_t secret[2];
     if (getrandom(secret, sizeof secret, 0) != sizeof secret)
-        return fault_system(fault, -errno, "cannot make a secret address");
+        return error_system(error, -errno, "cannot make a secret address");
     snprintf(site->prefix, sizeof site->prefix, "/%016" PRIx64 "%016" PRIx64 "/", secret[0],
              secret[1]);
     return 0;
@@ -136,7 +136,7 @@ static void exit_quietly(int signal_number)
     _exit(EXIT_COMPLETE);
 }
 
-static void serve(const char *path, const char *ui, int port, bool wants_json, struct fault *fault)
+static void serve(const char *path, const char *ui, int port, bool wants_json, struct error *error)
 {
     static struct buffer about; /* static, since visits may outlive this call */
     static struct http_site site;
@@ -146,25 +146,25 @@ static void serve(const char *path, const char *ui, int port, bool wants_json, s
     json_add_text(&about, text_of(ui));
     buffer_add_byte(&about, '}');
     if (about.failed) {
-        fault_system(fault, -ENOMEM, "cannot serve %s", path);
+        error_system(error, -ENOMEM, "cannot serve %s", path);
         return;
     }
     struct address address = {LOOPBACK, port};
-    int listener = listen_on_loopback(&address, fault);
-    int trace = listener < 0 ? listener : open_for_perfetto(path, fault);
+    int listener = listen_on_loopback(&address, error);
+    int trace = listener < 0 ? listener : open_for_perfetto(path, error);
     site = (struct http_site){.resources = {
                                   {"", "text/html; charset=utf-8", web_view_html, -1},
                                   {"about", "application/json", buffer_text(&about), -1},
                                   {"trace", "application/octet-stream", TEXT(""), trace},
                               }};
-    if (trace < 0 || choose_secret_prefix(&site, fault) != 0)
+    if (trace < 0 || choose_secret_prefix(&site, error) != 0)
         return;
     signal(SIGINT, exit_quietly);
     signal(SIGTERM, exit_quietly);
     if (signal(SIGHUP, exit_quietly) == SIG_IGN) /* under nohup */
         signal(SIGHUP, SIG_IGN);
     announce(&site, address.port, wants_json);
-    fault_system(fault, http_serve(listener, &site), "cannot serve %s", path);
+    error_system(error, http_serve(listener, &site), "cannot serve %s", path);
 }
 
 static int run(struct arguments *arguments)
@@ -182,9 +182,9 @@ static int run(struct arguments *arguments)
         refuse_usage(arguments, "--port is at most %d", LAST_PORT);
     if (!text_starts(text_of(ui), "https://") && !text_starts(text_of(ui), "http://"))
         refuse_usage(arguments, "--ui must begin with https:// or http://");
-    struct fault fault = {0};
-    serve(path, ui, (int)port, arguments->wants_json, &fault);
-    complain("%s", fault.text);
+    struct error error = {0};
+    serve(path, ui, (int)port, arguments->wants_json, &error);
+    complain("%s", error.text);
     return EXIT_FAILED;
 }
 

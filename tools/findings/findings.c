@@ -15,12 +15,12 @@
 #define MEMORY_SHARE 0.1
 
 /* A busy host holds any thread up for a few of the scheduler's time slices. */
-#define LEAST_HOST_DELAY (10 * MILLISECOND)
-#define LEAST_DEVICE_DELAY MILLISECOND
-#define LEAST_STEP_EXCESS (50 * MILLISECOND)
-#define LEAST_DATA_WAIT (5 * MILLISECOND)
+#define MIN_HOST_DELAY (10 * MILLISECOND)
+#define MIN_DEVICE_DELAY MILLISECOND
+#define MIN_STEP_EXCESS (50 * MILLISECOND)
+#define MIN_DATA_WAIT (5 * MILLISECOND)
 
-enum { MOST_SLOW_RANKS = 3, STEPS_FOR_A_NORM = 3, SLOW_STEP_FACTOR = 2 };
+enum { MAX_SLOW_RANKS = 3, STEPS_FOR_A_NORM = 3, SLOW_STEP_FACTOR = 2 };
 
 /* Whether the trace shows it. If so, it sets the finding's cost, share and text. */
 typedef bool rule(const struct summary *summary, struct finding *finding);
@@ -70,7 +70,7 @@ static bool waits_step_after_step(const struct summary *summary)
         wait_ns -= worst->data_wait_ns;
         time_ns = saturating_subtract(time_ns, worst->duration_ns);
     }
-    return wait_ns / steps >= LEAST_DATA_WAIT && share_of(wait_ns, time_ns) >= DATA_WAIT_SHARE;
+    return wait_ns / steps >= MIN_DATA_WAIT && share_of(wait_ns, time_ns) >= DATA_WAIT_SHARE;
 }
 
 static bool waits_for_data(const struct summary *summary, struct finding *finding)
@@ -132,7 +132,7 @@ static bool has_slow_step(const struct summary *summary, struct finding *finding
 {
     const struct step_spread *spread = &summary->spread;
     int64_t excess_ns = saturating_subtract(spread->longest_ns, spread->median_ns);
-    if (spread->count < STEPS_FOR_A_NORM || excess_ns < LEAST_STEP_EXCESS ||
+    if (spread->count < STEPS_FOR_A_NORM || excess_ns < MIN_STEP_EXCESS ||
         share_of(spread->longest_ns, spread->median_ns) < SLOW_STEP_FACTOR)
         return false;
     const struct step_time *step = summary->steps.items;
@@ -170,10 +170,10 @@ static void say_where(struct finding *finding, const struct job *job, size_t aff
 
 static void blame_slow_step(struct finding *finding, const struct job *job)
 {
-    const struct job_trace *laggard = standings_laggard(job, finding->step, finding->cost_ns / 2);
+    const struct job_trace *laggard = stragglers_worst(job, finding->step, finding->cost_ns / 2);
     /* A rank that stalls after a step's last collective holds the others up in the next. */
     if (!laggard)
-        laggard = standings_laggard(job, saturating_add(finding->step, 1), finding->cost_ns / 2);
+        laggard = stragglers_worst(job, saturating_add(finding->step, 1), finding->cost_ns / 2);
     if (laggard)
         describe(finding, " The delay came from rank %" PRId64 ".", laggard->info.report.rank);
 }
@@ -201,8 +201,8 @@ static int apply(struct job *job, enum finding_kind kind, rule *holds)
 static bool holds_others_up(const struct job_trace *trace)
 {
     const struct summary *summary = &trace->summary;
-    int64_t late_ns = trace->standing.usual_late_ns;
-    return late_ns >= (summary->communicates_on_gpu ? LEAST_DEVICE_DELAY : LEAST_HOST_DELAY) &&
+    int64_t late_ns = trace->lateness.usual_late_ns;
+    return late_ns >= (summary->communicates_on_gpu ? MIN_DEVICE_DELAY : MIN_HOST_DELAY) &&
            share_of(late_ns, summary->spread.median_ns) >= LATE_SHARE;
 }
 
@@ -219,19 +219,19 @@ static int name_slow_ranks(struct job *job)
         struct finding finding = {.kind = FINDING_SLOW_RANK, .trace = trace};
         if (!holds_others_up(trace))
             continue;
-        set_cost(&finding, trace->standing.late_ns, trace->summary.spread.mean_ns);
+        set_cost(&finding, trace->lateness.late_ns, trace->summary.spread.mean_ns);
         describe(&finding,
                  "The other ranks wait for rank %" PRId64 ": it reaches the collectives %s after "
                  "them, %.0f%% of a step, and came last in %zu of %zu steps.",
                  trace->info.report.rank, duration_text(finding.cost_ns).text, 100 * finding.share,
-                 trace->standing.last_steps, job->compared_steps);
+                 trace->lateness.last_steps, job->compared_steps);
         if (keep(job, &finding) != 0)
             return -ENOMEM;
     }
     if (job->findings.count > 0)
         qsort(job->findings.items, job->findings.count, sizeof *job->findings.items,
               costliest_first);
-    job->findings.count = MIN(job->findings.count, MOST_SLOW_RANKS);
+    job->findings.count = MIN(job->findings.count, MAX_SLOW_RANKS);
     return 0;
 }
 

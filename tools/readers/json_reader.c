@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "readers/json_reader_pass.h"
 #include "model/report.h"
+#include "readers/json_reader_pass.h"
 
 #define SURVEY_SHARE 0.25 /* of the work, roughly, when a trace is written */
 
@@ -14,27 +14,27 @@ static const char *const no_args[] = {NULL};
 
 /* Shows a pass's progress as a part of the whole. */
 struct stage {
-    struct trace_sink sink; /* first, so that the sink is the stage */
-    struct trace_sink *target;
+    struct event_consumer sink; /* first, so that the sink is the stage */
+    struct event_consumer *target;
     double from, share;
 };
 
-static int pass_event(struct trace_sink *sink, const struct trace_event *event)
+static int pass_event(struct event_consumer *sink, const struct trace_event *event)
 {
-    struct trace_sink *target = ((struct stage *)sink)->target;
+    struct event_consumer *target = ((struct stage *)sink)->target;
     return target->event(target, event);
 }
 
-static int pass_progress(struct trace_sink *sink, double fraction)
+static int pass_progress(struct event_consumer *sink, double fraction)
 {
     const struct stage *stage = (struct stage *)sink;
-    struct trace_sink *target = stage->target;
+    struct event_consumer *target = stage->target;
     return target->progress ? target->progress(target, stage->from + stage->share * fraction) : 0;
 }
 
 static int64_t find_base(int fd)
 {
-    struct trace_sink sink = {.event = trace_sink_ignore, .wanted_args = no_args};
+    struct event_consumer sink = {.event = ignore_event, .wanted_args = no_args};
     struct json_pass *survey = json_pass_new(&sink);
     if (survey)
         json_pass_run(survey, fd);
@@ -43,37 +43,37 @@ static int64_t find_base(int fd)
     return base_ns;
 }
 
-static int run(struct json_pass *pass, int fd, const char *path, struct fault *fault)
+static int run(struct json_pass *pass, int fd, const char *path, struct error *error)
 {
     json_pass_run(pass, fd);
-    return json_pass_explain(pass, path, fault);
+    return json_pass_explain(pass, path, error);
 }
 
-static int sink_fault(int err, const char *path, struct fault *fault)
+static int sink_error(int err, const char *path, struct error *error)
 {
-    return err ? fault_system(fault, err, "cannot read %s", path) : 0;
+    return err ? error_system(error, err, "cannot read %s", path) : 0;
 }
 
-static int read_once(int fd, const char *path, struct trace_sink *sink, struct trace_info *info,
-                     struct fault *fault)
+static int read_once(int fd, const char *path, struct event_consumer *sink, struct trace_info *info,
+                     struct error *error)
 {
     struct json_pass *pass = json_pass_new(sink);
     if (!pass)
-        return sink_fault(-ENOMEM, path, fault);
+        return sink_error(-ENOMEM, path, error);
     pass->find_base = lseek(fd, 0, SEEK_CUR) >= 0 ? find_base : NULL;
-    int err = run(pass, fd, path, fault);
+    int err = run(pass, fd, path, error);
     *info = pass->info;
     if (err == 0)
-        err = sink_fault(json_processes_send(&pass->processes, info, sink), path, fault);
+        err = sink_error(json_processes_send(&pass->processes, info, sink), path, error);
     json_pass_free(pass);
     return err;
 }
 
-static int read_twice(int fd, const char *path, struct trace_sink *sink, struct trace_info *info,
-                      struct fault *fault)
+static int read_twice(int fd, const char *path, struct event_consumer *sink,
+                      struct trace_info *info, struct error *error)
 {
     struct stage first = {
-        {.event = trace_sink_ignore, .progress = pass_progress, .wanted_args = no_args},
+        {.event = ignore_event, .progress = pass_progress, .wanted_args = no_args},
         sink,
         0,
         SURVEY_SHARE};
@@ -86,14 +86,14 @@ static int read_twice(int fd, const char *path, struct trace_sink *sink, struct 
     struct json_pass *pass = json_pass_new(&second.sink);
     int err = -ENOMEM;
     if (!survey || !pass) {
-        sink_fault(err, path, fault);
-    } else if ((err = run(survey, fd, path, fault)) == 0) {
+        sink_error(err, path, error);
+    } else if ((err = run(survey, fd, path, error)) == 0) {
         *info = survey->info;
         pass->base_ns = survey->base_ns;
         err = sink->begin(sink, info);
         if (err == 0)
             err = json_processes_send(&survey->processes, info, sink);
-        err = err ? sink_fault(err, path, fault) : run(pass, fd, path, fault);
+        err = err ? sink_error(err, path, error) : run(pass, fd, path, error);
     }
     json_pass_free(survey);
     json_pass_free(pass);
@@ -109,21 +109,21 @@ static int copy_pipe(int fd, FILE *copy)
     return fflush(copy) == 0 ? 0 : -errno;
 }
 
-int json_read(int fd, const char *path, struct trace_sink *sink, struct trace_info *info,
-              struct fault *fault)
+int json_read(int fd, const char *path, struct event_consumer *sink, struct trace_info *info,
+              struct error *error)
 {
     memset(info, 0, sizeof *info);
     report_init(&info->report);
     if (!sink->begin)
-        return read_once(fd, path, sink, info, fault);
+        return read_once(fd, path, sink, info, error);
     if (lseek(fd, 0, SEEK_CUR) >= 0)
-        return read_twice(fd, path, sink, info, fault);
+        return read_twice(fd, path, sink, info, error);
     FILE *copy = tmpfile(); /* a pipe can be read only once */
     if (!copy)
-        return fault_system(fault, -errno, "cannot make a temporary copy of %s", path);
+        return error_system(error, -errno, "cannot make a temporary copy of %s", path);
     int err = copy_pipe(fd, copy);
-    err = err ? fault_system(fault, err, "cannot make a temporary copy of %s", path)
-              : read_twice(fileno(copy), path, sink, info, fault);
+    err = err ? error_system(error, err, "cannot make a temporary copy of %s", path)
+              : read_twice(fileno(copy), path, sink, info, error);
     fclose(copy);
     return err;
 }

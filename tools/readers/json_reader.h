@@ -6,5 +6,5 @@
 
 /* A sink with `begin` gets the whole info there, and the names of processes before other events.
  * Any other gets those names last. `path` is for messages. */
-int json_read(int fd, const char *path, struct trace_sink *sink, struct trace_info *info,
-              struct fault *fault);
+int json_read(int fd, const char *path, struct event_consumer *sink, struct trace_info *info,
+              struct error *error);

@@ -12,7 +12,7 @@ int json_pairs_begin(struct json_pairs *pairs, const struct trace_event *begin)
         pairs->first_free = pairs->spans.count;
     }
     size_t place = pairs->first_free;
-    struct open_span *span = &pairs->spans.items[place - 1];
+    struct unpaired_begin *span = &pairs->spans.items[place - 1];
     pairs->first_free = span->below;
     span->below = map_get(&pairs->innermost, json_row_key(begin));
     span->is_open = true;
@@ -28,7 +28,7 @@ int json_pairs_begin(struct json_pairs *pairs, const struct trace_event *begin)
                : -ENOMEM;
 }
 
-static int send_span(struct open_span *span, int64_t end_ns, struct trace_sink *sink)
+static int send_span(struct unpaired_begin *span, int64_t end_ns, struct event_consumer *sink)
 {
     struct trace_event *event = &span->event;
     span->is_open = false;
@@ -40,16 +40,17 @@ static int send_span(struct open_span *span, int64_t end_ns, struct trace_sink *
     return sink->event(sink, event);
 }
 
-int json_pairs_end(struct json_pairs *pairs, const struct trace_event *end, struct trace_sink *sink)
+int json_pairs_end(struct json_pairs *pairs, const struct trace_event *end,
+                   struct event_consumer *sink)
 {
     size_t place = map_get(&pairs->innermost, json_row_key(end));
-    struct open_span *span = place > 0 ? &pairs->spans.items[place - 1] : NULL;
+    struct unpaired_begin *span = place > 0 ? &pairs->spans.items[place - 1] : NULL;
     if (!span || end->start_ns < span->event.start_ns) {
-        pairs->stray_ends++;
+        pairs->async_span_ends++;
         return 0;
     }
     pairs->disordered += end->start_ns < span->children_end_ns;
-    struct open_span *around = span->below > 0 ? &pairs->spans.items[span->below - 1] : NULL;
+    struct unpaired_begin *around = span->below > 0 ? &pairs->spans.items[span->below - 1] : NULL;
     if (around)
         around->children_end_ns = MAX(around->children_end_ns, end->start_ns);
     if (!around)
@@ -66,11 +67,11 @@ int json_pairs_end(struct json_pairs *pairs, const struct trace_event *end, stru
                : -ENOMEM;
 }
 
-int json_pairs_finish(struct json_pairs *pairs, int64_t end_ns, struct trace_sink *sink)
+int json_pairs_finish(struct json_pairs *pairs, int64_t end_ns, struct event_consumer *sink)
 {
     int err = 0;
     for (size_t at = 0; at < pairs->spans.count && err == 0; at++) {
-        struct open_span *span = &pairs->spans.items[at];
+        struct unpaired_begin *span = &pairs->spans.items[at];
         if (!span->is_open)
             continue;
         pairs->unended++;

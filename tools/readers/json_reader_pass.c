@@ -235,7 +235,7 @@ static void read_member(struct json_pass *pass)
     }
 }
 
-struct json_pass *json_pass_new(struct trace_sink *sink)
+struct json_pass *json_pass_new(struct event_consumer *sink)
 {
     struct json_pass *pass = calloc(1, sizeof *pass);
     if (!pass)

@@ -8,7 +8,7 @@
 
 struct json_pass {
     /* The caller's. */
-    struct trace_sink *sink;
+    struct event_consumer *sink;
     int64_t base_ns;
     /* Asked once, if times seem to need a base that the file has not yet given. May be NULL. */
     int64_t (*find_base)(int fd);
@@ -34,9 +34,9 @@ struct json_pass {
 };
 
 /* NULL without memory. */
-struct json_pass *json_pass_new(struct trace_sink *sink);
+struct json_pass *json_pass_new(struct event_consumer *sink);
 /* Sends everything but the names of processes. */
 void json_pass_run(struct json_pass *pass, int fd);
 /* Gives the error that ended the pass, or else 0 with any warning in its info. */
-int json_pass_explain(struct json_pass *pass, const char *path, struct fault *fault);
+int json_pass_explain(struct json_pass *pass, const char *path, struct error *error);
 void json_pass_free(struct json_pass *pass);

@@ -70,7 +70,7 @@ static bool is_device(const struct json_process *process)
 }
 
 /* How likely it is to be the process that was recorded. */
-static int standing_of(const struct json_process *process)
+static int lateness_of(const struct json_process *process)
 {
     if (is_device(process))
         return 0;
@@ -84,7 +84,7 @@ void json_processes_describe(const struct json_processes *processes, struct trac
     for (size_t at = 0; at < processes->all.count; at++) {
         const struct json_process *process = &processes->all.items[at];
         if (info->report.pid > 0 ? process->pid == info->report.pid
-                                 : standing_of(process) > (best ? standing_of(best) : 0))
+                                 : lateness_of(process) > (best ? lateness_of(best) : 0))
             best = process;
     }
     if (best) {
@@ -96,7 +96,7 @@ void json_processes_describe(const struct json_processes *processes, struct trac
 }
 
 int json_processes_send(const struct json_processes *processes, const struct trace_info *info,
-                        struct trace_sink *sink)
+                        struct event_consumer *sink)
 {
     int err = 0;
     for (size_t at = 0; at < processes->all.count && err == 0; at++) {

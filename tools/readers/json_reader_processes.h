@@ -26,7 +26,7 @@ int json_processes_note(struct json_processes *processes, const struct json_entr
 void json_processes_describe(const struct json_processes *processes, struct trace_info *info);
 /* Sends the names of the others. */
 int json_processes_send(const struct json_processes *processes, const struct trace_info *info,
-                        struct trace_sink *sink);
+                        struct event_consumer *sink);
 void json_processes_free(struct json_processes *processes);
 
 /* The text that a metadata entry gives under this key, or an empty one. */

@@ -136,7 +136,7 @@ void arg_list_read(struct arg_list *list, struct text key, struct json *json)
         json_fail_for_memory(json);
     else if (list->texts.length > JSON_MAX_STRING)
         json_fail(json, "an event's arguments are longer than 16 MiB");
-    else if (list->args.count > MOST_JSON_ARGS)
+    else if (list->args.count > MAX_JSON_ARGS)
         json_fail(json, "an event has more than 65536 arguments");
 }
 

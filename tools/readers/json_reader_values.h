@@ -4,7 +4,7 @@
 #include "base/json_pull.h"
 #include "model/trace.h"
 
-enum { MOST_JSON_ARGS = 65536 };
+enum { MAX_JSON_ARGS = 65536 };
 
 /* A zeroed list is empty. */
 struct arg_list {

@@ -1,8 +1,8 @@
 /* Puts into words what ended a pass, or what it got past. */
 #include <inttypes.h>
 
-#include "readers/json_reader_pass.h"
 #include "model/report.h"
+#include "readers/json_reader_pass.h"
 
 static int64_t offset_in_text(const struct json_pass *pass, int64_t parsed)
 {
@@ -31,30 +31,30 @@ static void add_warnings(struct buffer *out, const struct json_pass *pass)
             buffer_printf(out, "; %s, first at byte %" PRId64, damages[kind],
                           offset_in_text(pass, json->damage_offsets[kind]));
     add_count(out, pass->pairs.unended, "begin events with no end, kept as unfinished");
-    add_count(out, pass->pairs.stray_ends, "end events with no begin, left out");
+    add_count(out, pass->pairs.async_span_ends, "end events with no begin, left out");
     add_count(out, pass->pairs.disordered, "end events out of time order, perhaps mismatched");
     add_count(out, pass->untimed, "events with no time, left out");
     add_count(out, pass->foreign, "events of unsupported phases, left out");
 }
 
-int json_pass_explain(struct json_pass *pass, const char *path, struct fault *fault)
+int json_pass_explain(struct json_pass *pass, const char *path, struct error *error)
 {
     const struct json *json = &pass->json;
     const struct json_input *input = &pass->input;
     if (pass->sink_error || input->error)
-        return fault_system(fault, pass->sink_error ? pass->sink_error : input->error,
+        return error_system(error, pass->sink_error ? pass->sink_error : input->error,
                             "cannot read %s", path);
     if (input->damage)
-        return fault_set(fault, -EBADMSG, "%s: byte %" PRId64 ": %s", path,
+        return error_set(error, -EBADMSG, "%s: byte %" PRId64 ": %s", path,
                          input->is_gzip ? input->position - input->stream.avail_in : 0,
                          input->damage);
     if (json->error && !(json->is_cut && pass->has_events))
-        return fault_set(fault, -EBADMSG, "%s%s: byte %" PRId64 "%s: %s", path,
+        return error_set(error, -EBADMSG, "%s%s: byte %" PRId64 "%s: %s", path,
                          pass->has_events ? "" : " is neither a journal nor a JSON trace",
                          offset_in_text(pass, json->error_offset),
                          input->is_gzip ? " of the unpacked text" : "", json->error);
     if (!pass->has_events)
-        return fault_set(fault, -EBADMSG, "%s is JSON, but not a trace: it has no traceEvents",
+        return error_set(error, -EBADMSG, "%s is JSON, but not a trace: it has no traceEvents",
                          path);
 
     struct buffer warnings = {0};

@@ -5,8 +5,8 @@
 #include "model/trace.h"
 
 /* A descriptor, or a negative errno. */
-int trace_open(const char *path, struct fault *fault);
+int trace_open(const char *path, struct error *error);
 /* Reads it all, but keeps only the info. */
-int trace_read_info(const char *path, struct trace_info *info, struct fault *fault);
-int trace_read(const char *path, struct trace_sink *sink, struct trace_info *info,
-               struct fault *fault);
+int trace_read_info(const char *path, struct trace_info *info, struct error *error);
+int trace_read(const char *path, struct event_consumer *sink, struct trace_info *info,
+               struct error *error);

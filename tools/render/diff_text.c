@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "render/summary_text.h"
 #include "base/escape.h"
+#include "render/summary_text.h"
 
 static const char *const side_names[SIDES] = {"before", "after"};
 
@@ -32,7 +32,7 @@ static void add_headline(struct buffer *out, const struct diff *diff)
                   duration_text(diff->time_ns[AFTER]).text, growth_text(diff->time_ns).text,
                   100 * growth_share(diff->time_ns));
     for (enum side side = BEFORE; diff->is_per_step && side < SIDES; side++) {
-        const struct step_spread *spread = &diff->pools[side].spread;
+        const struct step_spread *spread = &diff->job_totals[side].spread;
         buffer_printf(out, "  %-6s  %zu step%s, from %s to %s\n", side_names[side], spread->count,
                       spread->count == 1 ? "" : "s", duration_text(spread->shortest_ns).text,
                       duration_text(spread->longest_ns).text);
@@ -100,7 +100,8 @@ void diff_add_json(struct buffer *out, const struct diff *diff, size_t top)
 {
     buffer_printf(out, "{\"per\": \"%s\"", diff->is_per_step ? "step" : "trace");
     for (enum side side = BEFORE; side < SIDES; side++)
-        buffer_printf(out, ", \"%s_steps\": %zu", side_names[side], diff->pools[side].spread.count);
+        buffer_printf(out, ", \"%s_steps\": %zu", side_names[side],
+                      diff->job_totals[side].spread.count);
     add_times_json(out, diff->time_ns);
     buffer_add_string(out, ", \"change_share\": ");
     json_add_double(out, growth_share(diff->time_ns));

@@ -6,7 +6,7 @@
 #include "web/files.h"
 
 /* Where the limits start. They are halved together until the page fits. */
-enum { MOST_SPANS = 60000, MOST_CELLS = 65536, MOST_TRACES = 2048, MOST_TOTALS = 1000 };
+enum { MAX_SPANS = 60000, MAX_CELLS = 65536, MAX_TRACES = 2048, MAX_TOTALS = 1000 };
 
 static const struct step_time *step_nearest(const struct summary *summary, int64_t duration_ns)
 {
@@ -33,15 +33,15 @@ static void add_timeline(struct page_content *content, const struct job_trace *t
     size_t at = content->timelines++;
     content->traces[at] = trace;
     content->steps[at] = step;
-    content->closeups[at].most_spans = MOST_SPANS;
-    content->closeups[at].window =
+    content->timeline_samples[at].most_spans = MAX_SPANS;
+    content->timeline_samples[at].window =
         step ? (struct interval){step->start_ns, saturating_add(step->start_ns, step->duration_ns)}
              : trace->summary.extent;
 }
 
 /* A step is long on every rank. The cause is on the one that spent most of it outside collectives.
  */
-static const struct step_time *step_at_fault(const struct job *job, const struct job_trace **trace,
+static const struct step_time *step_at_error(const struct job *job, const struct job_trace **trace,
                                              const struct step_time *step)
 {
     for (size_t at = 0; job->has_ranks && at < job->traces.count; at++) {
@@ -71,23 +71,25 @@ static void choose_timelines(struct page_content *content)
     const struct step_time *longest =
         step_nearest(&slowest->summary, slowest->summary.spread.longest_ns);
     if (longest)
-        longest = step_at_fault(job, &slowest, longest);
+        longest = step_at_error(job, &slowest, longest);
     add_timeline(content, named, typical);
     if (content->timelines > 0 && longest && longest != typical)
         add_timeline(content, slowest, longest);
 }
 
-static int read_timelines(struct page_content *content, struct fault *fault)
+static int read_timelines(struct page_content *content, struct error *error)
 {
-    struct closeup *closeups = content->closeups;
+    struct timeline_sample *timeline_samples = content->timeline_samples;
     const struct job_trace *typical = content->traces[TYPICAL];
     const struct job_trace *slowest = content->traces[SLOWEST];
     if (!typical)
         return 0;
     if (typical == slowest)
-        return closeups_read(closeups, MOST_TIMELINES, typical->path, fault);
-    int err = closeups_read(&closeups[TYPICAL], 1, typical->path, fault);
-    return err == 0 && slowest ? closeups_read(&closeups[SLOWEST], 1, slowest->path, fault) : err;
+        return timeline_samples_read(timeline_samples, MAX_TIMELINES, typical->path, error);
+    int err = timeline_samples_read(&timeline_samples[TYPICAL], 1, typical->path, error);
+    return err == 0 && slowest
+               ? timeline_samples_read(&timeline_samples[SLOWEST], 1, slowest->path, error)
+               : err;
 }
 
 static void add_text(struct buffer *out, struct text text)
@@ -138,35 +140,35 @@ static void halve_limits(struct page_content *content)
     content->most_cells /= 2;
     content->most_totals /= 2;
     for (size_t at = 0; at < content->timelines; at++)
-        closeup_halve(&content->closeups[at]);
+        timeline_sample_halve(&content->timeline_samples[at]);
 }
 
-static int compose(struct buffer *out, struct page_content *content, struct fault *fault)
+static int compose(struct buffer *out, struct page_content *content, struct error *error)
 {
-    totals_sort(&content->pool.operators, BY_SELF_TIME);
-    totals_sort(&content->pool.kernels, BY_SELF_TIME);
+    totals_sort(&content->job_totals.operators, BY_SELF_TIME);
+    totals_sort(&content->job_totals.kernels, BY_SELF_TIME);
     choose_timelines(content);
-    if (read_timelines(content, fault) != 0)
-        return fault->code;
+    if (read_timelines(content, error) != 0)
+        return error->code;
     fill_template(out, content);
     while (!out->failed && out->length >= PAGE_SIZE_LIMIT) {
         halve_limits(content);
         fill_template(out, content);
     }
-    return out->failed ? fault_system(fault, -ENOMEM, "cannot make the page") : 0;
+    return out->failed ? error_system(error, -ENOMEM, "cannot make the page") : 0;
 }
 
-int page_write(struct buffer *out, const struct job *job, struct fault *fault)
+int page_write(struct buffer *out, const struct job *job, struct error *error)
 {
-    struct labels labels = {0};
-    struct page_content content = {job, .most_traces = MOST_TRACES, .most_cells = MOST_CELLS,
-                                   .most_totals = MOST_TOTALS};
-    int err = pool_job(&content.pool, job, &labels) == 0
-                  ? compose(out, &content, fault)
-                  : fault_system(fault, -ENOMEM, "cannot make the page");
+    struct string_table labels = {0};
+    struct page_content content = {job, .most_traces = MAX_TRACES, .most_cells = MAX_CELLS,
+                                   .most_totals = MAX_TOTALS};
+    int err = job_totals_add_up(&content.job_totals, job, &labels) == 0
+                  ? compose(out, &content, error)
+                  : error_system(error, -ENOMEM, "cannot make the page");
     for (size_t at = 0; at < content.timelines; at++)
-        closeup_free(&content.closeups[at]);
-    pool_free(&content.pool);
-    labels_free(&labels);
+        timeline_sample_free(&content.timeline_samples[at]);
+    job_totals_free(&content.job_totals);
+    string_table_free(&labels);
     return err;
 }

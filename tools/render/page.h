@@ -6,4 +6,4 @@
 #define PAGE_SIZE_LIMIT 5000000
 
 /* Reads one or two of the job's traces again, for the timelines. The job needs a trace. */
-int page_write(struct buffer *out, const struct job *job, struct fault *fault);
+int page_write(struct buffer *out, const struct job *job, struct error *error);

@@ -5,7 +5,7 @@
 #include "base/escape.h"
 #include "model/report.h"
 
-enum { LONGEST_NAME = 400, MOST_COLUMNS = 500 };
+enum { LONGEST_NAME = 400, MAX_COLUMNS = 500 };
 
 /* Starts an item of a list, or a member of an object. */
 static void separate(struct buffer *out)
@@ -53,7 +53,7 @@ static void add_name(struct buffer *out, struct text name)
     json_add_text(out, name);
 }
 
-/* The folders stay out of a page that is passed on. */
+/* The directories stay out of a page that is passed on. */
 static void add_label(struct buffer *out, const struct job *job, const struct job_trace *trace)
 {
     add_key(out, "label", "");
@@ -157,7 +157,7 @@ static void add_traces(struct buffer *out, const struct page_content *content)
     size_t stride = (job->traces.count + content->most_traces - 1) / content->most_traces;
     size_t most_columns = content->most_cells * stride / job->traces.count;
     struct columns columns = {0};
-    if (!plan_columns(&columns, &content->pool.steps, MAX(MIN(most_columns, MOST_COLUMNS), 1)))
+    if (!plan_columns(&columns, &content->job_totals.steps, MAX(MIN(most_columns, MAX_COLUMNS), 1)))
         out->failed = true;
     add_number(out, "step_count", (int64_t)columns.numbers);
     add_number(out, "steps_per_column", (int64_t)columns.stride);
@@ -211,10 +211,10 @@ static void add_totals(struct buffer *out, const char *key, const struct total_l
     buffer_add_byte(out, '}');
 }
 
-static void begin_row(struct buffer *out, const struct closeup *closeup,
-                      const struct closeup_span *span)
+static void begin_row(struct buffer *out, const struct timeline_sample *timeline_sample,
+                      const struct timeline_sample_span *span)
 {
-    const struct text *name = closeup_row_name(closeup, span);
+    const struct text *name = timeline_sample_row_name(timeline_sample, span);
     add_syntax(out, "{\"name\":");
     if (span->is_on_device)
         buffer_printf(out, "\"GPU %" PRId64 ", stream %" PRId64 "\"", span->pid % SPARE_PID_OFFSET,
@@ -227,25 +227,26 @@ static void begin_row(struct buffer *out, const struct closeup *closeup,
 }
 
 /* A span is its start, its duration and the position of its name. */
-static void add_rows(struct buffer *out, const struct closeup *closeup)
+static void add_rows(struct buffer *out, const struct timeline_sample *timeline_sample)
 {
     struct buffer names = {0};
     struct map positions = {0};
     add_key(out, "rows", "[");
-    for (size_t at = 0; at < closeup->spans.count; at++) {
-        const struct closeup_span *span = &closeup->spans.items[at];
+    for (size_t at = 0; at < timeline_sample->spans.count; at++) {
+        const struct timeline_sample_span *span = &timeline_sample->spans.items[at];
         uint64_t position = map_get(&positions, (uintptr_t)span->name);
         if (position == 0) {
             position = positions.count + 1;
             names.failed |= !map_put(&positions, (uintptr_t)span->name, position);
             add_name(&names, *span->name);
         }
-        if (at == 0 || closeup_compare_rows(span - 1, span) != 0)
-            begin_row(out, closeup, span);
+        if (at == 0 || timeline_sample_compare_rows(span - 1, span) != 0)
+            begin_row(out, timeline_sample, span);
         separate(out);
         buffer_printf(out, "[%" PRId64 ",%" PRId64 ",%" PRIu64 "]", span->start_ns,
                       span->duration_ns, position - 1);
-        if (at + 1 == closeup->spans.count || closeup_compare_rows(span, span + 1) != 0)
+        if (at + 1 == timeline_sample->spans.count ||
+            timeline_sample_compare_rows(span, span + 1) != 0)
             buffer_add_string(out, "]}");
     }
     buffer_add_string(out, "],\"names\":[");
@@ -260,7 +261,7 @@ static void add_timelines(struct buffer *out, const struct page_content *content
 {
     add_key(out, "timelines", "[");
     for (size_t at = 0; at < content->timelines; at++) {
-        const struct closeup *closeup = &content->closeups[at];
+        const struct timeline_sample *timeline_sample = &content->timeline_samples[at];
         add_syntax(out, "{");
         add_label(out, content->job, content->traces[at]);
         add_string(out, "title",
@@ -269,10 +270,11 @@ static void add_timelines(struct buffer *out, const struct page_content *content
                                        : "Slowest");
         if (content->steps[at])
             add_number(out, "step", content->steps[at]->number);
-        add_number(out, "duration",
-                   saturating_subtract(closeup->window.end_ns, closeup->window.start_ns));
-        add_number(out, "left_out", (int64_t)closeup->left_out);
-        add_rows(out, closeup);
+        add_number(
+            out, "duration",
+            saturating_subtract(timeline_sample->window.end_ns, timeline_sample->window.start_ns));
+        add_number(out, "left_out", (int64_t)timeline_sample->left_out);
+        add_rows(out, timeline_sample);
         buffer_add_byte(out, '}');
     }
     buffer_add_byte(out, ']');
@@ -291,8 +293,8 @@ static void add_overview(struct buffer *out, const struct page_content *content)
     add_number(out, "trace_count", (int64_t)job->traces.count);
     add_number(out, "incomplete", incomplete);
     add_number(out, "unreadable", (int64_t)job->failures.count);
-    add_number(out, "median_step", content->pool.spread.median_ns);
-    add_number(out, "longest_step", content->pool.spread.longest_ns);
+    add_number(out, "median_step", content->job_totals.spread.median_ns);
+    add_number(out, "longest_step", content->job_totals.spread.longest_ns);
     add_key(out, "findings", "[");
     for (size_t at = 0; at < job->findings.count; at++) {
         separate(out);
@@ -306,8 +308,8 @@ void page_add_data(struct buffer *out, const struct page_content *content)
     buffer_add_byte(out, '{');
     add_overview(out, content);
     add_traces(out, content);
-    add_totals(out, "operators", &content->pool.operators, content->most_totals);
-    add_totals(out, "kernels", &content->pool.kernels, content->most_totals);
+    add_totals(out, "operators", &content->job_totals.operators, content->most_totals);
+    add_totals(out, "kernels", &content->job_totals.kernels, content->most_totals);
     add_timelines(out, content);
     buffer_add_byte(out, '}');
 }

@@ -1,19 +1,19 @@
 /* What the page shows, as the JSON that src/web/report.js reads. Times are in nanoseconds. */
 #pragma once
 
-#include "analysis/timeline_sample.h"
 #include "analysis/job_totals.h"
+#include "analysis/timeline_sample.h"
 
-enum { TYPICAL, SLOWEST, MOST_TIMELINES };
+enum { TYPICAL, SLOWEST, MAX_TIMELINES };
 
 struct page_content {
     const struct job *job;
-    struct pool pool; /* with its totals in order */
+    struct job_totals job_totals; /* with its totals in order */
 
     size_t timelines;
-    const struct job_trace *traces[MOST_TIMELINES];
-    const struct step_time *steps[MOST_TIMELINES]; /* NULL for a whole trace */
-    struct closeup closeups[MOST_TIMELINES];
+    const struct job_trace *traces[MAX_TIMELINES];
+    const struct step_time *steps[MAX_TIMELINES]; /* NULL for a whole trace */
+    struct timeline_sample timeline_samples[MAX_TIMELINES];
 
     size_t most_traces;
     size_t most_cells; /* of the heat map */

@@ -116,8 +116,8 @@ static void add_rank(const struct rows *rows)
     add_seconds(out, true, summary->measured_ns);
     add_seconds(out, true, summary->data_wait_ns);
     add_seconds(out, true, summary->communication_ns);
-    add_seconds(out, rows->job->compared_steps > 0, rows->trace->standing.waited_ns);
-    add_seconds(out, rows->job->compared_steps > 0, rows->trace->standing.late_ns);
+    add_seconds(out, rows->job->compared_steps > 0, rows->trace->lateness.waited_ns);
+    add_seconds(out, rows->job->compared_steps > 0, rows->trace->lateness.late_ns);
     const int64_t gpu_ns[] = {gpu->compute_ns, gpu->communication_ns, gpu->memory_ns, gpu->idle_ns,
                               gpu->overlap_ns};
     for (size_t at = 0; at < COUNT_OF(gpu_ns); at++)

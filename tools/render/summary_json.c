@@ -62,16 +62,16 @@ static void add_gpu(struct buffer *out, const struct gpu_time *gpu)
     buffer_printf(out, ", \"overlap_share\": %.6f}", gpu_overlap_share(gpu));
 }
 
-static void add_standing(struct buffer *out, const struct rank_standing *standing, size_t steps)
+static void add_lateness(struct buffer *out, const struct rank_lateness *lateness, size_t steps)
 {
     if (steps == 0) {
         buffer_add_string(out, ", \"among_ranks\": null");
         return;
     }
     buffer_printf(out, ", \"among_ranks\": {\"steps\": %zu, \"last_steps\": %zu", steps,
-                  standing->last_steps);
-    add_seconds(out, "waited_seconds", standing->waited_ns);
-    add_seconds(out, "late_seconds", standing->late_ns);
+                  lateness->last_steps);
+    add_seconds(out, "waited_seconds", lateness->waited_ns);
+    add_seconds(out, "late_seconds", lateness->late_ns);
     buffer_add_byte(out, '}');
 }
 
@@ -132,7 +132,7 @@ void summary_add_json(struct buffer *out, const struct job *job, const struct jo
     add_seconds(out, "data_wait_seconds", summary->data_wait_ns);
     add_seconds(out, "collective_seconds", summary->communication_ns);
     add_gpu(out, &summary->gpu);
-    add_standing(out, &trace->standing, job->compared_steps);
+    add_lateness(out, &trace->lateness, job->compared_steps);
     add_totals(out, "operators", &summary->operators, top);
     add_totals(out, "kernels", &summary->kernels, top);
     add_findings(out, job, trace);

@@ -172,9 +172,9 @@ static void add_rank_row(struct buffer *out, const struct job *job, const struct
     add_cell(out, steps > 0, summary->spread.median_ns);
     add_cell(out, steps > 1, summary->spread.deviation_ns);
     add_cell(out, steps > 0, summary->data_wait_ns / MAX(steps, 1));
-    add_cell(out, job->compared_steps > 0, trace->standing.waited_ns);
-    add_cell(out, job->compared_steps > 0, trace->standing.late_ns);
-    buffer_printf(out, " %5zu", trace->standing.last_steps);
+    add_cell(out, job->compared_steps > 0, trace->lateness.waited_ns);
+    add_cell(out, job->compared_steps > 0, trace->lateness.late_ns);
+    buffer_printf(out, " %5zu", trace->lateness.last_steps);
     if (gpu->devices > 0)
         buffer_printf(out, " %6.1f%% %6.1f%% %6.1f%% %6.1f%%",
                       percent(gpu->compute_ns, gpu->total_ns),

@@ -112,7 +112,7 @@ static bool meets(struct interval interval, const struct trace_event *event)
 
 /* ---- The window ---- */
 
-static int survey(struct trace_sink *sink, const struct trace_event *event)
+static int survey(struct event_consumer *sink, const struct trace_event *event)
 {
     struct cutter *cutter = (struct cutter *)sink;
     if (event->kind <= EVENT_COUNTER)
@@ -127,27 +127,27 @@ static int survey(struct trace_sink *sink, const struct trace_event *event)
     return 0;
 }
 
-static int settle_window(struct cutter *cutter, struct fault *fault)
+static int settle_window(struct cutter *cutter, struct error *error)
 {
     const struct cut *cut = cutter->cut;
     cutter->range = (struct interval){
         saturating_add(cutter->whole.start_ns, cut->from_ns),
         cut->to_ns == NEVER ? NEVER : saturating_add(cutter->whole.start_ns, cut->to_ns)};
     if (cut->from_ns > 0 && cutter->range.start_ns > cutter->whole.end_ns)
-        return fault_set(fault, -ERANGE, "%s ends before --from: it lasts %.6f s", cut->path,
+        return error_set(error, -ERANGE, "%s ends before --from: it lasts %.6f s", cut->path,
                          MAX((double)cutter->whole.end_ns - (double)cutter->whole.start_ns, 0) /
                              SECOND);
     if (!chooses_steps(cut))
         return 0;
     if (cutter->highest_step == SIDETRACE_UNSET)
-        return fault_set(fault, -ERANGE, "%s has no steps; cut it with --from and --to", cut->path);
+        return error_set(error, -ERANGE, "%s has no steps; cut it with --from and --to", cut->path);
     if (cutter->steps.start_ns == NEVER)
-        return fault_set(fault, -ERANGE,
+        return error_set(error, -ERANGE,
                          "%s has none of these steps: it goes from step %" PRId64 " to %" PRId64,
                          cut->path, cutter->lowest_step, cutter->highest_step);
     if (cutter->steps.start_ns >= cutter->range.end_ns ||
         cutter->steps.end_ns < cutter->range.start_ns)
-        return fault_set(fault, -ERANGE, "in %s, these steps lie outside --from and --to",
+        return error_set(error, -ERANGE, "in %s, these steps lie outside --from and --to",
                          cut->path);
     return 0;
 }
@@ -203,7 +203,7 @@ static uint64_t point_of(const struct trace_event *point)
     return hash_add(hash_add(row, point->kind), point->start_ns);
 }
 
-static int take_notes(struct trace_sink *sink, const struct trace_event *event)
+static int take_notes(struct event_consumer *sink, const struct trace_event *event)
 {
     struct cutter *cutter = (struct cutter *)sink;
     if (event->kind > EVENT_FLOW_END)
@@ -301,7 +301,7 @@ static int walk_row(void *context, const struct sort_key *key, struct text recor
     return check_in(cutter);
 }
 
-static int read_notes(struct cutter *cutter, struct fault *fault)
+static int read_notes(struct cutter *cutter, struct error *error)
 {
     struct sidetrace_report *report = &cutter->info.report;
     report->events = 0;
@@ -309,19 +309,19 @@ static int read_notes(struct cutter *cutter, struct fault *fault)
     int err = sorter_drain(&cutter->ties, choose_tie, cutter);
     if (err == 0)
         err = sorter_drain(&cutter->rows, walk_row, cutter);
-    return err ? fault_system(fault, err, "cannot cut %s", cutter->cut->path) : 0;
+    return err ? error_system(error, err, "cannot cut %s", cutter->cut->path) : 0;
 }
 
 /* ---- Sending ---- */
 
-static int send_begin(struct trace_sink *sink, const struct trace_info *uncut)
+static int send_begin(struct event_consumer *sink, const struct trace_info *uncut)
 {
     (void)uncut;
     struct cutter *cutter = (struct cutter *)sink;
     return cutter->passes.output->begin(cutter->passes.output, &cutter->info);
 }
 
-static int send_event(struct trace_sink *sink, const struct trace_event *event)
+static int send_event(struct event_consumer *sink, const struct trace_event *event)
 {
     struct cutter *cutter = (struct cutter *)sink;
     bool is_sent = is_flow(event)
@@ -331,27 +331,27 @@ static int send_event(struct trace_sink *sink, const struct trace_event *event)
     return is_sent ? cutter->passes.output->event(cutter->passes.output, event) : 0;
 }
 
-static int make_passes(struct cutter *cutter, struct trace_info *scratch, struct fault *fault)
+static int make_passes(struct cutter *cutter, struct trace_info *scratch, struct error *error)
 {
     static const char *const deciding_args[] = {"correlation", "External id", NULL};
     struct passes *passes = &cutter->passes;
     const char *path = cutter->cut->path;
-    passes->sink = (struct trace_sink){.event = survey, .wanted_args = deciding_args};
-    if (passes_read(passes, path, &cutter->info, fault) != 0 || settle_window(cutter, fault) != 0)
-        return fault->code;
+    passes->sink = (struct event_consumer){.event = survey, .wanted_args = deciding_args};
+    if (passes_read(passes, path, &cutter->info, error) != 0 || settle_window(cutter, error) != 0)
+        return error->code;
     passes->sink.event = take_notes;
-    if (passes_read(passes, path, scratch, fault) != 0 || read_notes(cutter, fault) != 0)
-        return fault->code;
-    passes->sink = (struct trace_sink){.begin = send_begin, .event = send_event};
-    return passes_read(passes, path, scratch, fault);
+    if (passes_read(passes, path, scratch, error) != 0 || read_notes(cutter, error) != 0)
+        return error->code;
+    passes->sink = (struct event_consumer){.begin = send_begin, .event = send_event};
+    return passes_read(passes, path, scratch, error);
 }
 
-static int read_cut(struct trace_source *source, struct trace_sink *sink, struct trace_info *info,
-                    struct fault *fault)
+static int read_cut(struct event_producer *source, struct event_consumer *sink,
+                    struct trace_info *info, struct error *error)
 {
     const struct cut *cut = (struct cut *)source;
     if (cut_keeps_everything(cut))
-        return trace_read(cut->path, sink, info, fault);
+        return trace_read(cut->path, sink, info, error);
     struct cutter cutter = {
         .passes = {.output = sink, .count = PASS_COUNT},
         .cut = cut,
@@ -362,7 +362,7 @@ static int read_cut(struct trace_source *source, struct trace_sink *sink, struct
         .ties = {.beside = cut->beside, .run_size = RUN_SIZE},
         .rows = {.beside = cut->beside, .run_size = RUN_SIZE},
     };
-    int err = make_passes(&cutter, info, fault);
+    int err = make_passes(&cutter, info, error);
     *info = cutter.info;
     sorter_free(&cutter.ties);
     sorter_free(&cutter.rows);

@@ -4,9 +4,9 @@
 #include "writers/convert.h"
 
 struct cut {
-    struct trace_source source;
+    struct event_producer source;
     const char *path;
-    const char *beside; /* temporary files go in this path's folder */
+    const char *beside; /* temporary files go in this path's directory */
     int64_t first_step; /* SIDETRACE_UNSET for all steps */
     int64_t last_step;
     int64_t from_ns; /* after the trace's first event */

@@ -9,8 +9,8 @@
 #include "analysis/correlation.h"
 #include "analysis/passes.h"
 #include "base/map.h"
-#include "writers/xspace.h"
 #include "model/report.h"
+#include "writers/xspace.h"
 
 /* Above every pid that Linux gives, and those of devices. */
 #define FIRST_MADE_PID (INT64_C(2) * SPARE_PID_OFFSET)
@@ -79,7 +79,7 @@ static void note_id(struct merger *merger, int64_t id)
         merger->id_stride *= 10; /* so that the last digits stay the original's */
 }
 
-static int survey_event(struct trace_sink *sink, const struct trace_event *event)
+static int survey_event(struct event_consumer *sink, const struct trace_event *event)
 {
     struct merger *merger = (struct merger *)sink;
     if (event->kind == EVENT_DEVICE || event->kind == EVENT_METADATA)
@@ -101,13 +101,13 @@ static int survey_event(struct trace_sink *sink, const struct trace_event *event
 }
 
 static int survey(struct merger *merger, struct member *member, struct trace_info *merged,
-                  struct fault *fault)
+                  struct error *error)
 {
     struct trace_info info;
     merger->member = member;
     merger->earliest_ns = NEVER;
     merger->latest_ns = -LARGEST_TIME_NS;
-    int err = passes_read(&merger->passes, member->path, &info, fault);
+    int err = passes_read(&merger->passes, member->path, &info, error);
     if (err)
         return err;
     merger->merge->on_trace(merger->merge->context, member->path, &info);
@@ -123,7 +123,7 @@ static int survey(struct merger *merger, struct member *member, struct trace_inf
         int64_t earliest_ns = saturating_subtract(merger->earliest_ns, member->clock_offset_ns);
         if (earliest_ns < -LARGEST_TIME_NS ||
             saturating_subtract(merger->latest_ns, member->clock_offset_ns) > LARGEST_TIME_NS)
-            return fault_set(fault, -ERANGE, "%s: its clock offset puts a time out of range",
+            return error_set(error, -ERANGE, "%s: its clock offset puts a time out of range",
                              member->path);
         merged->start_ns = MIN(merged->start_ns, earliest_ns);
     }
@@ -202,7 +202,7 @@ static struct text title_of(struct merger *merger, struct text name)
 
 static int send(struct merger *merger, const struct trace_event *event)
 {
-    struct trace_sink *output = merger->passes.output;
+    struct event_consumer *output = merger->passes.output;
     return merger->title.failed ? -ENOMEM : output->event(output, event);
 }
 
@@ -271,7 +271,7 @@ static int renumber_args(struct merger *merger, struct trace_event *event)
     return 0;
 }
 
-static int send_event(struct trace_sink *sink, const struct trace_event *original)
+static int send_event(struct event_consumer *sink, const struct trace_event *original)
 {
     struct merger *merger = (struct merger *)sink;
     struct trace_event event = *original;
@@ -293,48 +293,48 @@ static int send_event(struct trace_sink *sink, const struct trace_event *origina
     return status == 0 ? send(merger, &event) : MIN(status, 0);
 }
 
-static int begin_output(struct merger *merger, struct trace_info *info, struct fault *fault)
+static int begin_output(struct merger *merger, struct trace_info *info, struct error *error)
 {
     order_members(merger->members, merger->merge->count);
     int64_t device_count = number_devices(merger);
-    if (merger->merge->is_for_xspace && device_count >= MOST_PLANES)
-        return fault_set(fault, -ERANGE,
+    if (merger->merge->is_for_xspace && device_count >= MAX_PLANES)
+        return error_set(error, -ERANGE,
                          "these traces have %" PRId64
                          " GPUs, and an XSpace file holds %d; use .pftrace",
-                         device_count, MOST_PLANES - 1);
+                         device_count, MAX_PLANES - 1);
     info->report.rank = merger->members->rank;
     info->start_ns = info->start_ns == NEVER ? 0 : info->start_ns;
     int err = number_hosts(merger, device_count);
     if (err == 0)
         err = merger->passes.output->begin(merger->passes.output, info);
-    return err ? fault_system(fault, err, "cannot merge") : 0;
+    return err ? error_system(error, err, "cannot merge") : 0;
 }
 
-static int make_passes(struct merger *merger, struct trace_info *info, struct fault *fault)
+static int make_passes(struct merger *merger, struct trace_info *info, struct error *error)
 {
     const struct merge *merge = merger->merge;
     int err = 0;
     static const char *const id_args[] = {"correlation", "External id", NULL};
-    merger->passes.sink = (struct trace_sink){.event = survey_event, .wanted_args = id_args};
+    merger->passes.sink = (struct event_consumer){.event = survey_event, .wanted_args = id_args};
     for (size_t at = 0; err == 0 && at < merge->count; at++) {
         merger->members[at] = (struct member){.path = merge->paths[at], .position = at};
-        err = survey(merger, &merger->members[at], info, fault);
+        err = survey(merger, &merger->members[at], info, error);
     }
     if (err == 0)
-        err = begin_output(merger, info, fault);
-    merger->passes.sink = (struct trace_sink){.event = send_event};
+        err = begin_output(merger, info, error);
+    merger->passes.sink = (struct event_consumer){.event = send_event};
     for (size_t at = 0; err == 0 && at < merge->count; at++) {
         struct trace_info unused;
         merger->member = &merger->members[at];
         err = name_processes(merger);
-        err = err ? fault_system(fault, err, "cannot merge %s", merger->member->path)
-                  : passes_read(&merger->passes, merger->member->path, &unused, fault);
+        err = err ? error_system(error, err, "cannot merge %s", merger->member->path)
+                  : passes_read(&merger->passes, merger->member->path, &unused, error);
     }
     return err;
 }
 
-int merge_read(struct trace_source *source, struct trace_sink *sink, struct trace_info *info,
-               struct fault *fault)
+int merge_read(struct event_producer *source, struct event_consumer *sink, struct trace_info *info,
+               struct error *error)
 {
     const struct merge *merge = (struct merge *)source;
     *info = (struct trace_info){.start_ns = NEVER};
@@ -347,8 +347,8 @@ int merge_read(struct trace_source *source, struct trace_sink *sink, struct trac
         .id_stride = 1,
     };
     if (!merger.members)
-        return fault_system(fault, -ENOMEM, "cannot merge");
-    int err = make_passes(&merger, info, fault);
+        return error_system(error, -ENOMEM, "cannot merge");
+    int err = make_passes(&merger, info, error);
     for (size_t at = 0; at < merge->count; at++) {
         free(merger.members[at].processes.items);
         map_free(&merger.members[at].positions);

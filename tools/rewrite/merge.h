@@ -4,7 +4,7 @@
 #include "writers/convert.h"
 
 struct merge {
-    struct trace_source source;
+    struct event_producer source;
     char *const *paths;
     size_t count;
     bool is_for_xspace; /* which has all hosts' rows in one plane, and few planes for devices */
@@ -14,5 +14,5 @@ struct merge {
 };
 
 /* The source's function. */
-int merge_read(struct trace_source *source, struct trace_sink *sink, struct trace_info *info,
-               struct fault *fault);
+int merge_read(struct event_producer *source, struct event_consumer *sink, struct trace_info *info,
+               struct error *error);

@@ -6,8 +6,8 @@
 #include "capture/outcome.h"
 #include "cli/output.h"
 #include "flight/handoff.h"
-#include "writers/convert.h"
 #include "model/report.h"
+#include "writers/convert.h"
 
 #define CAUSE "The process died without exiting: of a signal, for lack of memory, or by _exit."
 
@@ -21,14 +21,14 @@ static void write_journal(const struct excerpt *excerpt, struct trace_info *info
     journal_add_checkpoint(journal, &(struct checkpoint){range->now.ticks, range->now.monotonic_ns,
                                                          range->now.unix_ns, range->from_ticks,
                                                          .closed_ticks = range->until_ticks});
-    tally_fill_report(&journal->tally, &info->report);
+    event_counts_fill_report(&journal->event_counts, &info->report);
     info->report.dropped = excerpt->dropped;
     outcome_settle_whole(&info->report, SIDETRACE_STAGE_COLLECT);
     journal_add_info(journal, info);
     journal_flush(journal);
 }
 
-static int save(const struct ring *ring, struct trace_info *info, struct fault *fault)
+static int save(const struct ring *ring, struct trace_info *info, struct error *error)
 {
     struct sidetrace_report *report = &info->report;
     struct excerpt excerpt = {0};
@@ -37,9 +37,9 @@ static int save(const struct ring *ring, struct trace_info *info, struct fault *
     int64_t began_ns = monotonic_ns();
     COPY_STRING(process.host, report->host);
     if (excerpt_take(&excerpt, ring, &(struct look){.now = clock_pair_now()}) != 0)
-        fault_system(fault, -ENOMEM, "cannot copy its ring");
-    if (fault->code == 0 &&
-        destination_claim(&destination, ring->header->output, &process, false, false, fault) == 0) {
+        error_system(error, -ENOMEM, "cannot copy its ring");
+    if (error->code == 0 &&
+        destination_claim(&destination, ring->header->output, &process, false, false, error) == 0) {
         struct journal_writer journal;
         COPY_STRING(report->trigger, "crash");
         COPY_STRING(report->trigger_message, CAUSE);
@@ -55,13 +55,13 @@ static int save(const struct ring *ring, struct trace_info *info, struct fault *
         destination_release(&destination);
     }
     excerpt_free(&excerpt);
-    return fault->code;
+    return error->code;
 }
 
-void wreck_save(int ring_fd, const char *folder, const char *job)
+void crash_dump_save(int ring_fd, const char *directory, const char *job)
 {
     struct ring ring;
-    struct fault fault = {0};
+    struct error error = {0};
     if (ring_adopt(&ring, ring_fd) != 0) {
         complain(
             "a process has ended, and its flight recorder's ring is damaged or of another release");
@@ -70,12 +70,12 @@ void wreck_save(int ring_fd, const char *folder, const char *job)
     if (!atomic_load(&ring.header->needs_saving))
         return;
     struct trace_info info = ring.header->info;
-    if (save(&ring, &info, &fault) != 0 || !outcome_has_trace(info.report.outcome))
+    if (save(&ring, &info, &error) != 0 || !outcome_has_trace(info.report.outcome))
         complain("pid %" PRId64 " died, and its flight recorder could not be saved: %s",
-                 info.report.pid, fault.code != 0 ? fault.text : info.report.message);
+                 info.report.pid, error.code != 0 ? error.text : info.report.message);
     else
         complain("pid %" PRId64 " died. The flight recorder saved %s", info.report.pid,
                  info.report.output);
-    alarms_spread(&(struct alarm){.cue = {.trigger = "crash", .message = CAUSE}}, folder,
-                  info.report.pid, info.report.rank, job);
+    broadcast_trigger(&(struct trigger){.reason = {.trigger = "crash", .message = CAUSE}},
+                      directory, info.report.pid, info.report.rank, job);
 }

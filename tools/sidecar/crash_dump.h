@@ -2,4 +2,4 @@
 #pragma once
 
 /* Unless it ended well. Only once in a process, which must have one thread. */
-void wreck_save(int ring_fd, const char *folder, const char *job);
+void crash_dump_save(int ring_fd, const char *directory, const char *job);

@@ -4,4 +4,4 @@
 #include "base/error.h"
 
 /* It lasts until this process, and every one whose ring it holds, has ended. */
-int ring_holder_start(const char *folder, const char *job, struct fault *fault);
+int ring_keeper_start(const char *directory, const char *job, struct error *error);

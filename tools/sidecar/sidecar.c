@@ -15,7 +15,7 @@
 
 enum { INHERITED_FDS = 1024, LOOK_EVERY_MS = 500 };
 
-static struct gateway gateway;
+static struct tcp_listener server;
 
 void sidecar_let_go(const char *name, const int *kept, size_t count)
 {
@@ -41,7 +41,7 @@ int sidecar_watch(pid_t job)
     return (int)syscall(SYS_pidfd_open, job, 0);
 }
 
-int sidecar_fork(void (*run)(pid_t job), struct fault *fault)
+int sidecar_fork(void (*run)(pid_t job), struct error *error)
 {
     pid_t job = getpid();
     /* Twice, so that the job has no child that it does not know of. */
@@ -55,16 +55,16 @@ int sidecar_fork(void (*run)(pid_t job), struct fault *fault)
     int status = 0;
     if (child > 0)
         waitpid(child, &status, 0);
-    return child < 0 || status != 0 ? fault_system(fault, -EAGAIN, "cannot start a process") : 0;
+    return child < 0 || status != 0 ? error_system(error, -EAGAIN, "cannot start a process") : 0;
 }
 
 static void serve_until_exit_of(pid_t job)
 {
-    sidecar_let_go("sidetrace-port", (int[]){gateway.lock.fd, gateway.listener.fd}, 2);
-    bool is_listening = gateway.listener.fd >= 0;
-    struct own_fd held[] = {gateway.listener, gateway.lock};
+    sidecar_let_go("sidetrace-port", (int[]){server.lock.fd, server.listener.fd}, 2);
+    bool is_listening = server.listener.fd >= 0;
+    struct own_fd held[] = {server.listener, server.lock};
     int watch = sidecar_watch(job);
-    if (gateway_start(&gateway) != 0)
+    if (tcp_listener_start(&server) != 0)
         _exit(1);
     while (kill(job, 0) == 0 &&
            poll(&(struct pollfd){watch, POLLIN, 0}, 1, watch < 0 ? LOOK_EVERY_MS : -1) <= 0)
@@ -74,16 +74,16 @@ static void serve_until_exit_of(pid_t job)
         for (size_t at = 0; at < COUNT_OF(held); at++)
             own_fd_close(&held[at]);
     }
-    gateway_linger(&gateway);
+    tcp_listener_linger(&server);
 }
 
-int sidecar_start(const char *address, const char *token_file, struct fault *fault)
+int sidecar_start(const char *address, const char *token_file, struct error *error)
 {
-    if (gateway_open(&gateway, address, token_file, fault) != 0)
-        return fault->code;
-    own_fd_share(gateway.listener);
-    own_fd_share(gateway.lock);
-    int err = sidecar_fork(serve_until_exit_of, fault);
-    gateway_close(&gateway);
+    if (tcp_listener_open(&server, address, token_file, error) != 0)
+        return error->code;
+    own_fd_share(server.listener);
+    own_fd_share(server.lock);
+    int err = sidecar_fork(serve_until_exit_of, error);
+    tcp_listener_close(&server);
     return err;
 }

@@ -1,4 +1,4 @@
-/* The other files of this folder, which cmake/embed.cmake builds into the command. */
+/* The other files of this directory, which cmake/embed.cmake builds into the command. */
 #pragma once
 
 #include "base/util.h"

@@ -12,12 +12,12 @@ _HERE = Path(__file__).parent
 _PACKAGE = _HERE.parent
 
 
-def _can_hold_files(folder: Path) -> bool:
-    existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+def _can_hold_files(directory: Path) -> bool:
+    existing = next(path for path in (directory, *directory.parents) if os.path.exists(path))
     return existing.is_dir() and os.access(existing, os.W_OK)
 
 
-def _cache_folder(name: str) -> Path:
+def _cache_directory(name: str) -> Path:
     if chosen := os.environ.get("SIDETRACE_CACHE"):
         return Path(chosen).absolute()
     usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "sidetrace")
@@ -35,13 +35,13 @@ def _cache_folder(name: str) -> Path:
 
 def _cuda_flags(torch: Any, root: Path) -> list[str]:
     """For CUDA's headers. NVIDIA's packages lack some, but Triton's has them all."""
-    folders = (
+    directories = (
         root.parent / "triton/backends/nvidia/include",
         Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include"),
     )
-    for folder in folders if torch.version.cuda else ():
-        if os.path.exists(folder / "cuda_runtime_api.h"):
-            return ["-DWITH_CUDA_HEADERS", "-isystem", str(folder)]
+    for directory in directories if torch.version.cuda else ():
+        if os.path.exists(directory / "cuda_runtime_api.h"):
+            return ["-DWITH_CUDA_HEADERS", "-isystem", str(directory)]
     return []
 
 
@@ -62,7 +62,7 @@ def plan(torch: Any) -> tuple[Path, list[str]]:
     for source in sorted([*_HERE.glob("*.cpp"), *_HERE.glob("*.h"), *_PACKAGE.glob("include/*.h")]):
         digest.update(source.read_bytes())
     name = f"observer-{digest.hexdigest()[:20]}.so"
-    library = _cache_folder(name) / name
+    library = _cache_directory(name) / name
     flags = [
         str(_HERE / "observer.cpp"),
         *("-O2", "-shared", "-fPIC", "-fvisibility=hidden"),

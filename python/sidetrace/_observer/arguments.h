@@ -144,7 +144,7 @@ struct Arguments {
 // Numbers and interned texts. An operator has at most three of autograd's, its flops and its
 // shapes.
 struct PlainArguments {
-    std::array<sidetrace_private_arg, SIDETRACE_PRIVATE_MOST_ARGS> items;
+    std::array<sidetrace_private_arg, SIDETRACE_PRIVATE_MAX_ARGS> items;
     size_t count = 0;
 
     void add(sidetrace_name key, int64_t value, uint32_t type = SIDETRACE_ARG_INT)

@@ -22,13 +22,13 @@ if TYPE_CHECKING:
 class FolderHandler:
     """A profiler that is given one has its captures write there, and does not call it."""
 
-    folder: str
+    directory: str
     worker_name: str | None
     ending: str
 
     def new_path(self) -> str:
         worker = self.worker_name or f"{socket.gethostname()}_{os.getpid()}"
-        return os.path.join(self.folder, f"{worker}.{time.time_ns()}{self.ending}")
+        return os.path.join(self.directory, f"{worker}.{time.time_ns()}{self.ending}")
 
     def __call__(self, profiler: profile) -> None:
         profiler.export_chrome_trace(self.new_path())
@@ -40,7 +40,7 @@ def tensorboard_trace_handler(
     use_gzip: bool = False,
     use_python_export: bool = False,
 ) -> Callable[[profile], None]:
-    """Write each trace into a folder, in the background. The process waits for them at exit."""
+    """Write each trace into a directory, in the background. The process waits for them at exit."""
     if use_python_export:
         raise ValueError("use_python_export: not supported by sidetrace")
     ending = ".pt.trace.json.gz" if use_gzip else ".pt.trace.json"

@@ -1,4 +1,4 @@
-"""A private folder for journals, which lasts as long as the process."""
+"""A private directory for journals, which lasts as long as the process."""
 
 from __future__ import annotations
 
@@ -17,25 +17,25 @@ from sidetrace import Capture, _process
 _numbers = itertools.count()
 
 
-def _remove_at_exit(folder: str, pid: int) -> None:
+def _remove_at_exit(directory: str, pid: int) -> None:
     if pid == os.getpid():
         _process.finish()  # or a capture would still be writing there
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(directory, ignore_errors=True)
 
 
 @functools.cache
-def _folder_of(pid: int) -> str:
-    folder = tempfile.mkdtemp(prefix="sidetrace-")
-    atexit.register(_remove_at_exit, folder, pid)
+def _directory_of(pid: int) -> str:
+    directory = tempfile.mkdtemp(prefix="sidetrace-")
+    atexit.register(_remove_at_exit, directory, pid)
     util = sys.modules.get("multiprocessing.util")
     if util and util.process.parent_process():  # a forked worker ends without atexit
-        util.Finalize(None, _remove_at_exit, (folder, pid), exitpriority=-1001)
-    return folder
+        util.Finalize(None, _remove_at_exit, (directory, pid), exitpriority=-1001)
+    return directory
 
 
 def new_journal() -> str:
-    """A path in a folder of its own, which the capture makes."""
-    return os.path.join(_folder_of(os.getpid()), str(next(_numbers)), "trace.sidetrace")
+    """A path in a directory of its own, which the capture makes."""
+    return os.path.join(_directory_of(os.getpid()), str(next(_numbers)), "trace.sidetrace")
 
 
 def discard(capture: Capture, journal: str, pid: int) -> None:

@@ -58,7 +58,7 @@ class _Trace:
         self._addresses = list(dict.fromkeys(each.strip() for each in service_addr.split(",")))
         for address in self._addresses:
             split_address(address)
-        self._folder = _layout.profile_folder(logdir)
+        self._directory = _layout.profile_directory(logdir)
         self._request = _messages.Request(
             _checked("duration_ms", duration_ms, 1, 1000 * _YEAR_S),
             _checked("host_tracer_level", host_tracer_level, 0, 3),
@@ -76,7 +76,7 @@ class _Trace:
         self.is_last_attempt = threading.Event()
 
     def _attempt(self) -> tuple[list[str], dict[str, CallError]]:
-        run = _layout.new_run(self._folder, list(map(_layout.file_stem, self._addresses)))
+        run = _layout.new_run(self._directory, list(map(_layout.file_stem, self._addresses)))
         start_ns = time.time_ns() + self._delay_ns if self._delay_ns else 0
         request = self._request._replace(start_ns=start_ns)
         self._calls = [Call(address, run, request) for address in self._addresses]

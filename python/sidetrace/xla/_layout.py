@@ -1,4 +1,4 @@
-"""TensorBoard's folder layout: LOGDIR/plugins/profile/RUN/HOST.xplane.pb."""
+"""TensorBoard's directory layout: LOGDIR/plugins/profile/RUN/HOST.xplane.pb."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ import time
 ENDING = ".xplane.pb"
 
 
-def profile_folder(logdir: str | os.PathLike[str]) -> str:
+def profile_directory(logdir: str | os.PathLike[str]) -> str:
     """Where the runs go. It does not look at the disk."""
     path = os.fspath(logdir)
     if not path or "://" in path:
-        raise ValueError(f"logdir: expected a folder on this machine, not {path!r}")
+        raise ValueError(f"logdir: expected a directory on this machine, not {path!r}")
     return os.path.join(os.path.abspath(path), "plugins", "profile")
 
 
@@ -22,9 +22,9 @@ def file_stem(host: str) -> str:
     return re.sub(r"[^\w.-]", "_", host)
 
 
-def new_run(folder: str, stems: list[str]) -> str:
-    """The folder of a run that is named by the time, and that holds no trace of these hosts."""
-    first = os.path.join(folder, time.strftime("%Y_%m_%d_%H_%M_%S"))
+def new_run(directory: str, stems: list[str]) -> str:
+    """The directory of a run that is named by the time, and that holds no trace of these hosts."""
+    first = os.path.join(directory, time.strftime("%Y_%m_%d_%H_%M_%S"))
     later = (f"{first}_{number}" for number in itertools.count(2))
     prefixes = tuple(f"{stem}." for stem in stems)
     return next(

@@ -31,7 +31,7 @@ def start_trace(log_dir: str | os.PathLike[str]) -> None:
     with _lock:
         if _running:
             raise RuntimeError("a trace has been started already; call stop_trace first")
-        run = _layout.new_run(_layout.profile_folder(log_dir), [stem])
+        run = _layout.new_run(_layout.profile_directory(log_dir), [stem])
         block = contextlib.ExitStack()
         output = os.path.join(run, stem + _layout.ENDING)
         _running.append((block, block.enter_context(record(output=output))))

@@ -53,13 +53,13 @@ class _DaemonExecutor(futures.Executor):
 
 
 @contextlib.contextmanager
-def _private_folder() -> Iterator[str]:
+def _private_directory() -> Iterator[str]:
     """A TemporaryDirectory would be removed too early, by the exit of this process or a child."""
-    folder = tempfile.mkdtemp(prefix="sidetrace-")
+    directory = tempfile.mkdtemp(prefix="sidetrace-")
     try:
-        yield folder
+        yield directory
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(directory, ignore_errors=True)
 
 
 def _start_capture(request: _messages.Request, output: str) -> Capture:
@@ -126,8 +126,8 @@ class Service:
 
     def _profile(self, data: bytes, context: grpc.ServicerContext) -> bytes:
         try:
-            with _private_folder() as folder:
-                return self._record(_messages.decode_request(data), folder, context)
+            with _private_directory() as directory:
+                return self._record(_messages.decode_request(data), directory, context)
         except CaptureError as error:
             is_busy = error.report.reason == "busy"
             code = grpc.StatusCode.UNAVAILABLE if is_busy else grpc.StatusCode.FAILED_PRECONDITION
@@ -141,9 +141,9 @@ class Service:
         return b""
 
     def _record(
-        self, request: _messages.Request, folder: str, context: grpc.ServicerContext
+        self, request: _messages.Request, directory: str, context: grpc.ServicerContext
     ) -> bytes:
-        started = _start_capture(request, os.path.join(folder, "trace" + _layout.ENDING))
+        started = _start_capture(request, os.path.join(directory, "trace" + _layout.ENDING))
         self._sessions[started] = request.session
         if not context.add_callback(started.cancel):  # for when the caller goes away
             started.cancel()

@@ -115,11 +115,14 @@ void cuda_add_devices(void)
 }
 
 /* Beside the runtime, as in NVIDIA's packages; on the loader's path; or in the toolkit. */
-static void *open_major(int major, const char *runtime_folder)
+static void *open_major(int major, const char *runtime_directory)
 {
     const char *const places[][2] = {
-        {runtime_folder, "/"}, {runtime_folder, "/../../cuda_cupti/lib/"}, {"", ""},
-        {toolkit, "/lib64/"},  {toolkit, "/extras/CUPTI/lib64/"},
+        {runtime_directory, "/"},
+        {runtime_directory, "/../../cuda_cupti/lib/"},
+        {"", ""},
+        {toolkit, "/lib64/"},
+        {toolkit, "/extras/CUPTI/lib64/"},
     };
     void *library = NULL;
     for (size_t at = 0; at < COUNT_OF(places) && !library; at++) {

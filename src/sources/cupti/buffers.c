@@ -4,10 +4,10 @@
 
 #include "runtime/lock.h"
 
-enum { USUAL_COUNT = 32, MOST_BUFFERS = 64, SMALLEST = 4 * KIB, LARGEST = MIB };
+enum { USUAL_COUNT = 32, MAX_BUFFERS = 64, SMALLEST = 4 * KIB, LARGEST = MIB };
 /* Before CUDA 12.9 it is not safe to decline. So when ours run out, which ends the capture, these
  * serve until tracing is off. */
-enum { MOST_SPARES = 256, SPARE_SIZE = 64 * KIB };
+enum { MAX_SPARES = 256, SPARE_SIZE = 64 * KIB };
 
 struct lent_buffer {
     enum { FREE, LENT, RETURNED } state;
@@ -18,8 +18,8 @@ struct lent_buffer {
 /* Guards what follows. No call into CUPTI is made under it. A fork may copy it held, so the
  * child leaves it alone. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct lent_buffer buffers[MOST_BUFFERS + MOST_SPARES];
-static struct lent_buffer *const spares = buffers + MOST_BUFFERS;
+static struct lent_buffer buffers[MAX_BUFFERS + MAX_SPARES];
+static struct lent_buffer *const spares = buffers + MAX_BUFFERS;
 static size_t count;
 static size_t size_of_each;
 static bool is_open;
@@ -30,7 +30,7 @@ void buffers_begin(struct gpu_memory memory)
 {
     size_t size =
         MIN(MIN(MAX(memory.size / USUAL_COUNT, SMALLEST), LARGEST), memory.size) & ~(size_t)15;
-    size_t fitting = size > 0 ? MIN(memory.size / size, MOST_BUFFERS) : 0;
+    size_t fitting = size > 0 ? MIN(memory.size / size, MAX_BUFFERS) : 0;
     if (fitting > 0)
         memset(memory.bytes, 0, fitting * size); /* the job's threads are spared the page faults */
     HOLD(&lock);
@@ -53,7 +53,7 @@ bool buffers_end(void)
 {
     HOLD(&lock);
     bool has_lent = count_in_state(LENT) > 0;
-    for (struct lent_buffer *spare = spares; spare < spares + MOST_SPARES; spare++)
+    for (struct lent_buffer *spare = spares; spare < spares + MAX_SPARES; spare++)
         if (spare->state == RETURNED)
             free(spare->bytes);
     memset(buffers, 0, sizeof buffers);
@@ -82,14 +82,14 @@ void buffers_lend(uint8_t **bytes, size_t *size, size_t *most_records)
     struct lent_buffer *buffer = first_free(buffers, count);
     if (!buffer && is_open)
         gpu_run_dry(&cuda_gpu);
-    if (!buffer && cupti.version < CUPTI_12_9 && (buffer = first_free(spares, MOST_SPARES)))
+    if (!buffer && cupti.version < CUPTI_12_9 && (buffer = first_free(spares, MAX_SPARES)))
         buffer->bytes = calloc(1, SPARE_SIZE);
     *bytes = buffer ? buffer->bytes : NULL;
     *size = !*bytes ? 0 : buffer < spares ? size_of_each : SPARE_SIZE;
     if (*bytes)
         buffer->state = LENT;
     if (2 * count_in_state(FREE) < 2 * COUNT_OF(buffers) - count)
-        bell_ring(&cuda_gpu.pump_bell); /* half are out */
+        eventcount_notify(&cuda_gpu.pump_wakeup); /* half are out */
 }
 
 void buffers_take_back(CUcontext context, uint32_t stream, uint8_t *bytes, size_t size, size_t used)

@@ -4,8 +4,8 @@
 
 #include "sources/cupti/records.h"
 
-#define FINALIZE_PATIENCE_NS (500 * MILLISECOND)
-enum { MOST_FUNCTIONS = 2048 };
+#define FINALIZE_TIMEOUT_NS (500 * MILLISECOND)
+enum { MAX_FUNCTIONS = 2048 };
 enum domain { RUNTIME, DRIVER, DOMAINS };
 
 static const CUpti_CallbackDomain domain_ids[DOMAINS] = {CUPTI_CB_DOMAIN_RUNTIME_API,
@@ -16,7 +16,7 @@ static struct function {
     sidetrace_name name;
     enum gpu_role role;
     bool is_watched; /* the callbacks do not read this */
-} functions[DOMAINS][MOST_FUNCTIONS];
+} functions[DOMAINS][MAX_FUNCTIONS];
 
 static CUpti_SubscriberHandle subscriber;
 
@@ -27,7 +27,7 @@ static _Atomic enum finalization {
     FINALIZE_RUNNING,
     FINALIZE_DONE
 } finalization;
-static struct bell finalized;
+static struct eventcount finalized;
 
 static void finalize_if_wanted(void)
 {
@@ -37,7 +37,7 @@ static void finalize_if_wanted(void)
     cupti.cuptiUnsubscribe(subscriber);
     atomic_store(&finalization,
                  cupti.cuptiFinalize() == CUPTI_SUCCESS ? FINALIZE_DONE : FINALIZE_NOT);
-    bell_ring(&finalized);
+    eventcount_notify(&finalized);
 }
 
 static void on_call(void *unused, CUpti_CallbackDomain domain_id, CUpti_CallbackId id,
@@ -46,7 +46,7 @@ static void on_call(void *unused, CUpti_CallbackDomain domain_id, CUpti_Callback
     (void)unused;
     KEEP_ERRNO();
     enum domain domain = domain_id == domain_ids[RUNTIME] ? RUNTIME : DRIVER;
-    if (domain_id != domain_ids[domain] || id >= MOST_FUNCTIONS || cuda_gpu.is_inherited)
+    if (domain_id != domain_ids[domain] || id >= MAX_FUNCTIONS || cuda_gpu.is_inherited)
         return;
     const CUpti_CallbackData *data = details;
     const struct function *function = &functions[domain][id];
@@ -83,7 +83,7 @@ static void learn_functions(void)
 {
     static bool has_learnt;
     for (enum domain domain = 0; domain < DOMAINS && !has_learnt; domain++) {
-        for (uint32_t id = 1; id < MOST_FUNCTIONS; id++) {
+        for (uint32_t id = 1; id < MAX_FUNCTIONS; id++) {
             const char *versioned = NULL;
             char name[256];
             if (cupti.cuptiGetCallbackName(domain_ids[domain], id, &versioned) != CUPTI_SUCCESS ||
@@ -119,7 +119,7 @@ int calls_watch(enum gpu_watch wanted, struct sidetrace_source_call *call)
     enum gpu_role least = wanted == WATCH_ALL ? ROLE_PLAIN : ROLE_QUEUES;
     CUptiResult failure = CUPTI_SUCCESS;
     for (enum domain domain = 0; domain < DOMAINS; domain++) {
-        for (uint32_t id = 1; id < MOST_FUNCTIONS; id++) {
+        for (uint32_t id = 1; id < MAX_FUNCTIONS; id++) {
             struct function *function = &functions[domain][id];
             bool is_wanted = wanted != WATCH_NOTHING && function->role >= least;
             if (is_wanted == function->is_watched)
@@ -142,16 +142,16 @@ void calls_unsubscribe(void)
 
 bool calls_finalize(void)
 {
-    int64_t deadline_ns = monotonic_ns() + FINALIZE_PATIENCE_NS;
+    int64_t deadline_ns = monotonic_ns() + FINALIZE_TIMEOUT_NS;
     /* Runtime calls only: a driver call may be in the middle of one. No call of ours follows. */
     cupti.cuptiEnableDomain(true, subscriber, domain_ids[RUNTIME]);
     atomic_store(&finalization, FINALIZE_WANTED);
     for (;;) {
-        uint32_t rings = bell_count(&finalized);
+        uint32_t seen = eventcount_read(&finalized);
         enum finalization state = atomic_load(&finalization);
         if (state == FINALIZE_DONE || state == FINALIZE_NOT)
             return state == FINALIZE_DONE;
-        if (!bell_wait(&finalized, rings, state == FINALIZE_WANTED ? deadline_ns : NEVER) &&
+        if (!eventcount_wait(&finalized, seen, state == FINALIZE_WANTED ? deadline_ns : NEVER) &&
             atomic_compare_exchange_strong(&finalization, &state, FINALIZE_NOT))
             calls_unsubscribe();
     }

@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-enum { ENTRY_BITS = 12, MOST_PROBES = 64 };
+enum { ENTRY_BITS = 12, MAX_PROBES = 64 };
 
 /* Sequentially consistent. nvtx_name_category claims a key for good and then stores the name;
  * nvtx_category_name sees 0 in between. */
@@ -15,7 +15,7 @@ static struct entry *find(nvtx_domain domain, uint32_t category, bool may_claim)
 {
     uint64_t key = (uint64_t)domain << 32 | category;
     size_t home = key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - ENTRY_BITS);
-    for (size_t probe = 0; probe < MOST_PROBES; probe++) {
+    for (size_t probe = 0; probe < MAX_PROBES; probe++) {
         struct entry *entry = &entries[(home + probe) % COUNT_OF(entries)];
         uint64_t found = atomic_load(&entry->key);
         if (found == 0 && !may_claim)

@@ -4,9 +4,9 @@
 
 #include "record/names.h"
 #include "record/thread_names.h"
-#include "sources/single_instance.h"
 #include "sources/nvtx/categories.h"
 #include "sources/nvtx/ranges.h"
+#include "sources/single_instance.h"
 
 #define ASCII(text) \
     (&(nvtxEventAttributes_t){.messageType = NVTX_MESSAGE_TYPE_ASCII, .message.ascii = (text)})
@@ -163,7 +163,7 @@ static void name_category_wide(uint32_t category, const wchar_t *name)
 static void name_thread(uint64_t tid, int32_t type, nvtxMessageValue_t name)
 {
     struct nvtx_utf8 room;
-    titles_set(tid, nvtx_message_text(type, name, &room));
+    thread_names_set(tid, nvtx_message_text(type, name, &room));
 }
 
 static void name_thread_ascii(uint32_t tid, const char *name)
@@ -242,8 +242,8 @@ static bool fill(const NvtxExportTableCallbacks *callbacks, NvtxCallbackModule m
 SIDETRACE_API int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table)
 {
     KEEP_ERRNO();
-    if (copy_is_redundant()) {
-        void *first = copy_open_first(RTLD_LOCAL);
+    if (instance_is_redundant()) {
+        void *first = instance_open_first(RTLD_LOCAL);
         NvtxInitializeInjectionNvtxFunc_t initialize =
             first ? (NvtxInitializeInjectionNvtxFunc_t)dlsym(first, __func__) : NULL;
         return initialize ? initialize(get_table) : 0;

@@ -7,7 +7,7 @@
 
 #include "record/recorder.h"
 
-enum { MOST_DOMAINS = 32, MOST_RECORDED = 1024, IDS_PER_BATCH = 256 };
+enum { MAX_DOMAINS = 32, MAX_RECORDED = 1024, IDS_PER_BATCH = 256 };
 
 struct stack {
     nvtx_domain domain;
@@ -22,7 +22,7 @@ struct recorded_range {
 
 /* A range that is not recorded is only counted, so an idle job may nest to any depth. */
 struct ranges {
-    struct stack stacks[MOST_DOMAINS]; /* those that are not empty */
+    struct stack stacks[MAX_DOMAINS]; /* those that are not empty */
     size_t stack_count;
     struct recorded_range *recorded; /* of all domains, in the order of their pushes */
     size_t recorded_count;
@@ -58,14 +58,14 @@ static bool make_room(struct ranges *self)
     if (UNLIKELY(!self->recorded)) {
         KEEP_ERRNO();
         if (has_exit_key && pthread_setspecific(exit_key, self) == 0)
-            self->recorded = malloc(MOST_RECORDED * sizeof *self->recorded);
+            self->recorded = malloc(MAX_RECORDED * sizeof *self->recorded);
         return self->recorded != NULL;
     }
     /* If the newest is from an earlier capture then all are, and they need no ends. */
     if (self->recorded_count > 0 &&
         !recorder_is_current(self->recorded[self->recorded_count - 1].span))
         self->recorded_count = 0;
-    return self->recorded_count < MOST_RECORDED;
+    return self->recorded_count < MAX_RECORDED;
 }
 
 static void count_as_dropped(void)
@@ -112,7 +112,7 @@ int nvtx_push(nvtx_domain domain, const nvtxEventAttributes_t *attributes)
 {
     struct ranges *self = own_ranges();
     struct stack *stack = stack_of(self, domain);
-    if (!stack && self->stack_count < MOST_DOMAINS) {
+    if (!stack && self->stack_count < MAX_DOMAINS) {
         stack = &self->stacks[self->stack_count++];
         *stack = (struct stack){domain, 0};
     }

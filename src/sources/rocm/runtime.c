@@ -25,7 +25,7 @@ struct device {
 };
 
 /* Written once, before anything is traced. */
-static struct device devices[GPU_MOST_DEVICES];
+static struct device devices[GPU_MAX_DEVICES];
 static uint32_t device_count;
 
 static bool is_forked;
@@ -128,7 +128,7 @@ void rocm_learn_devices(void)
         hip.hipGetDeviceCount(&count) != hipSuccess)
         return;
     hipDeviceProp_t properties;
-    while ((int)device_count < MIN(count, GPU_MOST_DEVICES) &&
+    while ((int)device_count < MIN(count, GPU_MAX_DEVICES) &&
            hip.hipGetDevicePropertiesR0600(&properties, (int)device_count) == hipSuccess)
         devices[device_count++] = device_from(&properties);
     hsa.hsa_iterate_agents(match_agent, NULL);
@@ -145,7 +145,7 @@ uint32_t rocm_device_of(uint32_t node)
     for (uint32_t index = 0; index < device_count; index++)
         if (devices[index].node == node)
             return index;
-    return MIN(device_count + (uint64_t)node, GPU_MOST_DEVICES - 1); /* a row that HIP's lack */
+    return MIN(device_count + (uint64_t)node, GPU_MAX_DEVICES - 1); /* a row that HIP's lack */
 }
 
 static void note_fork(void)

@@ -5,7 +5,7 @@
 #include "runtime/lock.h"
 #include "sources/rocprofiler/tool.h"
 
-#define MOST_BYTES (64 * MIB)
+#define MAX_BYTES (64 * MIB)
 #define BYTES_PER_ENTRY (4 * sizeof(struct map_entry)) /* in a map at its emptiest */
 
 /* Guards the three below. It comes after the work lock, and no other is taken under it. A forked
@@ -48,7 +48,7 @@ void sdk_note_kernel(
     if (ends_with(name.bytes, ".kd")) /* the symbol is that of the kernel's descriptor */
         name.length -= strlen(".kd");
     HOLD(&lock);
-    if (bytes_used >= MOST_BYTES)
+    if (bytes_used >= MAX_BYTES)
         return;
     struct sdk_kernel *kernel =
         intern_kernel(name, symbol->arch_vgpr_count + symbol->accum_vgpr_count);

@@ -15,7 +15,7 @@ enum standing { NOT_ASKED, REFUSED, JOINED };
 /* Sequentially consistent. Its store publishes `sdk`, `functions` and `refusal`. */
 static _Atomic enum standing standing;
 static struct sidetrace_source_call refusal;
-static struct rocm_function functions[ROCM_MOST_FUNCTIONS];
+static struct rocm_function functions[ROCM_MAX_FUNCTIONS];
 
 /* Guards `is_finalised`, and is read-held around calls into the SDK. Readers never wait for it. */
 static pthread_rwlock_t life_lock = PTHREAD_RWLOCK_INITIALIZER;

@@ -1,4 +1,4 @@
-/* This library as a tool of rocprofiler-sdk: what the files of this folder ask of each other. */
+/* This library as a tool of rocprofiler-sdk: what the files of this directory ask of each other. */
 #pragma once
 
 #include "sources/libraries.h"

@@ -11,7 +11,7 @@ struct roctracer roctracer;
 
 /* Fixed from the first attach. The pool is never closed: nothing tells when a thread of HIP's that
  * has looked it up is done writing to it. */
-static struct rocm_function functions[ROCM_MOST_FUNCTIONS];
+static struct rocm_function functions[ROCM_MAX_FUNCTIONS];
 static roctracer_pool_t *pool;
 
 static enum gpu_watch watching; /* under the switch lock */

@@ -1,4 +1,4 @@
-/* roctracer's library, and what the files of this folder ask of each other. */
+/* roctracer's library, and what the files of this directory ask of each other. */
 #pragma once
 
 #define __HIP_PLATFORM_AMD__
