@@ -372,8 +372,8 @@ static inline void sidetrace_trace_options_init(struct sidetrace_trace_options *
 typedef struct sidetrace_remote sidetrace_remote;
 
 /* Captures the ranks at a list of addresses into a directory, and returns at once. `options` may be
- * NULL. On an error there is no handle, and `message` (which may be NULL) says why. Exit waits for
- * the attempt that is under way. */
+ * NULL. On an error there is no handle, and `message` (which may be NULL) says why. Exit gives the
+ * attempt that is under way a bounded time to end. */
 SIDETRACE_API int sidetrace_trace_detached(const char *service_addr, const char *logdir,
                                            const struct sidetrace_trace_options *options,
                                            sidetrace_remote **remote, char *message,

@@ -42,6 +42,9 @@ SIDETRACE_API void sidetrace_private_end_gc(sidetrace_span span, int64_t collect
 /* Has every later report name a hook into another package that is off, and say why. */
 SIDETRACE_API void sidetrace_private_hook_is_off(const char *message);
 
+/* All that the library does at exit, of which sidetrace_finish is the first part. */
+SIDETRACE_API void sidetrace_private_exit(void);
+
 /* When an exception is ending the process. */
 SIDETRACE_API void sidetrace_private_crashed(const char *message);
 

@@ -19,16 +19,16 @@ static struct {
 } plan;
 
 /* Guards `failure`, and is held through a build. It comes before open_lock. */
-static pthread_mutex_t build_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock build_lock = LOCK_INIT(LOCK_OBSERVER_BUILD);
 static struct sidetrace_source_call failure; /* kept if trying again would be slow and useless */
 
 /* Guards `is_closed`, and is held while the library is opened. The dynamic loader's lock comes
  * after it, and so does switch_lock. */
-static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock open_lock = LOCK_INIT(LOCK_OBSERVER_OPEN);
 static bool is_closed;
 
 /* Keeps forks out of the observer's calls. No other lock of ours is taken under it. */
-static pthread_mutex_t switch_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock switch_lock = LOCK_INIT(LOCK_OBSERVER_SWITCH);
 
 /* Sequentially consistent; stored once the observer is installed. */
 static _Atomic(const struct observer *) loaded;
@@ -172,7 +172,7 @@ static void after_fork(void)
 static void after_fork_in_child(void)
 {
     after_fork();
-    pthread_mutex_init(&build_lock, NULL);
+    lock_reset(&build_lock);
 }
 
 void loader_plan(const char *library, char *const *command, char *const *environment)

@@ -189,7 +189,7 @@ static PyObject *check_metadata(PyObject *Py_UNUSED(module), PyObject *given)
 static PyObject *finish(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
     PyThreadState *thread = PyEval_SaveThread();
-    sidetrace_finish();
+    sidetrace_private_exit();
     loader_close();
     PyEval_RestoreThread(thread);
     /* The interpreter is about to go. */

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 _SLICE_MS = 100  # a wait returns to Python this often, so that Ctrl-C works
 
+_CALLBACK_SECONDS = 10
+
 _unfinished: set[_Detached] = set()
 
 
@@ -74,8 +76,8 @@ class _Detached(futures.Future[list[Report]]):
 def _finish_at_exit() -> None:
     """Sees the attempts under way through, while their callbacks can still run."""
     if waiting := list(_unfinished):
-        _process.finish()  # or a capture of this very process might never end
-        futures.wait(waiting)
+        _process.finish()
+        futures.wait(waiting, timeout=_CALLBACK_SECONDS)
 
 
 atexit.register(_finish_at_exit)

@@ -1,13 +1,15 @@
 #include "base/own_fds.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "base/util.h"
+
+/* Below 64, where the kernel's first table of descriptors ends: growing that can stall a job. */
+enum { FIRST_KEPT_FD = 48 };
 
 /* Each holds an identity above a descriptor, or 0. They order nothing. */
 static _Atomic uint64_t owned[1024];
@@ -54,6 +56,15 @@ struct own_fd own_fd_adopt(int fd)
     return own;
 }
 
+struct own_fd own_fd_keep(int fd)
+{
+    KEEP_ERRNO();
+    int moved = fd >= 0 && fd < FIRST_KEPT_FD ? fcntl(fd, F_DUPFD_CLOEXEC, FIRST_KEPT_FD) : -1;
+    if (moved >= 0)
+        close(fd);
+    return own_fd_adopt(moved >= 0 ? moved : fd);
+}
+
 bool own_fd_is_intact(struct own_fd own)
 {
     return own.fd >= 0 && identity_of(own.fd) == own.identity;
@@ -73,17 +84,11 @@ int own_fd_close(struct own_fd *own)
     return err;
 }
 
-static void close_in_child(void)
+void own_fds_close_in_child(void)
 {
-    KEEP_ERRNO();
     for (size_t at = 0; at < COUNT_OF(owned); at++) {
         uint64_t entry = atomic_load(&owned[at]);
         if (entry != 0)
             own_fd_close(&(struct own_fd){(int)(uint32_t)entry, (uint32_t)(entry >> 32)});
     }
-}
-
-__attribute__((constructor(101))) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, close_in_child);
 }

@@ -17,8 +17,11 @@ struct own_fd {
 
 /* The descriptor may be negative. */
 struct own_fd own_fd_adopt(int fd);
+/* The same for one that stays open. It is moved out of the low numbers that the job expects. */
+struct own_fd own_fd_keep(int fd);
 bool own_fd_is_intact(struct own_fd own);
 /* Lets the child of a fork keep it. */
 void own_fd_share(struct own_fd own);
 /* Closes it if it is intact, and leaves NO_FD. 0 or the negative errno of the close. */
 int own_fd_close(struct own_fd *own);
+void own_fds_close_in_child(void);

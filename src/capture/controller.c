@@ -9,6 +9,9 @@
 #include "runtime/lock.h"
 #include "runtime/thread.h"
 
+enum { THREAD_NONE, THREAD_STARTING, THREAD_RUNNING };
+static struct eventcount started;
+
 /* One pass over a capture. */
 struct visit {
     sidetrace_capture *capture;
@@ -313,7 +316,18 @@ static void *run_controller(void *unused)
 
 int controller_start(void)
 {
-    int err = captures.has_controller ? 0 : thread_start(run_controller, NULL);
-    captures.has_controller = err == 0;
+    /* A caller that comes while the thread is being made waits for the outcome. */
+    for (;;) {
+        uint32_t seen = eventcount_read(&started);
+        int state = THREAD_NONE;
+        if (atomic_compare_exchange_strong(&captures.controller, &state, THREAD_STARTING))
+            break;
+        if (state == THREAD_RUNNING)
+            return 0;
+        eventcount_wait(&started, seen, NEVER);
+    }
+    int err = thread_start(run_controller, NULL);
+    atomic_store(&captures.controller, err == 0 ? THREAD_RUNNING : THREAD_NONE);
+    eventcount_notify(&started);
     return err;
 }

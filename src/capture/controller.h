@@ -2,5 +2,5 @@
  * into events, and carries out the actions. It never does I/O or calls a source itself. */
 #pragma once
 
-/* Starts it if need be. Needs captures_lock. 0 or a negative errno. */
+/* Starts it if need be. 0 or a negative errno. */
 int controller_start(void);

@@ -2,15 +2,14 @@
 #include <stdlib.h>
 
 #include "capture/state.h"
-#include "flight/recorder.h"
 #include "runtime/callbacks.h"
+#include "runtime/hooks.h"
 #include "runtime/lock.h"
 
 /* Longer than a source's default deadline, whose passing counts as progress. */
 #define STALL_TIMEOUT_NS (10 * SECOND)
 /* For a source that is still preparing or was set aside. No trace depends on it. */
 #define STRAGGLER_TIMEOUT_NS SECOND
-#define LOG_TIMEOUT_NS (2 * SECOND)
 
 /* A plain fact, which orders nothing. */
 static _Atomic int64_t progress_ns;
@@ -72,13 +71,9 @@ static void leave_the_rest(void)
     }
 }
 
-void sidetrace_finish(void)
+static void finish_captures(void)
 {
-    KEEP_ERRNO();
-    if (lock_is_held())
-        return; /* a signal handler has called exit inside sidetrace; the journal remains */
     atomic_store(&is_awaited, true);
-    flight_finish();
     end_windows();
     for (bool is_waiting = true; is_waiting;) {
         uint32_t seen = eventcount_read(&progressed);
@@ -86,15 +81,6 @@ void sidetrace_finish(void)
         is_waiting = eventcount_wait(&progressed, seen, atomic_load(&progress_ns) + timeout);
     }
     leave_the_rest();
-    flight_end_well();
-    notify_flush(monotonic_ns() + LOG_TIMEOUT_NS);
 }
 
-void captures_finish_at_exit(void)
-{
-    /* As late as can be: handlers run in reverse, and this must come before the destructors of
-     * whatever the sources use. */
-    static _Atomic bool is_registered;
-    if (!atomic_exchange(&is_registered, true) && atexit(sidetrace_finish) != 0)
-        atomic_store(&is_registered, false);
-}
+ON_EXIT(EXIT_CAPTURES, finish_captures)

@@ -2,6 +2,7 @@
 #include "capture/state.h"
 #include "model/report.h"
 #include "runtime/callbacks.h"
+#include "runtime/hooks.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
 

@@ -2,12 +2,13 @@
 
 #include "record/clock.h"
 #include "record/names.h"
+#include "runtime/hooks.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
 
 void sink_init(struct sidetrace_sink *sink, struct pool *pool, struct window *window)
 {
-    *sink = (struct sidetrace_sink){.lock = PTHREAD_MUTEX_INITIALIZER,
+    *sink = (struct sidetrace_sink){.lock = LOCK_INIT(LOCK_SINK),
                                     .pool = pool,
                                     .owner = pool,
                                     .window = window,

@@ -1,15 +1,14 @@
 /* Where a source puts events that it learns of late, even while the next capture is recording. */
 #pragma once
 
-#include <pthread.h>
-
 #include "capture/window.h"
 #include "record/appender.h"
+#include "runtime/lock.h"
 #include "sidetrace_source.h"
 
 struct sidetrace_sink {
     /* Guards the rest. Only the window's lock is taken under it. */
-    pthread_mutex_t lock;
+    struct lock lock;
     struct appender appender;
     struct pool *pool; /* NULL once closed */
     /* Fixed. */

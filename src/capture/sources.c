@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "runtime/hooks.h"
 #include "runtime/thread.h"
 
 #define DEFAULT_PREPARE_TIMEOUT_NS (30 * SECOND)
@@ -93,8 +94,10 @@ static void *run_worker(void *argument)
         int result = function_for(source, call)(source->table.context, &source->argument);
         /* Exit handlers run in reverse, and ours must precede those of what the source has just
          * loaded. */
-        if (result == 0 && call <= CALL_START && call > furthest && atexit(sidetrace_finish) == 0)
+        if (result == 0 && call <= CALL_START && call > furthest) {
+            hooks_run_first_at_exit();
             furthest = call;
+        }
         end_call(source, result);
     }
     return NULL;

@@ -10,7 +10,7 @@
  * than begun; but for no longer than this, so that a stalled disk stalls no one. */
 #define JOURNAL_TIMEOUT_NS SECOND
 
-pthread_mutex_t captures_lock = PTHREAD_MUTEX_INITIALIZER;
+struct lock captures_lock = LOCK_INIT(LOCK_CAPTURES);
 struct captures captures;
 struct eventcount controller_wakeup;
 

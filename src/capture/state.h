@@ -1,16 +1,12 @@
-/* The state that the handle, the controller and the drain of a capture share.
- *
- * Lock order: captures_lock, then any one of the window's, the notifier's and the process's. A
- * sink's lock comes before the window's. None is held across I/O, a source's call or a callback. */
+/* The state that the handle, the controller and the drain of a capture share. */
 #pragma once
-
-#include <pthread.h>
 
 #include "capture/capture.h"
 #include "capture/lifecycle.h"
 #include "capture/outcome.h"
 #include "capture/sink.h"
 #include "record/clock.h"
+#include "runtime/lock.h"
 
 enum converted_by { CONVERTED_BY_JOB, CLIENT_EXPECTED, CLIENT_CONVERTING, CLIENT_DONE };
 
@@ -69,12 +65,12 @@ struct sidetrace_capture {
     struct sidetrace_report final;  /* what they will see, once settled */
 };
 
-extern pthread_mutex_t captures_lock;
+extern struct lock captures_lock;
 
 /* Guarded by captures_lock. */
 extern struct captures {
     sidetrace_capture *oldest; /* all that have a handle or are not retired */
-    bool has_controller;
+    _Atomic int controller;    /* controller_start's own, without the lock; orders nothing */
     bool is_finishing;
     bool has_finished;
     void (*on_progress)(void);
@@ -101,6 +97,5 @@ void capture_log_if_unseen(sidetrace_capture *capture);
 void capture_free_if_unused(sidetrace_capture *capture);
 
 /* These need no lock. */
-void captures_finish_at_exit(void);
 /* Tells a process that is exiting that the work goes on. */
 void captures_note_progress(void);

@@ -13,6 +13,7 @@
 #include "model/report.h"
 #include "request/fields.h"
 #include "runtime/callbacks.h"
+#include "runtime/hooks.h"
 #include "runtime/identity.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
@@ -69,7 +70,8 @@ static void refuse(sidetrace_capture *capture, const char *reason, const char *m
 }
 
 /* False if the capture was refused, and so does not keep the pool. */
-static bool admit(sidetrace_capture *capture, const struct capture_options *options)
+static bool admit(sidetrace_capture *capture, const struct capture_options *options,
+                  bool has_controller)
 {
     HOLD(&captures_lock);
     size_t unfinished = 0;
@@ -96,7 +98,7 @@ static bool admit(sidetrace_capture *capture, const struct capture_options *opti
     else if (!capture->pool)
         refuse(capture, "resources",
                "There is no memory for the buffer. Ask again with a smaller buffer_size.");
-    else if (controller_start() != 0)
+    else if (!has_controller)
         refuse(capture, "resources",
                "The job cannot start a thread. Raise its limits and ask again.");
     else if (unfinished >= MAX_UNFINISHED)
@@ -154,14 +156,15 @@ int capture_submit(const struct sidetrace_request *request, struct capture_optio
     capture->report.clock_error_ns = options.clock.error_ns;
     if (options.id)
         COPY_STRING(capture->report.id, options.id);
-    captures_finish_at_exit();
+    hooks_run_at_exit();
+    bool has_controller = controller_start() == 0;
     struct pool *pool =
         options.ring ? options.ring
                      : pool_create(capture->looks_back ? POOL_MIN_SIZE : accepted.buffer_size,
                                    &controller_wakeup);
     capture->pool = pool;
     sink_init(&capture->sink, pool, &capture->window);
-    if (admit(capture, &options))
+    if (admit(capture, &options, has_controller))
         eventcount_notify(&controller_wakeup);
     else if (pool && !options.ring)
         pool_destroy(pool);
@@ -208,15 +211,13 @@ int sidetrace_source_register(const struct sidetrace_source *source)
 
 static void forget_parent(void)
 {
-    pthread_mutex_init(&captures_lock, NULL);
+    lock_reset(&captures_lock);
     captures.oldest = NULL;
-    captures.has_controller = captures.is_finishing = captures.has_finished = false;
+    captures.controller = 0;
+    captures.is_finishing = captures.has_finished = false;
     captures.on_progress = NULL;
     captures.latest_began_ns = 0;
     sources_forget_parent();
 }
 
-__attribute__((constructor(101))) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_parent);
-}
+ON_FORK(FORK_CAPTURES, forget_parent)

@@ -3,12 +3,13 @@
 #include "model/activities.h"
 #include "record/clock.h"
 #include "record/recorder.h"
+#include "runtime/hooks.h"
 #include "runtime/lock.h"
 #include "sidetrace_source.h"
 
 /* Guards what follows, and every struct window. It is held for microseconds, never across I/O, and
  * no other lock is taken under it. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock = LOCK_INIT(LOCK_WINDOW);
 
 static struct window *requested;
 /* The flight recorder's. It is closed as soon as the requested one's start is near. */
@@ -413,7 +414,7 @@ void sidetrace_resume(uint64_t activities)
 
 static void forget_parent(void)
 {
-    pthread_mutex_init(&lock, NULL);
+    lock_reset(&lock);
     requested = background = NULL;
     step.is_own = false;
     toggles.shown = 0;
@@ -421,7 +422,4 @@ static void forget_parent(void)
     recorder_forget_parent();
 }
 
-__attribute__((constructor(101))) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_parent);
-}
+ON_FORK(FORK_WINDOW, forget_parent)

@@ -10,6 +10,7 @@
 #include "capture/window.h"
 #include "children/parent_side.h"
 #include "request/fields.h"
+#include "runtime/hooks.h"
 #include "runtime/identity.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
@@ -19,7 +20,7 @@ enum { START_TIMEOUT_MS = 1000, END_TIMEOUT_MS = 5000 };
 
 /* Guards what follows, until the thread runs; then it is the thread's. captures_lock comes after.
  */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock = LOCK_INIT(LOCK_CHILD);
 static struct shared_page_handle parent = {.file = {-1, 0}};
 static struct process_slot *slot;
 static sidetrace_capture *capture;
@@ -154,7 +155,7 @@ void sidetrace_link_processes(void)
 static void become_child(void)
 {
     KEEP_ERRNO();
-    pthread_mutex_init(&lock, NULL);
+    lock_reset(&lock);
     if (own_shared_page.page) {
         shared_page_close(&parent);
         parent = own_shared_page;
@@ -166,7 +167,4 @@ static void become_child(void)
     has_family = false;
 }
 
-__attribute__((constructor(101))) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, become_child);
-}
+ON_FORK(FORK_CHILDREN, become_child)

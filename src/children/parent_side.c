@@ -17,7 +17,7 @@
 struct shared_page_handle own_shared_page = {.file = {-1, 0}};
 
 /* Guards the board's request and `last_serial` among drains. No other lock is taken under it. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock = LOCK_INIT(LOCK_LEAF);
 static uint64_t last_serial;
 
 bool children_exist(void)
@@ -131,14 +131,4 @@ void children_collect(const struct children *children, struct journal_writer *wr
                  "%u child processes were stopped, had a capture of their own, or reached a limit.",
                  troubled);
     }
-}
-
-static void renew_lock(void)
-{
-    pthread_mutex_init(&lock, NULL);
-}
-
-__attribute__((constructor(101))) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, renew_lock);
 }

@@ -8,10 +8,13 @@
 #include "client/trace_options.h"
 #include "model/report.h"
 #include "runtime/callbacks.h"
+#include "runtime/hooks.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
 
 #define LOOK_EVERY_NS (100 * MILLISECOND)
+#define EXIT_MARGIN_NS (10 * SECOND)
+#define EXIT_WRITE_TIMEOUT_NS (120 * SECOND)
 
 struct sidetrace_remote {
     struct trace_plan plan; /* fixed */
@@ -29,12 +32,15 @@ struct sidetrace_remote {
 
 /* Sequentially consistent. The eventcount is notified when any handle changes. */
 static _Atomic int running;
+static _Atomic int64_t expected_end_ns; /* of the window that ends last, as far as requests say */
+static _Atomic enum coordinator_order order_at_exit;
 static struct eventcount changed;
 
 static enum coordinator_order check_order(const struct coordinator *coordinator, int percent)
 {
     (void)percent;
-    return atomic_load(&((sidetrace_remote *)coordinator->context)->order);
+    enum coordinator_order own = atomic_load(&((sidetrace_remote *)coordinator->context)->order);
+    return MAX(own, atomic_load(&order_at_exit));
 }
 
 static size_t report_count(const sidetrace_remote *remote)
@@ -62,9 +68,20 @@ static bool is_worth_repeating(const sidetrace_remote *remote)
            !captures_are_finishing();
 }
 
+static void expect_end(const struct sidetrace_request *request)
+{
+    int64_t wait_ns = request->start_at_ns != 0 ? request->start_at_ns - clock_ns(CLOCK_REALTIME)
+                                                : request->delay_ns;
+    int64_t end_ns = monotonic_ns() + wait_ns + request->warmup_ns + request->duration_ns;
+    for (int64_t known = 0; known < end_ns;)
+        if (atomic_compare_exchange_strong(&expected_end_ns, &known, end_ns))
+            return;
+}
+
 static void attempt(sidetrace_remote *remote)
 {
     const struct trace_plan *plan = &remote->plan;
+    expect_end(&plan->command.request);
     coordinator_free(&remote->coordinator);
     process_list_free(&remote->targets);
     remote->coordinator = (struct coordinator){.targets = &remote->targets,
@@ -121,16 +138,29 @@ static void *run_remote(void *argument)
     return NULL;
 }
 
-/* The attempt under way is seen through. This process's own capture ends first, or it might not. */
-static void finish_at_exit(void)
+static bool await_all(int64_t deadline_ns)
 {
-    if (lock_is_held() || atomic_load(&running) == 0)
-        return;
-    sidetrace_finish();
     for (uint32_t seen = eventcount_read(&changed); atomic_load(&running) > 0;
          seen = eventcount_read(&changed))
-        eventcount_wait(&changed, seen, NEVER);
-    notify_flush(monotonic_ns() + SECOND);
+        if (!eventcount_wait(&changed, seen, deadline_ns))
+            return false;
+    return true;
+}
+
+/* The attempts under way get the time that they asked for. Then their windows are stopped, and at
+ * last their journals are left as they are. */
+static void finish_at_exit(void)
+{
+    if (atomic_load(&order_at_exit) != ORDER_GO_ON ||
+        await_all(MAX(atomic_load(&expected_end_ns), monotonic_ns()) + EXIT_MARGIN_NS))
+        return;
+    atomic_store(&order_at_exit, ORDER_STOP);
+    if (await_all(monotonic_ns() + EXIT_WRITE_TIMEOUT_NS))
+        return;
+    atomic_store(&order_at_exit, ORDER_LEAVE);
+    notify_log(SIDETRACE_LOG_ERROR, "the job exits without the remote traces that were still being "
+                                    "written. 'sidetrace convert' reads what has arrived");
+    await_all(monotonic_ns() + SECOND);
 }
 
 int sidetrace_trace_detached(const char *service_addr, const char *logdir,
@@ -138,7 +168,6 @@ int sidetrace_trace_detached(const char *service_addr, const char *logdir,
                              sidetrace_remote **handle, char *message, size_t message_size)
 {
     KEEP_ERRNO();
-    static _Atomic bool has_exit_handler;
     struct error error = {0};
     sidetrace_remote *remote = handle ? calloc(1, sizeof *remote) : NULL;
     if (handle)
@@ -146,8 +175,8 @@ int sidetrace_trace_detached(const char *service_addr, const char *logdir,
     if (!remote) {
         error_system(&error, handle ? -ENOMEM : -EINVAL, "cannot start a capture");
     } else if (trace_plan_make(&remote->plan, service_addr, logdir, options, &error) == 0) {
-        if (!atomic_exchange(&has_exit_handler, true))
-            atexit(finish_at_exit);
+        hooks_run_at_exit();
+        expect_end(&remote->plan.command.request);
         remote->fork_depth = fork_depth();
         remote->references = 2;
         atomic_fetch_add(&running, 1);
@@ -232,9 +261,8 @@ void sidetrace_remote_release(sidetrace_remote *remote)
 static void forget_parent(void)
 {
     atomic_store(&running, 0);
+    atomic_store(&order_at_exit, ORDER_GO_ON);
 }
 
-__attribute__((constructor(101))) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_parent);
-}
+ON_FORK(FORK_REMOTE_TRACES, forget_parent)
+ON_EXIT(EXIT_REMOTE_TRACES, finish_at_exit)

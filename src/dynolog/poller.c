@@ -11,6 +11,7 @@
 #include "dynolog/socket.h"
 #include "dynolog/submit.h"
 #include "runtime/callbacks.h"
+#include "runtime/hooks.h"
 #include "runtime/identity.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
@@ -26,7 +27,7 @@
 enum { LARGEST_DATAGRAM = 64 * KIB };
 
 /* Guards starting. The window's, the process's and the notifier's lock may be taken under it. */
-static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock start_lock = LOCK_INIT(LOCK_DYNOLOG);
 
 static struct poller {
     /* Fixed once it runs, but for the dynolog_socket's socket. */
@@ -127,10 +128,8 @@ static bool is_running(void)
 
 static void leave_at_exit(void)
 {
-    KEEP_ERRNO();
-    if (lock_is_held() || !is_running())
+    if (!is_running())
         return;
-    sidetrace_finish(); /* so that a request in the last reply is refused, and leaves no journal */
     atomic_store(&poller.must_leave, true);
     for (bool is_waiting = true; is_waiting;) {
         uint32_t seen = eventcount_read(&poller.replied);
@@ -153,7 +152,6 @@ static int64_t slurm_job(void)
 
 static int start(struct error *error)
 {
-    static bool has_exit_handler;
     /* Kineto reads this as PyTorch loads. The two would share one slot, and race for requests. */
     if (getenv(KINETO_VARIABLE) && library_is_loaded("libtorch_cpu.so", NULL))
         return error_set(
@@ -167,7 +165,7 @@ static int start(struct error *error)
                             error) != 0)
         return error->code;
     process_read_environment();
-    has_exit_handler = has_exit_handler || atexit(leave_at_exit) == 0;
+    hooks_run_at_exit();
     rank_detection_join(&poller.rank_detection, slurm_job());
     if ((err = thread_start(run_poller, NULL)) != 0) {
         rank_detection_leave(&poller.rank_detection);
@@ -193,14 +191,16 @@ int sidetrace_start_dynolog(void)
 
 static void forget_parent(void)
 {
-    pthread_mutex_init(&start_lock, NULL);
+    lock_reset(&start_lock);
     memset(&poller, 0, sizeof poller);
 }
+
+ON_FORK(FORK_DYNOLOG, forget_parent)
+ON_EXIT(EXIT_DYNOLOG, leave_at_exit)
 
 /* Without a priority, so that it runs after the library's other constructors. */
 __attribute__((constructor)) static void start_if_asked(void)
 {
-    pthread_atfork(NULL, NULL, forget_parent);
     const char *wish = variable_or("SIDETRACE_DYNOLOG", "0");
     if (strcmp(wish, "0") == 0 || instance_is_redundant())
         return;

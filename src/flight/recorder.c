@@ -7,6 +7,7 @@
 #include "children/parent_side.h"
 #include "flight/options.h"
 #include "runtime/callbacks.h"
+#include "runtime/hooks.h"
 #include "runtime/identity.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
@@ -15,9 +16,9 @@
 #define READY_TIMEOUT_NS (60 * SECOND)
 
 /* Guards `flight`, and the ring header's info and output. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock = LOCK_INIT(LOCK_FLIGHT);
 /* Guards the rest of the ring. It is held while memory is copied, never across I/O. */
-static pthread_mutex_t ring_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock ring_lock = LOCK_INIT(LOCK_RING);
 
 static struct flight {
     struct ring ring;
@@ -360,14 +361,13 @@ void sidetrace_private_crashed(const char *message)
 
 static void forget_parent(void)
 {
-    pthread_mutex_init(&lock, NULL);
-    pthread_mutex_init(&ring_lock, NULL);
+    lock_reset(&lock);
+    lock_reset(&ring_lock);
     atomic_store(&is_on, false);
     atomic_store(&shared_ring, NULL);
     flight = (struct flight){.links = flight.links};
 }
 
-__attribute__((constructor(101))) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_parent);
-}
+ON_FORK(FORK_FLIGHT, forget_parent)
+ON_EXIT(EXIT_FLIGHT_SNAPSHOTS, flight_finish)
+ON_EXIT(EXIT_FLIGHT, flight_end_well)

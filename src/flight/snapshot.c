@@ -5,13 +5,14 @@
 
 #include "capture/capture.h"
 #include "journal/writer.h"
+#include "runtime/hooks.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
 
 #define SPREAD_TIMEOUT_NS SECOND
 
 /* Guards `saved`. It comes after the flight recorder's lock, and before captures_lock. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock = LOCK_INIT(LOCK_GPU_WORK);
 static struct saved {
     int64_t files;
     int64_t bytes;
@@ -103,11 +104,8 @@ void saving_finish(void)
 
 static void forget_parent(void)
 {
-    pthread_mutex_init(&lock, NULL);
+    lock_reset(&lock);
     saved = (struct saved){0};
 }
 
-__attribute__((constructor(101))) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_parent);
-}
+ON_FORK(FORK_SNAPSHOTS, forget_parent)

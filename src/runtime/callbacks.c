@@ -9,9 +9,11 @@
 #include "base/escape.h"
 #include "base/eventcount.h"
 #include "base/files.h"
+#include "runtime/hooks.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
 
+#define EXIT_TIMEOUT_NS (2 * SECOND)
 enum { MAX_QUEUED = 1024, LONGEST_LINE = 6000 };
 
 struct notice {
@@ -29,7 +31,7 @@ struct callbacks {
 };
 
 /* Guards `callbacks` and `queue`. No callback runs and no other lock is taken under it. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock = LOCK_INIT(LOCK_LEAF);
 static struct callbacks callbacks;
 static struct queue {
     struct notice *first;
@@ -37,8 +39,9 @@ static struct queue {
     int64_t added;
     int64_t delivered;
     int64_t lost;
-    bool has_thread;
 } queue;
+
+static _Atomic bool has_thread; /* orders nothing */
 
 static struct eventcount changed;
 static _Thread_local bool is_notifier;
@@ -104,10 +107,10 @@ static void *run_notifier(void *unused)
 }
 
 /* If this fails, notices stay queued for the next try. */
-static bool ensure_thread(void)
+static void ensure_thread(void)
 {
-    queue.has_thread = queue.has_thread || thread_start(run_notifier, NULL) == 0;
-    return queue.has_thread;
+    if (!atomic_exchange(&has_thread, true) && thread_start(run_notifier, NULL) != 0)
+        atomic_store(&has_thread, false);
 }
 
 static void add(bool is_stage, int kind, const void *contents, size_t size)
@@ -126,7 +129,7 @@ static void add(bool is_stage, int kind, const void *contents, size_t size)
     *(queue.first ? &queue.last->next : &queue.first) = notice;
     queue.last = notice;
     queue.added++;
-    ensure_thread();
+    lock_defer_call(ensure_thread);
     eventcount_notify(&changed);
 }
 
@@ -158,9 +161,12 @@ void notify_flush(int64_t deadline_ns)
         uint32_t count = eventcount_read(&changed);
         lock_take(&lock);
         target = target < 0 ? queue.added : target;
-        is_waiting = queue.delivered < target && ensure_thread();
+        is_waiting = queue.delivered < target;
         lock_give(&lock);
-        is_waiting = is_waiting && eventcount_wait(&changed, count, deadline_ns);
+        if (is_waiting)
+            ensure_thread();
+        is_waiting =
+            is_waiting && atomic_load(&has_thread) && eventcount_wait(&changed, count, deadline_ns);
     }
 }
 
@@ -170,7 +176,7 @@ void sidetrace_on_stage(sidetrace_stage_callback *callback, void *context)
     callbacks.on_stage = callback;
     callbacks.stage_context = context;
     if (callback)
-        ensure_thread();
+        lock_defer_call(ensure_thread);
 }
 
 void sidetrace_on_log(sidetrace_log_callback *callback, void *context)
@@ -179,16 +185,27 @@ void sidetrace_on_log(sidetrace_log_callback *callback, void *context)
     callbacks.on_log = callback;
     callbacks.log_context = context;
     if (callback)
-        ensure_thread();
+        lock_defer_call(ensure_thread);
 }
 
 static void forget_parent(void)
 {
-    pthread_mutex_init(&lock, NULL);
+    lock_reset(&lock);
     queue = (struct queue){0};
+    atomic_store(&has_thread, false);
 }
 
-__attribute__((constructor(101))) static void watch_forks(void)
+/* Exit comes here several times, and waits once for a callback that is stuck. */
+static void flush_at_exit(void)
 {
-    pthread_atfork(NULL, NULL, forget_parent);
+    static _Atomic bool is_stuck; /* orders nothing */
+    int64_t deadline_ns = monotonic_ns() + EXIT_TIMEOUT_NS;
+    if (!atomic_load(&is_stuck))
+        notify_flush(deadline_ns);
+    if (monotonic_ns() >= deadline_ns)
+        atomic_store(&is_stuck, true);
 }
+
+ON_EXIT(EXIT_CAPTURES_LOG, flush_at_exit)
+ON_EXIT(EXIT_LOG, flush_at_exit)
+ON_FORK(FORK_CALLBACKS, forget_parent)

@@ -5,10 +5,11 @@
 #include <unistd.h>
 
 #include "request/units.h"
+#include "runtime/hooks.h"
 #include "runtime/lock.h"
 
 /* Guards `known`. No other lock is taken under it. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock = LOCK_INIT(LOCK_LEAF);
 static struct process_identity known = {.facts.world_size = 1};
 
 /* The innermost launcher comes first: torchrun may itself run under Slurm. */
@@ -79,10 +80,7 @@ const char *sidetrace_version(void)
 static void forget_parent(void)
 {
     known.has_own_rank = false;
-    pthread_mutex_init(&lock, NULL);
+    lock_reset(&lock);
 }
 
-__attribute__((constructor(101))) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_parent);
-}
+ON_FORK(FORK_IDENTITY, forget_parent)

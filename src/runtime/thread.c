@@ -7,8 +7,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "runtime/lock.h"
+
 int thread_start(void *(*run)(void *), void *argument)
 {
+    lock_check_order(LOCK_DYNAMIC_LOADER);
     /* The mask is inherited. It also turns SIGPIPE and SIGXFSZ into plain errors. */
     sigset_t all, before;
     sigfillset(&all);
@@ -29,25 +32,7 @@ void thread_become_background(const char *name)
     pthread_setschedparam(pthread_self(), SCHED_BATCH, &priority);
 }
 
-/* Changed only while the child has one thread. */
-static unsigned forks;
-
 bool thread_is_alive(int tid)
 {
     return syscall(SYS_tgkill, getpid(), tid, 0) == 0;
-}
-
-unsigned fork_depth(void)
-{
-    return forks;
-}
-
-static void count_fork(void)
-{
-    forks++;
-}
-
-__attribute__((constructor(101))) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, count_fork);
 }

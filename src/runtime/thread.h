@@ -10,6 +10,3 @@ void thread_become_background(const char *name);
 
 /* Of this process. */
 bool thread_is_alive(int tid);
-
-/* Grows in the child of a fork, where what was made before it has lost its threads. */
-unsigned fork_depth(void);

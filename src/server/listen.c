@@ -1,20 +1,19 @@
 /* The tcp_listener inside a job's own process. */
 #include <stdlib.h>
 
+#include "runtime/hooks.h"
 #include "runtime/lock.h"
 #include "server/tcp_listener.h"
 
 /* Guards `server` until it runs. The server's lock comes after it. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock = LOCK_INIT(LOCK_LISTEN);
 static struct tcp_listener server;
 static _Atomic bool is_running; /* set once `server` is ready; exit reads it without the lock */
 
 static void linger_at_exit(void)
 {
-    if (lock_is_held() || !atomic_load(&is_running))
-        return;
-    sidetrace_finish();
-    tcp_listener_linger(&server);
+    if (atomic_load(&is_running))
+        tcp_listener_linger(&server);
 }
 
 static int start(const char *address, const char *token_file, struct error *error)
@@ -24,8 +23,7 @@ static int start(const char *address, const char *token_file, struct error *erro
         return error_system(error, err, "cannot make the process's own socket");
     if (tcp_listener_open(&server, address, token_file, error) != 0)
         return error->code;
-    /* After the server's handler was added, and so it runs before that one. */
-    err = atexit(linger_at_exit) == 0 ? tcp_listener_start(&server) : -ENOMEM;
+    err = tcp_listener_start(&server);
     if (err) {
         tcp_listener_close(&server);
         return error_system(error, err, "cannot start the server");
@@ -54,11 +52,9 @@ int sidetrace_listen(const char *address, const char *token_file, char *message,
 
 static void forget_parent(void)
 {
-    pthread_mutex_init(&lock, NULL);
+    lock_reset(&lock);
     atomic_store(&is_running, false);
 }
 
-__attribute__((constructor(101))) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_parent);
-}
+ON_FORK(FORK_LISTEN, forget_parent)
+ON_EXIT(EXIT_LISTEN, linger_at_exit)

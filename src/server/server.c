@@ -13,6 +13,7 @@
 #include "flight/options.h"
 #include "protocol/sockets.h"
 #include "runtime/callbacks.h"
+#include "runtime/hooks.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
 #include "server/session.h"
@@ -22,7 +23,7 @@ enum { MAX_SESSIONS = 64, ACCEPT_RETRY_MS = 100 };
 enum { POLL_LISTENER, POLL_WAKE, POLL_SESSIONS };
 
 /* Guards starting. captures_lock may be taken under it. */
-static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock start_lock = LOCK_INIT(LOCK_SERVER);
 
 static struct server {
     /* Fixed once it runs. */
@@ -150,13 +151,10 @@ static bool is_running(void)
     return server.is_running;
 }
 
-/* Ends the captures and lets their clients hear of it. */
 static void leave_at_exit(void)
 {
-    KEEP_ERRNO();
-    if (lock_is_held() || !is_running())
+    if (!is_running() || atomic_load(&server.must_leave))
         return;
-    sidetrace_finish();
     unlink(server.path);
     uint32_t seen = eventcount_read(&server.left);
     atomic_store(&server.must_leave, true);
@@ -179,12 +177,11 @@ static void spread_trigger(const struct trigger *trigger)
 
 static int start(struct error *error)
 {
-    static bool has_exit_handler;
     char directory[PATH_MAX];
     const char *job = getenv("SIDETRACE_JOB");
     COPY_STRING(server.job, job ? job : "");
     process_read_environment();
-    has_exit_handler = has_exit_handler || atexit(leave_at_exit) == 0;
+    hooks_run_at_exit();
     if (sockets_directory(directory, true, error) != 0)
         return error->code;
     server.listener = own_fd_adopt(socket_listen(directory, server.path, error));
@@ -225,14 +222,16 @@ int sidetrace_start_server(void)
 
 static void forget_parent(void)
 {
-    pthread_mutex_init(&start_lock, NULL);
+    lock_reset(&start_lock);
     memset(&server, 0, sizeof server);
 }
+
+ON_FORK(FORK_SERVER, forget_parent)
+ON_EXIT(EXIT_SERVER, leave_at_exit)
 
 /* Without a priority, so that it runs after the library's other constructors. */
 __attribute__((constructor)) static void start_under_run(void)
 {
-    pthread_atfork(NULL, NULL, forget_parent);
     const char *job = secure_getenv("SIDETRACE_JOB");
     if (!job || !*job || instance_is_redundant())
         return;

@@ -77,7 +77,7 @@ int tcp_listener_open(struct tcp_listener *server, const char *address, const ch
     const char *temporary = getenv("TMPDIR");
     struct token_source source;
     *server = (struct tcp_listener){
-        .pid = getpid(), .lock = NO_FD, .listener = NO_FD, .ranks_lock = PTHREAD_MUTEX_INITIALIZER};
+        .pid = getpid(), .lock = NO_FD, .listener = NO_FD, .ranks_lock = LOCK_INIT(LOCK_LEAF)};
     COPY_STRING(server->job, job ? job : "");
     if (!temporary || !*temporary || path_absolute(server->spools, temporary) != 0)
         COPY_STRING(server->spools, "/tmp");

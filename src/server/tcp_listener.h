@@ -4,13 +4,12 @@
  * ask for a port queue on a lock: one listens, and the next takes over when that one has gone. */
 #pragma once
 
-#include <pthread.h>
-
 #include "base/buffer.h"
 #include "base/eventcount.h"
 #include "base/own_fds.h"
 #include "protocol/address.h"
 #include "protocol/token.h"
+#include "runtime/lock.h"
 
 struct tcp_listener {
     /* Fixed by tcp_listener_open. */
@@ -27,7 +26,7 @@ struct tcp_listener {
     struct own_fd listener;
 
     /* Guards `ranks`. No other lock is taken under it. */
-    pthread_mutex_t ranks_lock;
+    struct lock ranks_lock;
     ARRAY(int64_t) ranks; /* their pids, as last listed */
 
     /* Sequentially consistent counts of connections; the eventcount rings as they change or make

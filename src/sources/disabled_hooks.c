@@ -3,11 +3,12 @@
 #include <stdio.h>
 
 #include "capture/capture.h"
+#include "runtime/hooks.h"
 #include "runtime/lock.h"
 #include "sidetrace_private.h"
 
 /* Guards `messages`. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock = LOCK_INIT(LOCK_LEAF);
 static char messages[sizeof((struct sidetrace_source_call){0}.message)];
 
 static bool explain(void *unused, struct sidetrace_source_call *call)
@@ -34,10 +35,7 @@ void sidetrace_private_hook_is_off(const char *message)
 
 static void renew_lock(void)
 {
-    pthread_mutex_init(&lock, NULL);
+    lock_reset(&lock);
 }
 
-__attribute__((constructor(101))) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, renew_lock);
-}
+ON_FORK(FORK_DISABLED_HOOKS, renew_lock)

@@ -6,11 +6,10 @@
  * exact whatever the device's clock says, and however late the work is reported. */
 #pragma once
 
-#include <pthread.h>
-
 #include "base/eventcount.h"
 #include "base/map.h"
 #include "record/record.h"
+#include "runtime/lock.h"
 #include "sidetrace_source.h"
 
 #define GPU_CALLS (SIDETRACE_CUDA_RUNTIME | SIDETRACE_CUDA_DRIVER)
@@ -78,7 +77,7 @@ struct gpu {
 
     /* Guards the vendor's `watch` and `trace`, and the three members after it. The vendor's own
      * locks come after it, so its buffer callbacks must not take it. */
-    pthread_mutex_t switch_lock;
+    struct lock switch_lock;
     enum gpu_watch watching;
     uint64_t traced;
     struct sidetrace_source_call failure; /* the first */
@@ -97,7 +96,7 @@ struct gpu {
     _Atomic uint32_t *launches; /* see gpu_calls.c; fixed from the first attach */
 
     /* Guards the members after it, while work is added. The sink's lock comes after it. */
-    pthread_mutex_t work_lock;
+    struct lock work_lock;
     sidetrace_sink *sink; /* NULL outside a capture */
     struct map names;     /* from the address of a kernel's mangled name to its interned name */
     struct gpu_device *devices; /* GPU_MAX_DEVICES of them, from the first attach */

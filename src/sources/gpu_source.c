@@ -9,6 +9,7 @@
 #include "capture/capture.h"
 #include "capture/sink.h"
 #include "request/units.h"
+#include "runtime/hooks.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
 #include "sources/gpu_internal.h"
@@ -176,13 +177,15 @@ static void forget_parent(void)
 {
     for (size_t at = 0; at < COUNT_OF(gpus); at++) {
         struct gpu *gpu = gpus[at];
-        pthread_mutex_init(&gpu->switch_lock, NULL);
-        pthread_mutex_init(&gpu->work_lock, NULL);
+        lock_reset(&gpu->switch_lock);
+        lock_reset(&gpu->work_lock);
         gpu->is_inherited |= gpu->was_attached;
         gpu->sink = NULL;
         atomic_store(&gpu->epoch, 0);
     }
 }
+
+ON_FORK(FORK_GPUS, forget_parent)
 
 static int64_t timeout_ns(void)
 {
@@ -201,12 +204,13 @@ void gpu_register_sources(void)
 {
     KEEP_ERRNO();
     int64_t wait_ns = timeout_ns();
-    pthread_atfork(NULL, NULL, forget_parent);
     for (size_t at = 0; at < COUNT_OF(gpus); at++) {
         struct gpu *gpu = gpus[at];
         for (const char *const *file = gpu->device_files; *file; file++)
             gpu->has_device_file |= access(*file, F_OK) == 0;
         gpu->timeout_ns = wait_ns;
+        gpu->switch_lock.order = LOCK_GPU_SWITCH;
+        gpu->work_lock.order = LOCK_GPU_WORK;
         struct sidetrace_source source = {
             .size = sizeof source,
             .version = SIDETRACE_SOURCE_VERSION,

@@ -4,6 +4,7 @@
 #include <link.h>
 
 #include "base/safe_read.h"
+#include "runtime/lock.h"
 
 /* A list that is being changed could lead in a circle. */
 enum { MAX_LIBRARIES = 65536 };
@@ -30,6 +31,7 @@ bool library_is_loaded(const char *prefix, char *path)
 
 void *library_loaded(const char *prefix)
 {
+    lock_check_order(LOCK_DYNAMIC_LOADER);
     char path[PATH_MAX];
     return library_is_loaded(prefix, path) ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 }

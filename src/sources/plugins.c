@@ -11,6 +11,7 @@
 
 #include "base/files.h"
 #include "runtime/callbacks.h"
+#include "runtime/hooks.h"
 #include "runtime/lock.h"
 #include "sidetrace_source.h"
 #include "sources/single_instance.h"
@@ -19,7 +20,7 @@
 #define CANNOT_LOAD "cannot load the plug-in %s"
 
 /* Guards `loaded`. captures_lock may be taken under it. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock = LOCK_INIT(LOCK_PLUGINS);
 static struct {
     const struct sidetrace_source *tables[SIDETRACE_MAX_SOURCES];
     size_t count;
@@ -106,17 +107,11 @@ static int repeat_failure(void *cause, struct sidetrace_source_call *call)
     return -ENOEXEC;
 }
 
-static void flush_log(void)
-{
-    if (!lock_is_held())
-        notify_flush(monotonic_ns() + SECOND);
-}
-
 /* Nobody is there to take an error, so a stand-in names it in the report of every capture. */
 static void report_failure(const char *path, const struct error *error)
 {
     notify_log(SIDETRACE_LOG_ERROR, "%s", error->text);
-    atexit(flush_log);
+    hooks_run_at_exit();
     const char *slash = strrchr(path, '/');
     char name[32];
     COPY_STRING(name, slash && slash[1] ? slash + 1 : path);
@@ -132,14 +127,15 @@ static void report_failure(const char *path, const struct error *error)
 
 static void renew_lock(void)
 {
-    pthread_mutex_init(&lock, NULL);
+    lock_reset(&lock);
 }
+
+ON_FORK(FORK_PLUGINS, renew_lock)
 
 /* After the constructors that set the library up, and before the server takes requests. */
 __attribute__((constructor(200))) static void load_from_environment(void)
 {
     KEEP_ERRNO();
-    pthread_atfork(NULL, NULL, renew_lock);
     const char *variable = secure_getenv("SIDETRACE_PLUGINS");
     char *list = variable && !instance_is_redundant() ? strdup(variable) : NULL;
     for (char *rest = list, *path; (path = strsep(&rest, ":"));) {

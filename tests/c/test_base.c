@@ -186,8 +186,8 @@ static void handle_outside_locks(int number)
 static void a_deferred_signal_comes_once_after_the_last_lock(void **state)
 {
     (void)state;
-    pthread_mutex_t outer = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_t inner = PTHREAD_MUTEX_INITIALIZER;
+    struct lock outer = LOCK_INIT(LOCK_WINDOW);
+    struct lock inner = LOCK_INIT(LOCK_LEAF);
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handle_outside_locks}, NULL);
     lock_take(&outer);
     lock_take(&inner);

@@ -12,7 +12,7 @@
 #define TIMEOUT_NS (500 * MILLISECOND)
 
 /* Calls are known by a letter: Prepare, Start, Toggle, stOp, Flush, Release. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards `calls` */
+static struct lock lock = LOCK_INIT(LOCK_LEAF); /* guards `calls` */
 static char calls[64];
 static _Atomic char failing_call;
 static _Atomic int failure;
@@ -24,9 +24,9 @@ static _Atomic int delivery_results[2];
 static int note_call(char letter, struct sidetrace_source_call *call)
 {
     told_activities = call->activities;
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     calls[strlen(calls)] = gettid() == getpid() ? '!' : letter;
-    pthread_mutex_unlock(&lock);
+    lock_give(&lock);
     while (hanging_call == letter)
         yield_briefly();
     if (failing_call != letter)

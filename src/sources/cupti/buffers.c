@@ -17,7 +17,7 @@ struct lent_buffer {
 
 /* Guards what follows. No call into CUPTI is made under it. A fork may copy it held, so the
  * child leaves it alone. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock = LOCK_INIT(LOCK_LEAF);
 static struct lent_buffer buffers[MAX_BUFFERS + MAX_SPARES];
 static struct lent_buffer *const spares = buffers + MAX_BUFFERS;
 static size_t count;

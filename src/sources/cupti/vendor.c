@@ -1,6 +1,7 @@
 /* CUDA through CUPTI: attaching, switching, collecting and detaching. */
 #include <stdlib.h>
 
+#include "runtime/hooks.h"
 #include "sources/cupti/buffers.h"
 #include "sources/cupti/calls.h"
 #include "sources/cupti/records.h"
@@ -82,7 +83,9 @@ static int attach(struct sidetrace_source_call *call)
     cuda_add_devices();
     /* Exit handlers run in reverse, and captures must end before those of CUPTI and the driver. */
     static bool ends_at_exit;
-    ends_at_exit = ends_at_exit || atexit(sidetrace_finish) == 0;
+    if (!ends_at_exit)
+        hooks_run_first_at_exit();
+    ends_at_exit = true;
     return 0;
 }
 

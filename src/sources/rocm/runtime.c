@@ -4,6 +4,7 @@
 #include <hsa/hsa_ext_amd.h>
 #include <stdio.h>
 
+#include "runtime/hooks.h"
 #include "sources/libraries.h"
 #include "sources/rocm.h"
 
@@ -153,7 +154,4 @@ static void note_fork(void)
     is_forked = true;
 }
 
-__attribute__((constructor(101))) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, note_fork);
-}
+ON_FORK(FORK_ROCM, note_fork)

@@ -10,7 +10,7 @@
 
 /* Guards the three below. It comes after the work lock, and no other is taken under it. A forked
  * child never gets here. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock = LOCK_INIT(LOCK_LEAF);
 static struct map by_id;
 static struct map by_content; /* each device loads the same kernels */
 static size_t bytes_used;

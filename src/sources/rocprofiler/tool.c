@@ -6,6 +6,8 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
+#include "runtime/hooks.h"
+
 #define ENTRY_LIBRARY "libsidetrace-rocprofiler.so"
 
 struct sdk sdk;
@@ -215,7 +217,7 @@ static void note_fork(void)
 __attribute__((constructor)) static void offer_tool(void)
 {
     KEEP_ERRNO();
-    pthread_atfork(NULL, NULL, note_fork);
+    hooks_set_fork(FORK_ROCPROFILER, note_fork);
     Dl_info own;
     const char *slash = dladdr(&sdk, &own) ? strrchr(own.dli_fname, '/') : NULL;
     if (!slash)

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "runtime/hooks.h"
 #include "runtime/lock.h"
 
 struct roctracer roctracer;
@@ -18,7 +19,7 @@ static enum gpu_watch watching; /* under the switch lock */
 
 /* Guards the two below, and the switching of work. It comes after the switch lock, and roctracer's
  * own after it. A forked child never gets here. */
-static pthread_mutex_t work_switch_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock work_switch_lock = LOCK_INIT(LOCK_ROCTRACER_SWITCH);
 static bool is_work_wanted;
 static bool is_work_enabled;
 
@@ -47,7 +48,7 @@ bool roctracer_load(struct sidetrace_source_call *call)
     void *library = library_loaded(ROCM_ROCTRACER);
     /* Exit handlers run in reverse, so captures then end before its destructors. */
     if (!library && (library = open_beside_hip()))
-        atexit(sidetrace_finish);
+        hooks_run_first_at_exit();
     const char *missing = library ? library_bind(library, symbols, COUNT_OF(symbols)) : NULL;
     if (!library)
         gpu_explain(call, "no_library",
