@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/json_emit.h"
 #include "base/json_pull.h"
 #include "sidetrace.h"
 
@@ -23,9 +24,11 @@ void report_end_write(struct sidetrace_report *report, int64_t duration_ns,
 const char *status_name(enum sidetrace_status status);
 bool outcome_has_trace(enum sidetrace_outcome outcome);
 
-typedef void json_string_writer(struct buffer *out, struct text text);
+void report_emit_json(struct json_emitter *json, const char *key,
+                      const struct sidetrace_report *report);
+/* The report alone, with spaces. */
 void report_add_json(struct buffer *out, const struct sidetrace_report *report,
-                     json_string_writer *add_string);
+                     json_escaper *escape);
 /* A wall-clock time or offset, small enough that two can be added. Null gives 0. */
 int64_t json_clock_ns(struct json *json);
 /* Keys that a later release adds are passed over. */

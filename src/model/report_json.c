@@ -1,4 +1,4 @@
-#include "base/escape.h"
+#include "base/json_emit.h"
 #include "model/report.h"
 
 static const char *const stage_names[] = {"pending", "warmup", "collect", "write", "done"};
@@ -25,109 +25,98 @@ const char *status_name(enum sidetrace_status status)
     return NAME_IN(status_names, status);
 }
 
-struct report_writer {
-    struct buffer *out;
-    json_string_writer *add_string;
-};
-
-static void add_text(const struct report_writer *writer, const char *before, const char *value)
+static void emit_status(struct json_emitter *json, enum sidetrace_status status)
 {
-    buffer_add_string(writer->out, before);
-    if (value[0])
-        writer->add_string(writer->out, text_of(value));
-    else
-        buffer_add_string(writer->out, "null");
+    json_emit_string_or_null(json, "status",
+                             status == SIDETRACE_STATUS_RUNNING ? NULL : status_name(status));
 }
 
-static void add_count(const struct report_writer *writer, const char *before, int64_t value)
+static void emit_stages(struct json_emitter *json, const struct sidetrace_report *report)
 {
-    buffer_add_string(writer->out, before);
-    if (value >= 0)
-        buffer_add_integer(writer->out, value);
-    else
-        buffer_add_string(writer->out, "null");
-}
-
-static void add_status(const struct report_writer *writer, const char *before,
-                       enum sidetrace_status status)
-{
-    add_text(writer, before, status == SIDETRACE_STATUS_RUNNING ? "" : status_name(status));
-}
-
-static void add_stages(const struct report_writer *writer, const struct sidetrace_report *report)
-{
-    const char *opening = "{\"name\": ";
+    json_emit_array(json, "stages");
     for (size_t stage = 0; stage < COUNT_OF(report->stages); stage++) {
         if (report->stages[stage].status == SIDETRACE_STATUS_NONE)
             continue;
-        add_text(writer, opening, stage_names[stage]);
-        add_status(writer, ", \"status\": ", report->stages[stage].status);
-        buffer_add_string(writer->out, ", \"seconds\": ");
-        buffer_add_fixed(writer->out, report->stages[stage].duration_ns / MICROSECOND, 6);
-        buffer_add_byte(writer->out, '}');
-        opening = ", {\"name\": ";
+        json_emit_object(json, NULL);
+        json_emit_string(json, "name", stage_names[stage]);
+        emit_status(json, report->stages[stage].status);
+        json_emit_fixed(json, "seconds", report->stages[stage].duration_ns / MICROSECOND, 6);
+        json_end_object(json);
     }
+    json_end_array(json);
 }
 
-static void add_sources(const struct report_writer *writer, const struct sidetrace_report *report)
+static void emit_sources(struct json_emitter *json, const struct sidetrace_report *report)
 {
+    json_emit_object(json, "sources");
     for (size_t at = 0; at < MIN(report->source_count, COUNT_OF(report->sources)); at++) {
         const struct sidetrace_source_report *source = &report->sources[at];
-        buffer_add_string(writer->out, at > 0 ? ", " : "");
-        writer->add_string(writer->out, text_of(source->name));
-        add_status(writer, ": {\"status\": ", source->status);
-        add_text(writer, ", \"reason\": ", source->reason);
-        add_text(writer, ", \"message\": ", source->message);
-        buffer_add_byte(writer->out, '}');
+        json_emit_key(json, text_of(source->name));
+        json_emit_object(json, NULL);
+        emit_status(json, source->status);
+        json_emit_string_or_null(json, "reason", source->reason);
+        json_emit_string_or_null(json, "message", source->message);
+        json_end_object(json);
+    }
+    json_end_object(json);
+}
+
+static void emit_clock(struct json_emitter *json, const struct sidetrace_report *report)
+{
+    if (report->clock_error_ns > 0) {
+        json_emit_integer(json, "clock_offset_ns", report->clock_offset_ns);
+        json_emit_integer(json, "clock_error_ns", report->clock_error_ns);
+    } else {
+        json_emit_null(json, "clock_offset_ns");
+        json_emit_null(json, "clock_error_ns");
     }
 }
 
-static void add_flight(const struct report_writer *writer, const struct sidetrace_report *report)
+static void emit_flight(struct json_emitter *json, const struct sidetrace_report *report)
 {
     if (!report->trigger[0]) {
-        buffer_add_string(writer->out, ", \"flight\": null");
+        json_emit_null(json, "flight");
         return;
     }
-    add_text(writer, ", \"flight\": {\"trigger\": ", report->trigger);
-    add_text(writer, ", \"message\": ", report->trigger_message);
-    buffer_add_string(writer->out, ", \"reach_seconds\": ");
-    buffer_add_fixed(writer->out, report->reach_ns / MICROSECOND, 6);
-    buffer_add_byte(writer->out, '}');
+    json_emit_object(json, "flight");
+    json_emit_string(json, "trigger", report->trigger);
+    json_emit_string_or_null(json, "message", report->trigger_message);
+    json_emit_fixed(json, "reach_seconds", report->reach_ns / MICROSECOND, 6);
+    json_end_object(json);
+}
+
+void report_emit_json(struct json_emitter *json, const char *key,
+                      const struct sidetrace_report *report)
+{
+    bool is_running = report->outcome == SIDETRACE_OUTCOME_RUNNING;
+    json_emit_object(json, key);
+    json_emit_string_or_null(json, "id", report->id);
+    json_emit_string_or_null(json, "host", report->host);
+    json_emit_count_or_null(json, "pid", report->pid);
+    json_emit_count_or_null(json, "rank", report->rank);
+    json_emit_string_or_null(json, "outcome",
+                             is_running ? NULL : sidetrace_outcome_name(report->outcome));
+    json_emit_string(json, "stage", sidetrace_stage_name(report->stage));
+    json_emit_string_or_null(json, "reason", report->reason);
+    json_emit_string_or_null(json, "message", report->message);
+    json_emit_string_or_null(json, "output", report->output);
+    json_emit_count_or_null(json, "first_step", report->first_step);
+    json_emit_count_or_null(json, "last_step", report->last_step);
+    json_emit_string_or_null(json, "step_source", report->step_source);
+    json_emit_count_or_null(json, "events", report->events);
+    json_emit_count_or_null(json, "dropped", report->dropped);
+    emit_clock(json, report);
+    emit_flight(json, report);
+    emit_stages(json, report);
+    emit_sources(json, report);
+    json_end_object(json);
 }
 
 void report_add_json(struct buffer *out, const struct sidetrace_report *report,
-                     json_string_writer *add_string)
+                     json_escaper *escape)
 {
-    struct report_writer writer = {out, add_string};
-    add_text(&writer, "{\"id\": ", report->id);
-    add_text(&writer, ", \"host\": ", report->host);
-    add_count(&writer, ", \"pid\": ", report->pid);
-    add_count(&writer, ", \"rank\": ", report->rank);
-    add_text(&writer, ", \"outcome\": ",
-             report->outcome == SIDETRACE_OUTCOME_RUNNING
-                 ? ""
-                 : sidetrace_outcome_name(report->outcome));
-    add_text(&writer, ", \"stage\": ", sidetrace_stage_name(report->stage));
-    add_text(&writer, ", \"reason\": ", report->reason);
-    add_text(&writer, ", \"message\": ", report->message);
-    add_text(&writer, ", \"output\": ", report->output);
-    add_count(&writer, ", \"first_step\": ", report->first_step);
-    add_count(&writer, ", \"last_step\": ", report->last_step);
-    add_text(&writer, ", \"step_source\": ", report->step_source);
-    add_count(&writer, ", \"events\": ", report->events);
-    add_count(&writer, ", \"dropped\": ", report->dropped);
-    buffer_add_string(out, report->clock_error_ns > 0 ? ", \"clock_offset_ns\": "
-                                                      : ", \"clock_offset_ns\": null");
-    if (report->clock_error_ns > 0)
-        buffer_add_integer(out, report->clock_offset_ns);
-    add_count(&writer,
-              ", \"clock_error_ns\": ", report->clock_error_ns > 0 ? report->clock_error_ns : -1);
-    add_flight(&writer, report);
-    buffer_add_string(out, ", \"stages\": [");
-    add_stages(&writer, report);
-    buffer_add_string(out, "], \"sources\": {");
-    add_sources(&writer, report);
-    buffer_add_string(out, "}}");
+    struct json_emitter json = json_spaced(out, escape);
+    report_emit_json(&json, NULL, report);
 }
 
 char *sidetrace_report_json(const struct sidetrace_report *report)
