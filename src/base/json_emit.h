@@ -11,7 +11,7 @@
 
 #include "base/escape.h"
 
-/* json_add_text or json_add_bytes. */
+/* Appends a quoted string, as json_add_text and json_add_bytes do. */
 typedef void json_escaper(struct buffer *out, struct text text);
 
 struct json_emitter {
@@ -57,7 +57,8 @@ json_begin_value(struct json_emitter *json, const char *key)
     return out;
 }
 
-static inline void json_emit_object(struct json_emitter *json, const char *key)
+__attribute__((always_inline)) static inline void json_emit_object(struct json_emitter *json,
+                                                                   const char *key)
 {
     buffer_add_byte(json_begin_value(json, key), '{');
     json->needs_comma = false;

@@ -1,19 +1,17 @@
 #include "journal/info.h"
 
-#include "base/escape.h"
+#include "base/json_emit.h"
 #include "model/report.h"
 
 void info_encode(struct buffer *out, const struct trace_info *info)
 {
-    buffer_add_string(out, "{\"process\": ");
-    json_add_bytes(out, text_of(info->process.name));
-    buffer_add_string(out, ", \"backend\": ");
-    json_add_bytes(out, text_of(info->process.backend));
-    buffer_add_string(out, ", \"world_size\": ");
-    buffer_add_integer(out, info->process.world_size);
-    buffer_add_string(out, ", \"report\": ");
-    report_add_json(out, &info->report, json_add_bytes);
-    buffer_add_byte(out, '}');
+    struct json_emitter json = json_spaced(out, json_add_bytes);
+    json_emit_object(&json, NULL);
+    json_emit_string(&json, "process", info->process.name);
+    json_emit_string(&json, "backend", info->process.backend);
+    json_emit_integer(&json, "world_size", info->process.world_size);
+    report_emit_json(&json, "report", &info->report);
+    json_end_object(&json);
 }
 
 int info_decode(struct text text, struct trace_info *info)

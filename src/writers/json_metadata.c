@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/escape.h"
+#include "base/json_emit.h"
 #include "model/metadata.h"
 
 enum { MAX_BYTES = 16 * MIB };
@@ -24,11 +24,12 @@ int json_metadata_add(struct json_metadata *metadata, const struct trace_event *
     metadata->size -= member->text.capacity;
     member->time_ns = event->start_ns;
     member->text.length = 0;
-    json_add_text(&member->text, event->name);
-    buffer_add_string(&member->text, ": ");
+    struct json_emitter json = json_spaced(&member->text, json_add_text);
+    json_emit_key(&json, event->name);
+    struct buffer *value = json_begin_value(&json, NULL);
     for (size_t at = 0; at < event->args->text.length; at++) /* white space becomes spaces */
-        buffer_add_byte(&member->text, (char)MAX(event->args->text.bytes[at], ' '));
-    buffer_add_string(&member->text, ",\n");
+        buffer_add_byte(value, (char)MAX(event->args->text.bytes[at], ' '));
+    json_break_line(&json);
     metadata->size += member->text.capacity;
     return member->text.failed ? -ENOMEM : 0;
 }

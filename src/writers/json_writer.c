@@ -1,8 +1,5 @@
 #include "writers/json_writer.h"
 
-#include <inttypes.h>
-
-#include "base/escape.h"
 #include "model/report.h"
 #include "writers/writer.h"
 
@@ -19,95 +16,113 @@ static int flush(struct json_writer *writer)
     return err;
 }
 
-static void add_place(struct json_writer *writer, int64_t pid, int64_t tid, int64_t time_ns)
+/* Each entry of traceEvents has a line, and an emitter whose state the compiler can follow. */
+static inline struct json_emitter begin_entry(struct json_writer *writer)
 {
-    struct buffer *out = &writer->pending;
-    buffer_add_string(out, ",\"pid\":");
-    buffer_add_integer(out, pid);
-    buffer_add_string(out, ",\"tid\":");
-    buffer_add_integer(out, tid);
-    buffer_add_string(out, ",\"ts\":");
-    buffer_add_fixed(out, time_ns - writer->base_ns, 3);
+    if (writer->has_entries)
+        buffer_add_string(&writer->pending, ",\n");
+    writer->has_entries = true;
+    struct json_emitter json = json_compact(&writer->pending, json_add_text);
+    json_emit_object(&json, NULL);
+    return json;
 }
 
-/* Leaves the value to the caller, and then two braces to close. */
-static void begin_metadata(struct json_writer *writer, const char *name, int64_t pid, int64_t tid,
-                           const char *key)
+/* Leaves `args` open for one member. */
+static struct json_emitter begin_metadata(struct json_writer *writer, const char *name, int64_t pid,
+                                          int64_t tid)
 {
-    buffer_printf(&writer->pending, "{\"ph\":\"M\",\"name\":\"%s\"", name);
-    add_place(writer, pid, tid, writer->start_ns);
-    buffer_printf(&writer->pending, ",\"args\":{\"%s\":", key);
+    struct json_emitter json = begin_entry(writer);
+    json_emit_string(&json, "ph", "M");
+    json_emit_string(&json, "name", name);
+    json_emit_integer(&json, "pid", pid);
+    json_emit_integer(&json, "tid", tid);
+    json_emit_fixed(&json, "ts", writer->start_ns - writer->base_ns, 3);
+    json_emit_object(&json, "args");
+    return json;
+}
+
+static void add_name(struct json_writer *writer, const char *name, int64_t pid, int64_t tid,
+                     const char *key, struct text value)
+{
+    struct json_emitter json = begin_metadata(writer, name, pid, tid);
+    json_emit_text(&json, key, value);
+    json_end_object(&json);
+    json_end_object(&json);
+}
+
+static void add_sort_index(struct json_writer *writer, const char *name, int64_t pid, int64_t tid,
+                           int64_t index)
+{
+    struct json_emitter json = begin_metadata(writer, name, pid, tid);
+    json_emit_integer(&json, "sort_index", index);
+    json_end_object(&json);
+    json_end_object(&json);
 }
 
 static void add_process(struct json_writer *writer, int64_t pid, struct text name,
                         struct text label, int64_t sort_index)
 {
-    struct buffer *out = &writer->pending;
-    if (name.length > 0) { /* Perfetto counts an empty one as an error */
-        begin_metadata(writer, "process_name", pid, 0, "name");
-        json_add_text(out, name);
-        buffer_add_string(out, "}},\n");
-    }
-    begin_metadata(writer, "process_labels", pid, 0, "labels");
-    json_add_text(out, label);
-    buffer_add_string(out, "}},\n");
-    begin_metadata(writer, "process_sort_index", pid, 0, "sort_index");
-    buffer_printf(out, "%" PRId64 "}}", sort_index);
+    if (name.length > 0) /* Perfetto counts an empty one as an error */
+        add_name(writer, "process_name", pid, 0, "name", name);
+    add_name(writer, "process_labels", pid, 0, "labels", label);
+    add_sort_index(writer, "process_sort_index", pid, 0, sort_index);
+}
+
+static struct json_emitter *next_line(struct json_writer *writer)
+{
+    json_break_line(&writer->top_level);
+    return &writer->top_level;
+}
+
+/* HolisticTraceAnalysis takes the first "rank": in the file, and needs the space after it. */
+static void add_distributed_info(struct json_emitter *json, const struct trace_info *info)
+{
+    json_emit_object(json, "distributedInfo");
+    json_emit_integer(json, "rank", info->report.rank);
+    json_emit_integer(json, "world_size", info->process.world_size);
+    if (info->process.backend[0])
+        json_emit_string(json, "backend", info->process.backend);
+    json_end_object(json);
 }
 
 static void add_report(struct json_writer *writer, const struct sidetrace_report *original)
 {
-    struct buffer *out = &writer->pending;
     struct sidetrace_report report = *original;
     COPY_STRING(report.output, writer->file->path);
-    buffer_add_string(out, ",\n\"sidetrace\": ");
-    report_add_json(out, &report, json_add_text);
-    buffer_add_string(out, ",\n\"trace_id\": ");
-    json_add_text(out, text_of(report.id));
+    report_emit_json(next_line(writer), "sidetrace", &report);
+    json_emit_string(next_line(writer), "trace_id", report.id);
 }
 
 int json_writer_begin(struct json_writer *writer, const struct trace_info *info)
 {
-    struct buffer *out = &writer->pending;
     writer->start_ns = info->start_ns;
     int64_t requesters_ns = MAX(info->start_ns - info->report.clock_offset_ns, 0);
     writer->base_ns = requesters_ns - requesters_ns % BASE_PERIOD_NS;
     if (writer->base_ns > info->start_ns) /* viewers drop negative times */
         writer->base_ns = info->start_ns - info->start_ns % BASE_PERIOD_NS;
 
-    /* HolisticTraceAnalysis takes the first "rank": in the text, and needs the space after it. */
-    buffer_printf(out,
-                  "{\n\"schemaVersion\": 1,\n\"distributedInfo\": {\"rank\": %" PRId64
-                  ", \"world_size\": %" PRId64,
-                  info->report.rank, info->process.world_size);
-    if (info->process.backend[0]) {
-        buffer_add_string(out, ", \"backend\": ");
-        json_add_text(out, text_of(info->process.backend));
-    }
-    buffer_add_byte(out, '}');
+    writer->top_level = json_spaced(&writer->pending, json_add_text);
+    json_emit_object(&writer->top_level, NULL);
+    json_emit_integer(next_line(writer), "schemaVersion", 1);
+    add_distributed_info(next_line(writer), info);
     if (trace_has_report(info))
         add_report(writer, &info->report);
-    buffer_add_string(out, ",\n\"host_name\": ");
-    json_add_text(out, text_of(info->report.host));
-    buffer_printf(out,
-                  ",\n\"displayTimeUnit\": \"ms\",\n\"baseTimeNanoseconds\": %" PRId64
-                  ",\n\"traceEvents\": [\n",
-                  writer->base_ns);
+    json_emit_string(next_line(writer), "host_name", info->report.host);
+    json_emit_string(next_line(writer), "displayTimeUnit", "ms");
+    json_emit_integer(next_line(writer), "baseTimeNanoseconds", writer->base_ns);
+    json_emit_array(next_line(writer), "traceEvents");
+    json_break_line(&writer->top_level);
 
     int64_t pid = info->report.pid;
-    writer->has_entries = pid != SIDETRACE_UNSET;
-    if (writer->has_entries)
+    if (pid != SIDETRACE_UNSET)
         add_process(writer, pid, text_of(info->process.name), TEXT("CPU"), pid);
     return 0;
 }
 
 static void add_row_name(struct json_writer *writer, const struct trace_event *row)
 {
-    begin_metadata(writer, "thread_name", row->pid, row->tid, "name");
-    json_add_text(&writer->pending, row->name);
-    buffer_add_string(&writer->pending, "}},\n");
-    begin_metadata(writer, "thread_sort_index", row->pid, row->tid, "sort_index");
-    buffer_printf(&writer->pending, "%" PRId64 "}}", row->tid);
+    add_name(writer, "thread_name", row->pid, row->tid, "name", row->name);
+    add_sort_index(writer, "thread_sort_index", row->pid, row->tid, row->tid);
 }
 
 static bool is_plain_json(struct text text)
@@ -122,10 +137,8 @@ static bool is_plain_json(struct text text)
     return json_close(&json) == 0;
 }
 
-static void add_member(struct buffer *out, const struct trace_arg *arg)
+static void add_arg_value(struct buffer *out, const struct trace_arg *arg)
 {
-    json_add_text(out, arg->key);
-    buffer_add_byte(out, ':');
     if (arg->type == SIDETRACE_ARG_INT)
         buffer_add_integer(out, arg->integer);
     else if (arg->type == SIDETRACE_ARG_DOUBLE)
@@ -138,16 +151,12 @@ static void add_member(struct buffer *out, const struct trace_arg *arg)
         buffer_add_string(out, json_bool_text(arg->integer != 0));
     else
         buffer_add_string(out, "null");
-    buffer_add_byte(out, ',');
 }
 
-static void add_arg(struct json_writer *writer, const struct trace_arg *arg)
+static inline void add_arg(struct json_emitter *json, const struct trace_arg *arg)
 {
-    if (arg->type == SIDETRACE_ARG_FLOW_FROM || arg->type == SIDETRACE_ARG_FLOW_TO)
-        return;
-    if (writer->pending.length >= FLUSH_SIZE)
-        flush(writer); /* one event may name a long text many times; the file keeps any error */
-    add_member(&writer->pending, arg);
+    json_emit_key(json, arg->key);
+    add_arg_value(json_begin_value(json, NULL), arg);
 }
 
 /* They wait for the end of the events. */
@@ -156,60 +165,69 @@ static int add_device(struct json_writer *writer, const struct trace_event *devi
     struct buffer *out = &writer->devices;
     if (out->length >= FLUSH_SIZE)
         return 0; /* far more than any machine has */
-    buffer_add_string(out, out->length > 0 ? ",\n{" : "\n{");
-    for (size_t at = 0; at < device->arg_count && out->length < FLUSH_SIZE; at++)
-        add_member(out, &device->args[at]);
-    buffer_add_string(out, "\"name\":");
-    json_add_text(out, device->name);
-    buffer_add_byte(out, '}');
+    struct json_emitter json = json_compact(out, json_add_text);
+    json.needs_comma = out->length > 0;
+    json_break_line(&json);
+    json_emit_object(&json, NULL);
+    for (size_t at = 0; at < device->arg_count && out->length + json.needs_comma < FLUSH_SIZE; at++)
+        add_arg(&json, &device->args[at]);
+    json_emit_text(&json, "name", device->name);
+    json_end_object(&json);
     return out->failed ? -ENOMEM : 0;
 }
 
-static void add_args(struct json_writer *writer, const struct trace_event *event)
+static inline void add_args(struct json_writer *writer, struct json_emitter *json,
+                            const struct trace_event *event)
 {
-    struct buffer *out = &writer->pending;
-    buffer_add_string(out, ",\"args\":{");
-    if (event->id != 0) {
-        buffer_add_string(out, "\"External id\":");
-        buffer_add_integer(out, event->id);
-        buffer_add_byte(out, ',');
-    }
+    json_emit_object(json, "args");
+    if (event->id != 0)
+        buffer_add_integer(json_begin_value(json, "External id"), event->id);
     if (event->is_clipped)
-        buffer_add_string(out, "\"clipped\":true,");
+        buffer_add_string(json_begin_value(json, "clipped"), "true");
     if (event->is_unfinished)
-        buffer_add_string(out, "\"unfinished\":true,");
-    for (size_t at = 0; at < event->arg_count; at++)
-        add_arg(writer, &event->args[at]);
-    out->length -= out->length > 0 && out->bytes[out->length - 1] == ',';
-    buffer_add_byte(out, '}');
+        buffer_add_string(json_begin_value(json, "unfinished"), "true");
+    for (size_t at = 0; at < event->arg_count; at++) {
+        const struct trace_arg *arg = &event->args[at];
+        if (arg->type == SIDETRACE_ARG_FLOW_FROM || arg->type == SIDETRACE_ARG_FLOW_TO)
+            continue;
+        if (writer->pending.length >= FLUSH_SIZE)
+            flush(writer); /* an event may repeat a long string; the file keeps any error */
+        add_arg(json, arg);
+    }
+    json_end_object(json);
 }
 
+static inline void add_letter(struct buffer *out, char letter)
+{
+    buffer_add(out, (char[]){'"', letter, '"'}, 3);
+}
+
+/* It uses only the emitter's inline functions, so that the emitter itself is compiled away. */
 static void add_event(struct json_writer *writer, const struct trace_event *event)
 {
-    static const char *const openings[] = {
-        [EVENT_SPAN] = "{\"ph\":\"X\",\"cat\":",
-        [EVENT_INSTANT] = "{\"ph\":\"i\",\"s\":\"t\",\"cat\":",
-        [EVENT_COUNTER] = "{\"ph\":\"C\",\"cat\":",
-        [EVENT_FLOW_START] = "{\"ph\":\"s\",\"cat\":",
-        [EVENT_FLOW_END] = "{\"ph\":\"f\",\"bp\":\"e\",\"cat\":",
-    };
-    struct buffer *out = &writer->pending;
-    buffer_add_string(out, openings[event->kind]);
-    json_add_text(out, event->category);
-    buffer_add_string(out, ",\"name\":");
-    json_add_text(out, event->name);
-    add_place(writer, event->pid, event->tid, event->start_ns);
-    if (event->kind == EVENT_SPAN) {
-        buffer_add_string(out, ",\"dur\":");
-        buffer_add_fixed(out, event->duration_ns, 3);
-    }
-    if (event->kind == EVENT_FLOW_START || event->kind == EVENT_FLOW_END) {
-        buffer_add_string(out, ",\"id\":");
-        buffer_add_integer(out, event->id);
-    } else {
-        add_args(writer, event);
-    }
-    buffer_add_byte(out, '}');
+    static const char phases[] = {[EVENT_SPAN] = 'X',
+                                  [EVENT_INSTANT] = 'i',
+                                  [EVENT_COUNTER] = 'C',
+                                  [EVENT_FLOW_START] = 's',
+                                  [EVENT_FLOW_END] = 'f'};
+    struct json_emitter json = begin_entry(writer);
+    add_letter(json_begin_value(&json, "ph"), phases[event->kind]);
+    if (event->kind == EVENT_INSTANT)
+        add_letter(json_begin_value(&json, "s"), 't'); /* its scope is the thread */
+    else if (event->kind == EVENT_FLOW_END)
+        add_letter(json_begin_value(&json, "bp"), 'e'); /* it binds to the enclosing slice */
+    json_add_text(json_begin_value(&json, "cat"), event->category);
+    json_add_text(json_begin_value(&json, "name"), event->name);
+    buffer_add_integer(json_begin_value(&json, "pid"), event->pid);
+    buffer_add_integer(json_begin_value(&json, "tid"), event->tid);
+    buffer_add_fixed(json_begin_value(&json, "ts"), event->start_ns - writer->base_ns, 3);
+    if (event->kind == EVENT_SPAN)
+        buffer_add_fixed(json_begin_value(&json, "dur"), event->duration_ns, 3);
+    if (event->kind == EVENT_FLOW_START || event->kind == EVENT_FLOW_END)
+        buffer_add_integer(json_begin_value(&json, "id"), event->id);
+    else
+        add_args(writer, &json, event);
+    json_end_object(&json);
 }
 
 int json_writer_event(struct json_writer *writer, const struct trace_event *event)
@@ -220,9 +238,6 @@ int json_writer_event(struct json_writer *writer, const struct trace_event *even
         return add_device(writer, event);
     if (event->kind == EVENT_METADATA)
         return json_metadata_add(&writer->metadata, event);
-    if (writer->has_entries)
-        buffer_add_string(&writer->pending, ",\n");
-    writer->has_entries = true;
     if (event->kind == EVENT_ROW_NAME)
         add_row_name(writer, event);
     else if (event->kind == EVENT_CHILD_NAME)
@@ -239,13 +254,18 @@ int json_writer_event(struct json_writer *writer, const struct trace_event *even
 
 int json_writer_end(struct json_writer *writer)
 {
-    buffer_add_string(&writer->pending, "\n],\n\"deviceProperties\": [");
-    buffer_add(&writer->pending, writer->devices.bytes, writer->devices.length);
-    buffer_add_string(&writer->pending, "],\n");
-    json_metadata_write(&writer->metadata, &writer->pending);
-    buffer_add_string(&writer->pending, "\"traceName\": ");
-    json_add_text(&writer->pending, text_of(writer->file->path));
-    buffer_add_string(&writer->pending, "\n}\n");
+    struct json_emitter *json = &writer->top_level;
+    buffer_add_byte(json->out, '\n');
+    json_end_array(json);
+    json_emit_array(next_line(writer), "deviceProperties");
+    buffer_add(json->out, writer->devices.bytes, writer->devices.length);
+    json_end_array(json);
+    json_break_line(json);
+    json_metadata_write(&writer->metadata, json->out);
+    json_emit_string(json, "traceName", writer->file->path);
+    buffer_add_byte(json->out, '\n');
+    json_end_object(json);
+    buffer_add_byte(json->out, '\n');
     return flush(writer);
 }
 

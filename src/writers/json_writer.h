@@ -1,7 +1,7 @@
 /* Writes the event stream as Kineto's Chrome-trace JSON. */
 #pragma once
 
-#include "base/buffer.h"
+#include "base/json_emit.h"
 #include "model/trace.h"
 #include "writers/json_metadata.h"
 #include "writers/outfile.h"
@@ -10,6 +10,7 @@
 struct json_writer {
     struct outfile *file;
     struct buffer pending;
+    struct json_emitter top_level; /* into `pending`, as are the entries of traceEvents */
     struct buffer devices;
     struct json_metadata metadata;
     int64_t base_ns;

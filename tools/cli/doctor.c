@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/escape.h"
 #include "base/files.h"
+#include "base/json_emit.h"
 #include "cli/commands.h"
 #include "cli/install.h"
 #include "model/report.h"
@@ -43,15 +43,12 @@ static void note(struct checkup *checkup, const char *name, const char *status, 
         say("%-8s %-12s %s", name, status, message);
         return;
     }
-    const char *const members[][2] = {
-        {"{\"name\": ", name}, {", \"status\": ", status}, {", \"message\": ", message}};
-    struct buffer text = {0};
-    for (size_t at = 0; at < COUNT_OF(members); at++) {
-        buffer_add_string(&text, members[at][0]);
-        json_add_text(&text, text_of(members[at][1]));
-    }
-    buffer_add_string(&text, "}\n");
-    print_buffer(&text);
+    struct buffer line = {0};
+    struct json_emitter json = begin_json_line(&line, json_add_text);
+    json_emit_string(&json, "name", name);
+    json_emit_string(&json, "status", status);
+    json_emit_string(&json, "message", message);
+    print_json_line(&json);
 }
 
 static void check_sockets(struct checkup *checkup)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "base/escape.h"
+#include "base/json_emit.h"
 #include "cli/inputs.h"
 #include "cli/interrupts.h"
 #include "cli/trace_output.h"
@@ -72,10 +72,10 @@ static void print_result(const struct arguments *arguments, const char *path, si
         return;
     }
     struct buffer line = {0};
-    buffer_add_string(&line, "{\"output\": ");
-    json_add_bytes(&line, text_of(path));
-    buffer_printf(&line, ", \"traces\": %zu}\n", count);
-    print_buffer(&line);
+    struct json_emitter json = begin_json_line(&line, json_add_bytes);
+    json_emit_string(&json, "output", path);
+    json_emit_integer(&json, "traces", (int64_t)count);
+    print_json_line(&json);
 }
 
 static int merge_into(const struct arguments *arguments, const struct inputs *inputs,

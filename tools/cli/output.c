@@ -64,6 +64,20 @@ void print_buffer(struct buffer *text)
     print_to(stdout, text);
 }
 
+struct json_emitter begin_json_line(struct buffer *line, json_escaper *escape)
+{
+    struct json_emitter json = json_spaced(line, escape);
+    json_emit_object(&json, NULL);
+    return json;
+}
+
+void print_json_line(struct json_emitter *json)
+{
+    json_end_object(json);
+    buffer_add_byte(json->out, '\n');
+    print_buffer(json->out);
+}
+
 void print_report_json(const struct sidetrace_report *report)
 {
     struct buffer text = {0};

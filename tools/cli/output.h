@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "base/buffer.h"
+#include "base/json_emit.h"
 #include "sidetrace.h"
 
 enum exit_status { EXIT_COMPLETE, EXIT_FAILED, EXIT_USAGE, EXIT_INCOMPLETE, EXIT_REJECTED };
@@ -17,6 +17,9 @@ void say(const char *format, ...) PRINTF_LIKE(1);
 void complain(const char *format, ...) PRINTF_LIKE(1);
 /* Prints the buffer as it is, and frees it. */
 void print_buffer(struct buffer *text);
+/* Opens an object in an empty buffer. print_json_line closes it, prints it and frees the buffer. */
+struct json_emitter begin_json_line(struct buffer *line, json_escaper *escape);
+void print_json_line(struct json_emitter *json);
 void print_report_json(const struct sidetrace_report *report);
 /* Says on standard error what went wrong, if anything did. `who` may be empty. */
 void complain_of_outcome(const char *who, const struct sidetrace_report *report);

@@ -1,5 +1,5 @@
-#include "base/escape.h"
 #include "base/files.h"
+#include "base/json_emit.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/interrupts.h"
@@ -33,11 +33,11 @@ static void announce(const char *path, size_t size, bool wants_json)
         say("%s", path);
         return;
     }
-    struct buffer text = {0};
-    buffer_add_string(&text, "{\"output\": ");
-    json_add_bytes(&text, text_of(path));
-    buffer_printf(&text, ", \"bytes\": %zu}\n", size);
-    print_buffer(&text);
+    struct buffer line = {0};
+    struct json_emitter json = begin_json_line(&line, json_add_bytes);
+    json_emit_string(&json, "output", path);
+    json_emit_integer(&json, "bytes", (int64_t)size);
+    print_json_line(&json);
 }
 
 static bool write_report(const struct job *job, const char *path, bool wants_json)

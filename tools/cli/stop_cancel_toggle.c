@@ -1,7 +1,7 @@
 /* stop, cancel and toggle: one command to each rank of a job, which answers at once. */
 #include <inttypes.h>
 
-#include "base/escape.h"
+#include "base/json_emit.h"
 #include "cli/commands.h"
 #include "cli/targets.h"
 
@@ -31,14 +31,15 @@ static void print_toggle_help(void)
 
 static void print_answer_json(const struct found_process *process, const char *error)
 {
-    struct buffer text = {0};
-    add_identity_json(&text, process);
-    buffer_printf(&text, ", \"ok\": %s, \"error\": %s", json_bool_text(!error),
-                  error ? "" : "null");
+    struct buffer line = {0};
+    struct json_emitter json = begin_json_line(&line, json_add_text);
+    emit_identity(&json, process);
+    json_emit_bool(&json, "ok", !error);
     if (error)
-        json_add_text(&text, text_of(error));
-    buffer_add_string(&text, "}\n");
-    print_buffer(&text);
+        json_emit_string(&json, "error", error);
+    else
+        json_emit_null(&json, "error");
+    print_json_line(&json);
 }
 
 static int steer(const struct arguments *arguments, const struct target_options *options,

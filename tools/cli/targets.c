@@ -55,28 +55,27 @@ void print_process_table(FILE *stream, const process_list *processes)
     }
 }
 
-void add_identity_json(struct buffer *out, const struct found_process *process)
+void emit_identity(struct json_emitter *json, const struct found_process *process)
 {
     const struct process_identity *who = &process->status.process;
-    buffer_printf(out, "{\"pid\": %s, \"rank\": %s, \"host\": ",
-                  who->pid < 0 ? "null" : count_text(who->pid).text,
-                  who->rank < 0 ? "null" : count_text(who->rank).text);
-    json_add_text(out, text_of(who->host));
+    json_emit_count_or_null(json, "pid", who->pid);
+    json_emit_count_or_null(json, "rank", who->rank);
+    json_emit_string(json, "host", who->host);
 }
 
 void print_status_json(const struct found_process *process)
 {
-    struct buffer text = {0};
+    struct buffer line = {0};
     if (process->error.code == 0) {
-        job_status_add_json(&text, &process->status);
-    } else {
-        add_identity_json(&text, process);
-        buffer_add_string(&text, ", \"error\": ");
-        json_add_text(&text, text_of(process->error.text));
-        buffer_add_byte(&text, '}');
+        job_status_add_json(&line, &process->status);
+        buffer_add_byte(&line, '\n');
+        print_buffer(&line);
+        return;
     }
-    buffer_add_byte(&text, '\n');
-    print_buffer(&text);
+    struct json_emitter json = begin_json_line(&line, json_add_text);
+    emit_identity(&json, process);
+    json_emit_string(&json, "error", process->error.text);
+    print_json_line(&json);
 }
 
 typedef bool process_test(const struct found_process *process, int64_t value);

@@ -35,8 +35,8 @@ enum exit_status choose_targets(process_list *targets, const struct target_optio
                                 enum target_choice choice);
 
 void print_process_table(FILE *stream, const process_list *processes);
-/* Leaves the object open. */
-void add_identity_json(struct buffer *out, const struct found_process *process);
+/* Adds the pid, rank and host to an open object. */
+void emit_identity(struct json_emitter *json, const struct found_process *process);
 void print_status_json(const struct found_process *process);
 
 /* Such as "rank 3 (pid 4242)". */

@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/escape.h"
 #include "base/files.h"
+#include "base/json_emit.h"
 #include "cli/commands.h"
 #include "cli/http.h"
 #include "cli/interrupts.h"
@@ -114,16 +114,17 @@ static void announce(const struct http_site *site, int port, bool wants_json)
     gethostname(host, sizeof host - 1);
     snprintf(ssh, sizeof ssh, "ssh -N -L %d:" LOOPBACK ":%d %s%s%s", port, port,
              user ? user->pw_name : "", user ? "@" : "", host);
+    char url[sizeof "http://" LOOPBACK ":65535" + sizeof site->prefix];
+    snprintf(url, sizeof url, "http://" LOOPBACK ":%d%s", port, site->prefix);
     if (wants_json) {
-        struct buffer text = {0};
-        buffer_printf(&text, "{\"url\": \"http://" LOOPBACK ":%d%s\", \"ssh\": ", port,
-                      site->prefix);
-        json_add_text(&text, text_of(ssh));
-        buffer_add_string(&text, "}\n");
-        print_buffer(&text);
+        struct buffer line = {0};
+        struct json_emitter json = begin_json_line(&line, json_add_text);
+        json_emit_string(&json, "url", url);
+        json_emit_string(&json, "ssh", ssh);
+        print_json_line(&json);
         return;
     }
-    say("Open http://" LOOPBACK ":%d%s", port, site->prefix);
+    say("Open %s", url);
     say("If your browser is on another machine, first run this there:");
     say("  %s", ssh);
     say("Ctrl-C stops the server.");
@@ -140,11 +141,11 @@ static void serve(const char *path, const char *ui, int port, bool wants_json, s
 {
     static struct buffer about; /* static, since visits may outlive this call */
     static struct http_site site;
-    buffer_add_string(&about, "{\"title\": ");
-    json_add_text(&about, text_of(basename(path)));
-    buffer_add_string(&about, ", \"ui\": ");
-    json_add_text(&about, text_of(ui));
-    buffer_add_byte(&about, '}');
+    struct json_emitter json = json_spaced(&about, json_add_text);
+    json_emit_object(&json, NULL);
+    json_emit_string(&json, "title", basename(path));
+    json_emit_string(&json, "ui", ui);
+    json_end_object(&json);
     if (about.failed) {
         error_system(error, -ENOMEM, "cannot serve %s", path);
         return;

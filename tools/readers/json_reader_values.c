@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/escape.h"
+#include "base/json_emit.h"
 #include "base/number.h"
 
 static void add_code_point(struct buffer *out, const unsigned char *bytes, size_t length)
@@ -48,38 +48,38 @@ static void copy_number(struct json *json, struct buffer *out)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): JSON_MAX_DEPTH bounds it */
-bool json_copy_value(struct json *json, struct buffer *out)
+static void copy_value(struct json *json, struct json_emitter *copy)
 {
     enum json_type type = json_peek(json);
-    size_t count = 0;
-    if (out->length > JSON_MAX_STRING) {
+    if (copy->out->length > JSON_MAX_STRING) {
         json_skip(json);
     } else if (type == JSON_OBJECT) {
-        buffer_add_byte(out, '{');
-        for (json_enter_object(json); json_next_key(json); json_copy_value(json, out)) {
-            if (out->length > JSON_MAX_STRING)
-                continue;
-            buffer_add(out, ", ", count++ > 0 ? 2 : 0);
-            add_ascii_string(out, json_key(json));
-            buffer_add_string(out, ": ");
-        }
-        buffer_add_byte(out, '}');
+        json_emit_object(copy, NULL);
+        for (json_enter_object(json); json_next_key(json); copy_value(json, copy))
+            if (copy->out->length <= JSON_MAX_STRING)
+                json_emit_key(copy, json_key(json));
+        json_end_object(copy);
     } else if (type == JSON_ARRAY) {
-        buffer_add_byte(out, '[');
-        for (json_enter_array(json); json_next_item(json); json_copy_value(json, out))
-            if (count++ > 0 && out->length <= JSON_MAX_STRING)
-                buffer_add_string(out, ", ");
-        buffer_add_byte(out, ']');
+        json_emit_array(copy, NULL);
+        for (json_enter_array(json); json_next_item(json);)
+            copy_value(json, copy);
+        json_end_array(copy);
     } else if (type == JSON_STRING) {
-        add_ascii_string(out, json_string(json));
+        json_emit_text(copy, NULL, json_string(json));
     } else if (type == JSON_NUMBER) {
-        copy_number(json, out);
+        copy_number(json, json_begin_value(copy, NULL));
     } else if (type == JSON_BOOL) {
-        buffer_add_string(out, json_bool_text(json_bool(json)));
+        json_emit_bool(copy, NULL, json_bool(json));
     } else {
         json_skip(json);
-        buffer_add_string(out, "null");
+        json_emit_null(copy, NULL);
     }
+}
+
+bool json_copy_value(struct json *json, struct buffer *out)
+{
+    struct json_emitter copy = json_spaced(out, add_ascii_string);
+    copy_value(json, &copy);
     return out->length <= JSON_MAX_STRING;
 }
 

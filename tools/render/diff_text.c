@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "base/escape.h"
+#include "base/json_emit.h"
 #include "render/summary_text.h"
 
 static const char *const side_names[SIDES] = {"before", "after"};
@@ -86,38 +86,38 @@ void diff_add_table(struct buffer *out, const struct diff *diff, size_t top)
                       diff->changes.count - top, new, gone);
 }
 
-static void add_times_json(struct buffer *out, const int64_t time_ns[SIDES])
+static void add_times_json(struct json_emitter *json, const int64_t time_ns[SIDES])
 {
-    for (enum side side = BEFORE; side < SIDES; side++) {
-        buffer_printf(out, ", \"%s_seconds\": ", side_names[side]);
-        buffer_add_fixed(out, time_ns[side], 9);
-    }
-    buffer_add_string(out, ", \"change_seconds\": ");
-    buffer_add_fixed(out, growth_ns(time_ns), 9);
+    json_emit_fixed(json, "before_seconds", time_ns[BEFORE], 9);
+    json_emit_fixed(json, "after_seconds", time_ns[AFTER], 9);
+    json_emit_fixed(json, "change_seconds", growth_ns(time_ns), 9);
+}
+
+static void add_change_json(struct json_emitter *json, const struct change *change)
+{
+    json_emit_object(json, NULL);
+    json_emit_text(json, "name", *change->name);
+    json_emit_string(json, "category", call_kind_name(change->kind));
+    json_emit_string(json, "status", status_of(change));
+    add_times_json(json, change->self_ns);
+    json_emit_double(json, "before_calls", change->calls[BEFORE]);
+    json_emit_double(json, "after_calls", change->calls[AFTER]);
+    json_end_object(json);
 }
 
 void diff_add_json(struct buffer *out, const struct diff *diff, size_t top)
 {
-    buffer_printf(out, "{\"per\": \"%s\"", diff->is_per_step ? "step" : "trace");
-    for (enum side side = BEFORE; side < SIDES; side++)
-        buffer_printf(out, ", \"%s_steps\": %zu", side_names[side],
-                      diff->job_totals[side].spread.count);
-    add_times_json(out, diff->time_ns);
-    buffer_add_string(out, ", \"change_share\": ");
-    json_add_double(out, growth_share(diff->time_ns));
-    buffer_add_string(out, ", \"changes\": [");
-    for (size_t at = 0; at < MIN(top, diff->changes.count); at++) {
-        const struct change *change = &diff->changes.items[at];
-        buffer_printf(out, "%s{\"name\": ", at > 0 ? ", " : "");
-        json_add_text(out, *change->name);
-        buffer_printf(out, ", \"category\": \"%s\", \"status\": \"%s\"",
-                      call_kind_name(change->kind), status_of(change));
-        add_times_json(out, change->self_ns);
-        for (enum side side = BEFORE; side < SIDES; side++) {
-            buffer_printf(out, ", \"%s_calls\": ", side_names[side]);
-            json_add_double(out, change->calls[side]);
-        }
-        buffer_add_byte(out, '}');
-    }
-    buffer_add_string(out, "]}\n");
+    struct json_emitter json = json_spaced(out, json_add_text);
+    json_emit_object(&json, NULL);
+    json_emit_string(&json, "per", diff->is_per_step ? "step" : "trace");
+    json_emit_integer(&json, "before_steps", (int64_t)diff->job_totals[BEFORE].spread.count);
+    json_emit_integer(&json, "after_steps", (int64_t)diff->job_totals[AFTER].spread.count);
+    add_times_json(&json, diff->time_ns);
+    json_emit_double(&json, "change_share", growth_share(diff->time_ns));
+    json_emit_array(&json, "changes");
+    for (size_t at = 0; at < MIN(top, diff->changes.count); at++)
+        add_change_json(&json, &diff->changes.items[at]);
+    json_end_array(&json);
+    json_end_object(&json);
+    buffer_add_byte(out, '\n');
 }

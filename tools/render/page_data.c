@@ -1,44 +1,22 @@
 #include "render/page_data.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
-#include "base/escape.h"
+#include "base/json_emit.h"
 #include "model/report.h"
 
 enum { LONGEST_NAME = 400, MAX_COLUMNS = 500 };
 
-/* Starts an item of a list, or a member of an object. */
-static void separate(struct buffer *out)
+static void add_integers(struct json_emitter *json, const int64_t *values, size_t count)
 {
-    if (out->length > 0 && !strchr("[{:", out->bytes[out->length - 1]))
-        buffer_add_byte(out, ',');
+    json_emit_array(json, NULL);
+    for (size_t at = 0; at < count; at++)
+        json_emit_integer(json, NULL, values[at]);
+    json_end_array(json);
 }
 
-static void add_syntax(struct buffer *out, const char *syntax)
-{
-    separate(out);
-    buffer_add_string(out, syntax);
-}
-
-static void add_key(struct buffer *out, const char *key, const char *opening)
-{
-    separate(out);
-    buffer_printf(out, "\"%s\":%s", key, opening);
-}
-
-static void add_number(struct buffer *out, const char *key, int64_t value)
-{
-    add_key(out, key, "");
-    buffer_add_integer(out, value);
-}
-
-static void add_string(struct buffer *out, const char *key, const char *value)
-{
-    add_key(out, key, "");
-    json_add_text(out, text_of(value));
-}
-
-static void add_name(struct buffer *out, struct text name)
+static void add_name(struct json_emitter *json, const char *key, struct text name)
 {
     char cut[LONGEST_NAME + sizeof "..."];
     if (name.length > LONGEST_NAME) {
@@ -49,52 +27,51 @@ static void add_name(struct buffer *out, struct text name)
         memcpy(cut + length, "...", sizeof "...");
         name = (struct text){cut, length + strlen("...")};
     }
-    separate(out);
-    json_add_text(out, name);
+    json_emit_text(json, key, name);
 }
 
 /* The directories stay out of a page that is passed on. */
-static void add_label(struct buffer *out, const struct job *job, const struct job_trace *trace)
+static void add_label(struct json_emitter *json, const struct job *job,
+                      const struct job_trace *trace)
 {
-    add_key(out, "label", "");
-    if (job->has_ranks)
-        buffer_printf(out, "\"rank %" PRId64 "\"", trace->info.report.rank);
-    else
-        add_name(out, text_of(basename(trace->path)));
+    char rank[32];
+    snprintf(rank, sizeof rank, "rank %" PRId64, trace->info.report.rank);
+    add_name(json, "label", text_of(job->has_ranks ? rank : basename(trace->path)));
 }
 
-static void add_capture(struct buffer *out, const struct sidetrace_report *report)
+static void add_capture(struct json_emitter *json, const struct sidetrace_report *report)
 {
-    add_key(out, "capture", "{");
-    add_string(out, "outcome", sidetrace_outcome_name(report->outcome));
-    add_string(out, "reason", report->reason);
-    add_string(out, "message", report->message);
-    add_number(out, "events", report->events);
-    add_number(out, "dropped", report->dropped);
-    add_key(out, "sources", "[");
+    json_emit_object(json, "capture");
+    json_emit_string(json, "outcome", sidetrace_outcome_name(report->outcome));
+    json_emit_string(json, "reason", report->reason);
+    json_emit_string(json, "message", report->message);
+    json_emit_integer(json, "events", report->events);
+    json_emit_integer(json, "dropped", report->dropped);
+    json_emit_array(json, "sources");
     for (size_t at = 0; at < report->source_count; at++) {
-        add_syntax(out, "{");
-        add_string(out, "name", report->sources[at].name);
-        add_string(out, "status", status_name(report->sources[at].status));
-        buffer_add_byte(out, '}');
+        json_emit_object(json, NULL);
+        json_emit_string(json, "name", report->sources[at].name);
+        json_emit_string(json, "status", status_name(report->sources[at].status));
+        json_end_object(json);
     }
-    buffer_add_string(out, "]}");
+    json_end_array(json);
+    json_end_object(json);
 }
 
-static void add_breakdown(struct buffer *out, const struct summary *summary)
+static void add_breakdown(struct json_emitter *json, const struct summary *summary)
 {
-    add_number(out, "measured", summary->measured_ns);
-    add_number(out, "data_wait", summary->data_wait_ns);
-    add_number(out, "communication", summary->communication_ns);
+    json_emit_integer(json, "measured", summary->measured_ns);
+    json_emit_integer(json, "data_wait", summary->data_wait_ns);
+    json_emit_integer(json, "communication", summary->communication_ns);
     if (summary->gpu.devices == 0)
         return;
-    add_key(out, "gpu", "{");
-    add_number(out, "compute", summary->gpu.compute_ns);
-    add_number(out, "communication", summary->gpu.communication_ns);
-    add_number(out, "memory", summary->gpu.memory_ns);
-    add_number(out, "idle", summary->gpu.idle_ns);
-    add_number(out, "overlap", summary->gpu.overlap_ns);
-    buffer_add_byte(out, '}');
+    json_emit_object(json, "gpu");
+    json_emit_integer(json, "compute", summary->gpu.compute_ns);
+    json_emit_integer(json, "communication", summary->gpu.communication_ns);
+    json_emit_integer(json, "memory", summary->gpu.memory_ns);
+    json_emit_integer(json, "idle", summary->gpu.idle_ns);
+    json_emit_integer(json, "overlap", summary->gpu.overlap_ns);
+    json_end_object(json);
 }
 
 /* A column of the charts holds `stride` of the step numbers that any trace has. */
@@ -122,9 +99,10 @@ static bool plan_columns(struct columns *columns, const step_list *steps, size_t
 }
 
 /* For each column, the trace's slowest step in it, or null. */
-static void add_steps(struct buffer *out, const step_list *steps, const struct columns *columns)
+static void add_steps(struct json_emitter *json, const step_list *steps,
+                      const struct columns *columns)
 {
-    add_key(out, "steps", "[");
+    json_emit_array(json, "steps");
     for (size_t next = 1, at = 0; next <= columns->first_numbers.count; next++) {
         const struct step_time *slowest = NULL;
         for (; at < steps->count; at++) {
@@ -135,12 +113,15 @@ static void add_steps(struct buffer *out, const step_list *steps, const struct c
             if (step->is_whole && (!slowest || step->duration_ns > slowest->duration_ns))
                 slowest = step;
         }
-        add_syntax(out, slowest ? "" : "null");
         if (slowest)
-            buffer_printf(out, "[%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64 "]", slowest->number,
-                          slowest->duration_ns, slowest->data_wait_ns, slowest->communication_ns);
+            add_integers(json,
+                         (int64_t[]){slowest->number, slowest->duration_ns, slowest->data_wait_ns,
+                                     slowest->communication_ns},
+                         4);
+        else
+            json_emit_null(json, NULL);
     }
-    buffer_add_byte(out, ']');
+    json_end_array(json);
 }
 
 static bool is_singled_out(const struct page_content *content, const struct job_trace *trace)
@@ -151,136 +132,139 @@ static bool is_singled_out(const struct page_content *content, const struct job_
     return trace == content->traces[SLOWEST];
 }
 
-static void add_traces(struct buffer *out, const struct page_content *content)
+static void add_traces(struct json_emitter *json, const struct page_content *content)
 {
     const struct job *job = content->job;
     size_t stride = (job->traces.count + content->most_traces - 1) / content->most_traces;
     size_t most_columns = content->most_cells * stride / job->traces.count;
     struct columns columns = {0};
     if (!plan_columns(&columns, &content->job_totals.steps, MAX(MIN(most_columns, MAX_COLUMNS), 1)))
-        out->failed = true;
-    add_number(out, "step_count", (int64_t)columns.numbers);
-    add_number(out, "steps_per_column", (int64_t)columns.stride);
-    add_key(out, "columns", "[");
-    for (size_t at = 0; at < columns.first_numbers.count; at++) {
-        separate(out);
-        buffer_add_integer(out, columns.first_numbers.items[at]);
-    }
-    buffer_add_byte(out, ']');
-    add_key(out, "traces", "[");
+        json->out->failed = true;
+    json_emit_integer(json, "step_count", (int64_t)columns.numbers);
+    json_emit_integer(json, "steps_per_column", (int64_t)columns.stride);
+    json_emit_array(json, "columns");
+    for (size_t at = 0; at < columns.first_numbers.count; at++)
+        json_emit_integer(json, NULL, columns.first_numbers.items[at]);
+    json_end_array(json);
+    json_emit_array(json, "traces");
     for (size_t at = 0; at < job->traces.count; at++) {
         const struct job_trace *trace = &job->traces.items[at];
         if (at % stride != 0 && !is_singled_out(content, trace))
             continue;
-        add_syntax(out, "{");
-        add_label(out, job, trace);
-        add_string(out, "file", basename(trace->path));
-        add_string(out, "warning", trace->info.warning);
+        json_emit_object(json, NULL);
+        add_label(json, job, trace);
+        json_emit_string(json, "file", basename(trace->path));
+        json_emit_string(json, "warning", trace->info.warning);
         if (trace->info.report.id[0])
-            add_capture(out, &trace->info.report);
-        add_breakdown(out, &trace->summary);
-        add_steps(out, &trace->summary.steps, &columns);
-        buffer_add_byte(out, '}');
+            add_capture(json, &trace->info.report);
+        add_breakdown(json, &trace->summary);
+        add_steps(json, &trace->summary.steps, &columns);
+        json_end_object(json);
     }
-    buffer_add_byte(out, ']');
+    json_end_array(json);
     free(columns.first_numbers.items);
 }
 
-static void add_totals(struct buffer *out, const char *key, const struct total_list *list,
+static void add_totals(struct json_emitter *json, const char *key, const struct total_list *list,
                        size_t most)
 {
     int64_t self_ns = 0;
-    add_key(out, key, "{\"rows\":[");
+    json_emit_object(json, key);
+    json_emit_array(json, "rows");
     for (size_t at = 0; at < list->count; at++) {
         const struct operator_total *total = &list->items[at];
         self_ns = saturating_add(self_ns, total->self.time_ns);
         if (at >= most)
             continue;
-        add_syntax(out, "{\"name\":");
-        add_name(out, *total->name);
+        json_emit_object(json, NULL);
+        add_name(json, "name", *total->name);
         if (total->kind == CALL_DEVICE_WORK)
-            add_string(out, "kind", work_class_name(total->work_class));
-        add_number(out, "calls", total->calls);
-        add_number(out, "self", total->self.time_ns);
-        add_number(out, "total", total->total.time_ns);
-        buffer_add_byte(out, '}');
+            json_emit_string(json, "kind", work_class_name(total->work_class));
+        json_emit_integer(json, "calls", total->calls);
+        json_emit_integer(json, "self", total->self.time_ns);
+        json_emit_integer(json, "total", total->total.time_ns);
+        json_end_object(json);
     }
-    buffer_add_byte(out, ']');
-    add_number(out, "count", (int64_t)list->count);
-    add_number(out, "self", self_ns);
-    buffer_add_byte(out, '}');
+    json_end_array(json);
+    json_emit_integer(json, "count", (int64_t)list->count);
+    json_emit_integer(json, "self", self_ns);
+    json_end_object(json);
 }
 
-static void begin_row(struct buffer *out, const struct timeline_sample *timeline_sample,
+static void begin_row(struct json_emitter *json, const struct timeline_sample *timeline_sample,
                       const struct timeline_sample_span *span)
 {
     const struct text *name = timeline_sample_row_name(timeline_sample, span);
-    add_syntax(out, "{\"name\":");
+    char title[64];
     if (span->is_on_device)
-        buffer_printf(out, "\"GPU %" PRId64 ", stream %" PRId64 "\"", span->pid % SPARE_PID_OFFSET,
-                      span->tid);
-    else if (name && name->length > 0)
-        add_name(out, *name);
+        snprintf(title, sizeof title, "GPU %" PRId64 ", stream %" PRId64,
+                 span->pid % SPARE_PID_OFFSET, span->tid);
     else
-        buffer_printf(out, "\"thread %" PRId64 "\"", span->tid);
-    add_key(out, "spans", "[");
+        snprintf(title, sizeof title, "thread %" PRId64, span->tid);
+    json_emit_object(json, NULL);
+    add_name(json, "name",
+             !span->is_on_device && name && name->length > 0 ? *name : text_of(title));
+    json_emit_array(json, "spans");
 }
 
 /* A span is its start, its duration and the position of its name. */
-static void add_rows(struct buffer *out, const struct timeline_sample *timeline_sample)
+static void add_rows(struct json_emitter *json, const struct timeline_sample *timeline_sample)
 {
     struct buffer names = {0};
+    struct json_emitter names_json = json_compact(&names, json_add_text);
     struct map positions = {0};
-    add_key(out, "rows", "[");
+    json_emit_array(json, "rows");
     for (size_t at = 0; at < timeline_sample->spans.count; at++) {
         const struct timeline_sample_span *span = &timeline_sample->spans.items[at];
         uint64_t position = map_get(&positions, (uintptr_t)span->name);
         if (position == 0) {
             position = positions.count + 1;
             names.failed |= !map_put(&positions, (uintptr_t)span->name, position);
-            add_name(&names, *span->name);
+            add_name(&names_json, NULL, *span->name);
         }
         if (at == 0 || timeline_sample_compare_rows(span - 1, span) != 0)
-            begin_row(out, timeline_sample, span);
-        separate(out);
-        buffer_printf(out, "[%" PRId64 ",%" PRId64 ",%" PRIu64 "]", span->start_ns,
-                      span->duration_ns, position - 1);
+            begin_row(json, timeline_sample, span);
+        add_integers(json, (int64_t[]){span->start_ns, span->duration_ns, (int64_t)position - 1},
+                     3);
         if (at + 1 == timeline_sample->spans.count ||
-            timeline_sample_compare_rows(span, span + 1) != 0)
-            buffer_add_string(out, "]}");
+            timeline_sample_compare_rows(span, span + 1) != 0) {
+            json_end_array(json);
+            json_end_object(json);
+        }
     }
-    buffer_add_string(out, "],\"names\":[");
-    buffer_add(out, names.bytes, names.length);
-    buffer_add_byte(out, ']');
-    out->failed |= names.failed;
+    json_end_array(json);
+    json_emit_array(json, "names");
+    json_emit_raw(json, NULL, buffer_text(&names));
+    json_end_array(json);
+    json->out->failed |= names.failed;
     buffer_free(&names);
     map_free(&positions);
 }
 
-static void add_timelines(struct buffer *out, const struct page_content *content)
+static void add_timelines(struct json_emitter *json, const struct page_content *content)
 {
-    add_key(out, "timelines", "[");
+    json_emit_array(json, "timelines");
     for (size_t at = 0; at < content->timelines; at++) {
         const struct timeline_sample *timeline_sample = &content->timeline_samples[at];
-        add_syntax(out, "{");
-        add_label(out, content->job, content->traces[at]);
-        add_string(out, "title",
-                   !content->steps[at] ? "Whole trace"
-                   : at == TYPICAL     ? "Typical"
-                                       : "Slowest");
+        json_emit_object(json, NULL);
+        add_label(json, content->job, content->traces[at]);
+        json_emit_string(json, "title",
+                         !content->steps[at] ? "Whole trace"
+                         : at == TYPICAL     ? "Typical"
+                                             : "Slowest");
         if (content->steps[at])
-            add_number(out, "step", content->steps[at]->number);
-        add_number(
-            out, "duration",
+            json_emit_integer(json, "step", content->steps[at]->number);
+        json_emit_integer(
+            json, "duration",
             saturating_subtract(timeline_sample->window.end_ns, timeline_sample->window.start_ns));
-        add_number(out, "left_out", (int64_t)timeline_sample->left_out);
-        add_rows(out, timeline_sample);
-        buffer_add_byte(out, '}');
+        json_emit_integer(json, "left_out", (int64_t)timeline_sample->left_out);
+        add_rows(json, timeline_sample);
+        json_end_object(json);
     }
-    buffer_add_byte(out, ']');
+    json_end_array(json);
 }
 
-static void add_overview(struct buffer *out, const struct page_content *content)
+static void add_overview(struct json_emitter *json, const struct page_content *content)
 {
     const struct job *job = content->job;
     int64_t incomplete = 0;
@@ -288,28 +272,27 @@ static void add_overview(struct buffer *out, const struct page_content *content)
         const struct trace_info *info = &job->traces.items[at].info;
         incomplete += info->report.outcome > SIDETRACE_OUTCOME_COMPLETE || info->warning[0];
     }
-    add_string(out, "version", SIDETRACE_VERSION);
-    add_string(out, "noun", job->has_ranks ? "rank" : "trace");
-    add_number(out, "trace_count", (int64_t)job->traces.count);
-    add_number(out, "incomplete", incomplete);
-    add_number(out, "unreadable", (int64_t)job->failures.count);
-    add_number(out, "median_step", content->job_totals.spread.median_ns);
-    add_number(out, "longest_step", content->job_totals.spread.longest_ns);
-    add_key(out, "findings", "[");
-    for (size_t at = 0; at < job->findings.count; at++) {
-        separate(out);
-        json_add_text(out, text_of(job->findings.items[at].text));
-    }
-    buffer_add_byte(out, ']');
+    json_emit_string(json, "version", SIDETRACE_VERSION);
+    json_emit_string(json, "noun", job->has_ranks ? "rank" : "trace");
+    json_emit_integer(json, "trace_count", (int64_t)job->traces.count);
+    json_emit_integer(json, "incomplete", incomplete);
+    json_emit_integer(json, "unreadable", (int64_t)job->failures.count);
+    json_emit_integer(json, "median_step", content->job_totals.spread.median_ns);
+    json_emit_integer(json, "longest_step", content->job_totals.spread.longest_ns);
+    json_emit_array(json, "findings");
+    for (size_t at = 0; at < job->findings.count; at++)
+        json_emit_string(json, NULL, job->findings.items[at].text);
+    json_end_array(json);
 }
 
 void page_add_data(struct buffer *out, const struct page_content *content)
 {
-    buffer_add_byte(out, '{');
-    add_overview(out, content);
-    add_traces(out, content);
-    add_totals(out, "operators", &content->job_totals.operators, content->most_totals);
-    add_totals(out, "kernels", &content->job_totals.kernels, content->most_totals);
-    add_timelines(out, content);
-    buffer_add_byte(out, '}');
+    struct json_emitter json = json_compact(out, json_add_text);
+    json_emit_object(&json, NULL);
+    add_overview(&json, content);
+    add_traces(&json, content);
+    add_totals(&json, "operators", &content->job_totals.operators, content->most_totals);
+    add_totals(&json, "kernels", &content->job_totals.kernels, content->most_totals);
+    add_timelines(&json, content);
+    json_end_object(&json);
 }
