@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/map.h"
+#include "base/string_table.h"
 
 enum { MAX_DIGITS = 9, MAX_RANGES_IN_A_NAME = 4, LONGEST_ITEM = 300 };
 
@@ -94,7 +94,7 @@ static bool take_range(struct text *list, struct rank_range *range, int *width)
 
 struct expansion {
     address_list *list;
-    struct map seen;
+    struct string_table seen;
     size_t made;
     struct error *error;
 };
@@ -106,10 +106,10 @@ static int add_address(struct expansion *expansion, struct text text)
         return -EINVAL;
     if (++expansion->made > MAX_LISTED)
         return error_set(expansion->error, -EINVAL, "the list has more than %d hosts", MAX_LISTED);
-    uint64_t key = hash_text(text_of(address_text(&address).text));
-    if (map_get(&expansion->seen, key) != 0)
+    int64_t *times = string_table_value(&expansion->seen, 0, text_of(address_text(&address).text));
+    if (times && ++*times > 1)
         return 0;
-    struct address *added = map_put(&expansion->seen, key, 1) ? ARRAY_PUSH(expansion->list) : NULL;
+    struct address *added = times ? ARRAY_PUSH(expansion->list) : NULL;
     if (!added)
         return error_system(expansion->error, -ENOMEM, "cannot read the list of hosts");
     *added = address;
@@ -160,7 +160,7 @@ int address_list_parse(const char *text, address_list *list, struct error *error
             err = expand(&expansion, "", (struct text){text, length}, 0);
         text += length + (text[length] != '\0');
     }
-    map_free(&expansion.seen);
+    string_table_free(&expansion.seen);
     return err == 0 && list->count == 0 ? error_set(error, -EINVAL, "the list of hosts is empty")
                                         : err;
 }

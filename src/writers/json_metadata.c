@@ -13,13 +13,14 @@ int json_metadata_add(struct json_metadata *metadata, const struct trace_event *
     if (event->arg_count != 1 || event->args->type != SIDETRACE_ARG_JSON ||
         metadata->size > MAX_BYTES || metadata_check(event->name, event->args->text) != 0)
         return 0;
-    uint64_t hash = hash_text(event->name);
-    uint64_t known = map_get(&metadata->positions, hash);
-    struct metadata_member *member =
-        known != 0 ? &metadata->members.items[known - 1] : ARRAY_PUSH(&metadata->members);
-    if (!member || (known == 0 && !map_put(&metadata->positions, hash, metadata->members.count)))
+    int64_t *position = string_table_value(&metadata->positions, 0, event->name);
+    bool is_new = position && *position == 0;
+    if (!position || (is_new && !ARRAY_PUSH(&metadata->members)))
         return -ENOMEM;
-    if (known != 0 && member->time_ns > event->start_ns)
+    if (is_new)
+        *position = (int64_t)metadata->members.count;
+    struct metadata_member *member = &metadata->members.items[*position - 1];
+    if (!is_new && member->time_ns > event->start_ns)
         return 0;
     metadata->size -= member->text.capacity;
     member->time_ns = event->start_ns;
@@ -46,5 +47,5 @@ void json_metadata_free(struct json_metadata *metadata)
     for (size_t at = 0; at < metadata->members.count; at++)
         buffer_free(&metadata->members.items[at].text);
     free(metadata->members.items);
-    map_free(&metadata->positions);
+    string_table_free(&metadata->positions);
 }

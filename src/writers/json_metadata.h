@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/map.h"
+#include "base/string_table.h"
 #include "model/trace.h"
 
 struct metadata_member {
@@ -12,7 +12,7 @@ struct metadata_member {
 
 struct json_metadata {
     ARRAY(struct metadata_member) members;
-    struct map positions; /* from a hash of the key to a position plus one */
+    struct string_table positions; /* from a key to a position plus one */
     size_t size;
 };
 

@@ -1,55 +1,59 @@
 /* Writes the event stream in Perfetto's format: here, each event is encoded. See perfetto.h. */
 #include "base/escape.h"
 #include "base/map.h"
+#include "base/string_table.h"
 #include "model/report.h"
 #include "writers/perfetto.h"
 
-enum {
-    RUN_SIZE = 4 * MIB,
-    MAX_TEXTS = 1 << 16, /* then they are forgotten, and a text that comes again gets a new id */
-};
-enum text_table { CATEGORIES = 1, EVENT_NAMES, ARG_KEYS, ARG_TEXTS = 29 };
-enum { INTERNED_ID = 1, INTERNED_TEXT };
+enum { RUN_SIZE = 4 * MIB };
+enum interned_table { CATEGORIES = 1, EVENT_NAMES, ARG_KEYS, ARG_STRINGS = 29 };
+enum { INTERNED_ID = 1, INTERNED_STRING };
 enum { OWNER_PID = 1, OWNER_TID, OWNER_THREAD_NAME = 5, OWNER_PROCESS_NAME };
-enum { ARG_KEY = 1, ARG_BOOL, ARG_INT = 4, ARG_DOUBLE, ARG_TEXT_ID = 17 };
+enum { ARG_KEY = 1, ARG_BOOL, ARG_INT = 4, ARG_DOUBLE, ARG_STRING_ID = 17 };
 enum { LEGACY_PHASE = 2, LEGACY_ID = 6, LEGACY_BINDS_TO_ENCLOSING = 12 };
-enum { CHROME_METADATA = 2, METADATA_NAME = 1, METADATA_TEXT };
+enum { CHROME_METADATA = 2, METADATA_NAME = 1, METADATA_STRING };
 
 struct perfetto_writer {
     struct perfetto_packets packets;
     struct perfetto_timeline timeline;
-    struct map text_ids; /* from a text's hash, with its table */
-    int64_t last_ids[ARG_TEXTS + 1];
-    struct map tracks; /* from a hash of what a track stands for, to its uuid */
+    struct string_table ids; /* by table; a string that was forgotten gets a new id */
+    int64_t last_ids[ARG_STRINGS + 1];
+    struct map tracks;                  /* from a hash of a kind, a pid and a tid to a uuid */
+    struct string_table counters;       /* by pid, a number for each counter's name */
+    struct string_table counter_tracks; /* by that number, a uuid for each key */
     struct buffer fields;
     struct buffer title;
 };
 
-static int64_t id_of(struct perfetto_writer *writer, enum text_table table, struct text text)
+/* Returns 0, which is no id and no uuid. */
+static int64_t fail_for_memory(struct perfetto_writer *writer)
 {
-    uint64_t key = hash_text(text) ^ table;
-    int64_t id = (int64_t)map_get(&writer->text_ids, key);
-    if (id != 0)
-        return id;
-    if (writer->text_ids.count == MAX_TEXTS)
-        map_free(&writer->text_ids);
-    id = ++writer->last_ids[table];
-    if (!map_put(&writer->text_ids, key, (uint64_t)id))
-        perfetto_fail(&writer->packets, -ENOMEM);
+    perfetto_fail(&writer->packets, -ENOMEM);
+    return 0;
+}
+
+static int64_t id_of(struct perfetto_writer *writer, enum interned_table table, struct text text)
+{
+    int64_t *id = string_table_cached_value(&writer->ids, table, text);
+    if (!id)
+        return fail_for_memory(writer);
+    if (*id != 0)
+        return *id;
+    *id = ++writer->last_ids[table];
     struct buffer *out = perfetto_begin_packet(&writer->packets, PACKET_INTERNED);
     size_t entry = proto_begin(out, table);
-    proto_add_integer(out, INTERNED_ID, id);
-    proto_add_string(out, INTERNED_TEXT, text);
+    proto_add_integer(out, INTERNED_ID, *id);
+    proto_add_string(out, INTERNED_STRING, text);
     proto_end(out, entry);
     perfetto_end_packet(&writer->packets);
-    return id;
+    return *id;
 }
 
 /* Gives the uuid of a track, and tells whether it is new. */
-static bool take_track(struct perfetto_writer *writer, unsigned kind, int64_t pid, int64_t detail,
+static bool take_track(struct perfetto_writer *writer, unsigned kind, int64_t pid, int64_t tid,
                        int64_t *uuid)
 {
-    uint64_t key = hash_add(hash_add(kind, pid), detail);
+    uint64_t key = hash_add(hash_add(kind, pid), tid);
     *uuid = (int64_t)map_get(&writer->tracks, key);
     if (*uuid != 0)
         return false;
@@ -93,9 +97,9 @@ static void add_arg(struct perfetto_writer *writer, const struct trace_arg *arg)
     else if (arg->type == SIDETRACE_ARG_DOUBLE)
         proto_add_double(out, ARG_DOUBLE, arg->real);
     else if (arg->type == SIDETRACE_ARG_TEXT || arg->type == SIDETRACE_ARG_JSON)
-        proto_add_integer(out, ARG_TEXT_ID, id_of(writer, ARG_TEXTS, arg->text));
+        proto_add_integer(out, ARG_STRING_ID, id_of(writer, ARG_STRINGS, arg->text));
     else
-        proto_add_integer(out, ARG_TEXT_ID, id_of(writer, ARG_TEXTS, TEXT("null")));
+        proto_add_integer(out, ARG_STRING_ID, id_of(writer, ARG_STRINGS, TEXT("null")));
     proto_end(out, begun);
 }
 
@@ -142,10 +146,16 @@ static void add_to_row(struct perfetto_writer *writer, const struct trace_event 
 static int64_t counter_track(struct perfetto_writer *writer, const struct trace_event *counter,
                              struct text key)
 {
-    uint64_t name = hash_add(hash_text(counter->name), (int64_t)hash_text(key));
-    int64_t uuid;
-    if (!take_track(writer, TRACK_COUNTER, counter->pid, (int64_t)name, &uuid))
-        return uuid;
+    int64_t *number = string_table_value(&writer->counters, (uint64_t)counter->pid, counter->name);
+    if (number && *number == 0)
+        *number = (int64_t)writer->counters.entries.count;
+    int64_t *known =
+        number ? string_table_value(&writer->counter_tracks, (uint64_t)*number, key) : NULL;
+    if (!known)
+        return fail_for_memory(writer);
+    if (*known != 0)
+        return *known;
+    int64_t uuid = *known = perfetto_add_track(&writer->timeline);
     struct buffer *title = &writer->title;
     title->length = 0;
     buffer_add(title, counter->name.bytes, counter->name.length);
@@ -182,7 +192,7 @@ static void add_metadata(struct perfetto_writer *writer, struct text name, struc
     struct buffer *out = perfetto_begin_packet(&writer->packets, PACKET_CHROME_EVENTS);
     size_t entry = proto_begin(out, CHROME_METADATA);
     proto_add_string(out, METADATA_NAME, name);
-    proto_add_string(out, METADATA_TEXT, value);
+    proto_add_string(out, METADATA_STRING, value);
     proto_end(out, entry);
     perfetto_end_packet(&writer->packets);
 }
@@ -237,7 +247,9 @@ static void free_writer(void *state)
     struct perfetto_writer *writer = state;
     perfetto_packets_free(&writer->packets);
     perfetto_timeline_free(&writer->timeline);
-    map_free(&writer->text_ids);
+    string_table_free(&writer->ids);
+    string_table_free(&writer->counters);
+    string_table_free(&writer->counter_tracks);
     map_free(&writer->tracks);
     buffer_free(&writer->fields);
     buffer_free(&writer->title);

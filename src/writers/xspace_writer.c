@@ -4,12 +4,12 @@
 #include <stdlib.h>
 
 #include "base/map.h"
+#include "base/string_table.h"
 #include "writers/xspace.h"
 
 enum {
     RUN_SIZE = 4 * MIB,
-    MAX_NAMES = 1 << 16, /* then they are forgotten, and a name that comes again gets a new id */
-    MAX_STEPS = 1 << 18, /* later ones are not joined by other threads */
+    MAX_STEPS = 1 << 18,       /* later ones are not joined by other threads */
     LONGEST_INLINE_TEXT = 256, /* one event may name a long text many times */
     ANNOTATION_LINE_OFFSET = 1 << 30,
     FIRST_CHILD_LINE = 1 << 30,
@@ -19,7 +19,7 @@ struct xspace_writer {
     struct outfile *file;
     struct trace_info info;
     struct xspace_pieces pieces;
-    struct map ids; /* from a name's hash, with its plane and table */
+    struct string_table ids; /* by plane and table; a name that was forgotten gets a new id */
     int64_t next_id;
     struct map children;    /* has their pids */
     struct map child_lines; /* from a pid and a tid */
@@ -53,16 +53,15 @@ static void add_piece(struct xspace_writer *writer, struct buffer *piece, int64_
 /* Gives the id of a name in one of the plane's tables, and tells whether it is new there. */
 static bool take_id(struct xspace_writer *writer, unsigned table, struct text name, int64_t *id)
 {
-    uint64_t key = hash_text(name) ^ ((uint64_t)writer->plane << 8 | table);
-    *id = (int64_t)map_get(&writer->ids, key);
-    if (*id != 0)
-        return false;
-    if (writer->ids.count == MAX_NAMES)
-        map_free(&writer->ids);
-    *id = writer->next_id++;
-    if (!map_put(&writer->ids, key, (uint64_t)*id))
+    int64_t *known =
+        string_table_cached_value(&writer->ids, (uint64_t)writer->plane << 8 | table, name);
+    bool is_new = known && *known == 0;
+    if (is_new)
+        *known = writer->next_id++;
+    if (!known)
         fail(writer, -ENOMEM);
-    return true;
+    *id = known ? *known : 0;
+    return is_new;
 }
 
 static int64_t id_of(struct xspace_writer *writer, unsigned table, struct text name)
@@ -264,7 +263,7 @@ static void free_writer(void *state)
     sorter_free(&writer->pieces.sorter);
     free(writer->pieces.steps[ROLE_COUNTED_STEP].items);
     free(writer->pieces.steps[ROLE_OWN_STEP].items);
-    map_free(&writer->ids);
+    string_table_free(&writer->ids);
     map_free(&writer->children);
     map_free(&writer->child_lines);
     buffer_free(&writer->event);

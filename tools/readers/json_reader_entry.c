@@ -40,7 +40,29 @@ static struct text current_category(struct text category)
     return category;
 }
 
-static int64_t read_row_id(struct json *json, struct buffer *title, bool *has_title)
+/* The hash gives a title the same number in every trace, unless another title has taken it. Titles
+ * that come after the table is full may share a number with each other. */
+static int64_t row_id_of(struct json_entry *entry, struct json *json, struct text title)
+{
+    int64_t *known = string_table_find(&entry->row_ids, 0, title);
+    if (known)
+        return *known;
+    uint64_t offset = hash_text(title) % TITLED_ROWS;
+    while (map_get(&entry->taken_row_ids, offset) != 0)
+        offset = (offset + 1) % TITLED_ROWS;
+    int64_t id = FIRST_TITLED_ROW + (int64_t)offset;
+    if (string_table_is_full(&entry->row_ids))
+        return id;
+    known = string_table_value(&entry->row_ids, 0, title);
+    if (known && map_put(&entry->taken_row_ids, offset, 1))
+        *known = id;
+    else
+        json_fail_for_memory(json);
+    return id;
+}
+
+static int64_t read_row_id(struct json_entry *entry, struct json *json, struct buffer *title,
+                           bool *has_title)
 {
     *has_title = false;
     if (json_peek(json) != JSON_STRING)
@@ -54,7 +76,7 @@ static int64_t read_row_id(struct json *json, struct buffer *title, bool *has_ti
     size_t prefix = text_starts(text, "stream ") ? strlen("stream ") : 0; /* an old Kineto's */
     if (number_scaled((struct text){text.bytes + prefix, text.length - prefix}, 1, &id) == 0)
         return id;
-    return FIRST_TITLED_ROW + (int64_t)(hash_text(text) % TITLED_ROWS);
+    return row_id_of(entry, json, text);
 }
 
 /* 0 for a value that is no id. */
@@ -155,9 +177,9 @@ void json_entry_read(struct json_entry *entry, struct json *json, const char *co
         else if (json_key_is(json, "name"))
             event->name = keep_text(json, &entry->name, json_string(json));
         else if (json_key_is(json, "pid"))
-            event->pid = read_row_id(json, &entry->pid_title, &entry->has_pid_title);
+            event->pid = read_row_id(entry, json, &entry->pid_title, &entry->has_pid_title);
         else if (json_key_is(json, "tid"))
-            event->tid = read_row_id(json, &entry->tid_title, &entry->has_tid_title);
+            event->tid = read_row_id(entry, json, &entry->tid_title, &entry->has_tid_title);
         else if (json_key_is(json, "ts"))
             entry->has_time = read_microseconds(json, &event->start_ns);
         else if (json_key_is(json, "dur"))
@@ -195,4 +217,6 @@ void json_entry_free(struct json_entry *entry)
     buffer_free(&entry->category);
     buffer_free(&entry->name);
     arg_list_free(&entry->args);
+    string_table_free(&entry->row_ids);
+    map_free(&entry->taken_row_ids);
 }

@@ -1,6 +1,7 @@
 /* One object of a trace's event array, whatever its phase, age and order of keys. */
 #pragma once
 
+#include "base/string_table.h"
 #include "readers/json_reader_values.h"
 
 /* A zeroed one is ready, and can be read into again and again. */
@@ -16,6 +17,8 @@ struct json_entry {
     struct buffer category;
     struct buffer name;
     struct arg_list args;
+    struct string_table row_ids; /* the numbers given to such words so far */
+    struct map taken_row_ids;
 };
 
 /* `wanted_args` is as in a sink. After an error the entry is not to be used. */
