@@ -7,6 +7,29 @@
 #include "readers/json_reader.h"
 #include "timeline/reader.h"
 
+static int read_journal(int fd, const char *path, struct event_consumer *sink,
+                        struct trace_info *info, struct error *error)
+{
+    return journal_read(fd, path, NULL, sink, info, error);
+}
+
+static bool recognises_anything(int fd)
+{
+    (void)fd;
+    return true;
+}
+
+/* The first that recognises a file reads it. JSON comes last and takes the rest, since it has no
+ * magic number, may come through a pipe, and can say what is wrong with a file that is no trace. */
+static const struct trace_reader {
+    bool (*recognises)(int fd); /* consumes nothing */
+    int (*read)(int fd, const char *path, struct event_consumer *sink, struct trace_info *info,
+                struct error *error);
+} readers[] = {
+    {journal_has_magic, read_journal},
+    {recognises_anything, json_read},
+};
+
 int trace_open(const char *path, struct error *error)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -29,8 +52,10 @@ int trace_read(const char *path, struct event_consumer *sink, struct trace_info 
     int fd = trace_open(path, error);
     if (fd < 0)
         return fd;
-    int err = journal_has_magic(fd) ? journal_read(fd, path, NULL, sink, info, error)
-                                    : json_read(fd, path, sink, info, error);
+    const struct trace_reader *reader = readers;
+    while (!reader->recognises(fd))
+        reader++;
+    int err = reader->read(fd, path, sink, info, error);
     close(fd);
     return err;
 }
