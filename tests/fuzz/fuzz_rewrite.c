@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "findings/findings.h"
 #include "render/diff_text.h"
 #include "render/page.h"
 #include "rewrite/cut.h"
@@ -88,6 +89,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     enum task task = size % TASK_COUNT;
     struct job job;
     CHECK(job_analyse(&job, paths, 1, false) == 0);
+    CHECK(findings_draw(&job) == 0);
     if (job.traces.count > 0 && task == ANALYSE)
         check_analyses(&job);
     else if (job.traces.count > 0)

@@ -2,7 +2,6 @@
 
 #include "analysis/stragglers.h"
 #include "base/parallel.h"
-#include "findings/findings.h"
 #include "readers/read.h"
 
 static void read_trace(void *traces, size_t index)
@@ -68,9 +67,9 @@ int job_analyse(struct job *job, char *const *paths, size_t count, bool by_shape
     job->has_ranks = job->traces.count > 1 && ranks_differ(job);
     if (err == 0 && job->has_ranks) {
         qsort(job->traces.items, job->traces.count, sizeof *job->traces.items, by_rank);
-        err = stragglers_compare(job);
+        err = stragglers_compare(job->traces.items, job->traces.count, &job->compared_steps);
     }
-    return err ? err : findings_draw(job);
+    return err;
 }
 
 void job_free(struct job *job)

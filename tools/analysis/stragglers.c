@@ -8,10 +8,10 @@ static int64_t communication_in(const struct job_trace *trace, int64_t number)
 }
 
 /* Gives each rank's time in collectives during a step, or false if any rank has none. */
-static bool gather(const struct job *job, int64_t number, int64_t *times_ns)
+static bool gather(const struct job_trace *traces, size_t ranks, int64_t number, int64_t *times_ns)
 {
-    for (size_t rank = 0; rank < job->traces.count; rank++) {
-        times_ns[rank] = communication_in(&job->traces.items[rank], number);
+    for (size_t rank = 0; rank < ranks; rank++) {
+        times_ns[rank] = communication_in(&traces[rank], number);
         if (times_ns[rank] <= 0)
             return false;
     }
@@ -46,42 +46,43 @@ static void conclude(struct rank_lateness *lateness, int64_t *late_ns, size_t st
     lateness->usual_late_ns = late_ns[steps / 4];
 }
 
-int stragglers_compare(struct job *job)
+int stragglers_compare(struct job_trace *traces, size_t ranks, size_t *compared_steps)
 {
-    size_t ranks = job->traces.count;
-    const step_list *steps = &job->traces.items[0].summary.steps;
+    size_t compared = 0;
+    const step_list *steps = &traces[0].summary.steps;
     int64_t *times_ns = calloc(ranks * (2 + steps->count), sizeof *times_ns);
     if (!times_ns)
         return -ENOMEM;
     int64_t *sorted_ns = times_ns + ranks;
     int64_t *late_ns = sorted_ns + ranks; /* a row of steps for each rank */
     for (size_t at = 0; at < steps->count; at++) {
-        if (!gather(job, steps->items[at].number, times_ns))
+        if (!gather(traces, ranks, steps->items[at].number, times_ns))
             continue;
         memcpy(sorted_ns, times_ns, ranks * sizeof *times_ns);
         sort_integers(sorted_ns, ranks);
         for (size_t rank = 0; rank < ranks; rank++)
-            late_ns[rank * steps->count + job->compared_steps] =
-                add_step(&job->traces.items[rank].lateness, times_ns[rank], sorted_ns, ranks);
-        job->compared_steps++;
+            late_ns[rank * steps->count + compared] =
+                add_step(&traces[rank].lateness, times_ns[rank], sorted_ns, ranks);
+        compared++;
     }
-    for (size_t rank = 0; rank < ranks && job->compared_steps > 0; rank++)
-        conclude(&job->traces.items[rank].lateness, &late_ns[rank * steps->count],
-                 job->compared_steps);
+    for (size_t rank = 0; rank < ranks && compared > 0; rank++)
+        conclude(&traces[rank].lateness, &late_ns[rank * steps->count], compared);
     free(times_ns);
+    *compared_steps = compared;
     return 0;
 }
 
-const struct job_trace *stragglers_worst(const struct job *job, int64_t step, int64_t least_ns)
+const struct job_trace *stragglers_worst(const struct job_trace *traces, size_t ranks, int64_t step,
+                                         int64_t least_ns)
 {
     const struct job_trace *last = NULL;
     int64_t last_ns = INT64_MAX;
     int64_t next_ns = INT64_MAX;
-    for (size_t rank = 0; rank < job->traces.count; rank++) {
-        int64_t time_ns = communication_in(&job->traces.items[rank], step);
+    for (size_t rank = 0; rank < ranks; rank++) {
+        int64_t time_ns = communication_in(&traces[rank], step);
         next_ns = MIN(next_ns, MAX(last_ns, time_ns));
         if (time_ns < last_ns) {
-            last = &job->traces.items[rank];
+            last = &traces[rank];
             last_ns = time_ns;
         }
     }

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/interrupts.h"
+#include "findings/findings.h"
 #include "render/page.h"
 #include "writers/outfile.h"
 
@@ -40,8 +41,12 @@ static void announce(const char *path, size_t size, bool wants_json)
     print_json_line(&json);
 }
 
-static bool write_report(const struct job *job, const char *path, bool wants_json)
+static bool write_report(struct job *job, const char *path, bool wants_json)
 {
+    if (findings_draw(job) != 0) {
+        complain("out of memory");
+        return false;
+    }
     struct buffer page = {0};
     struct error error = {0};
     if (page_write(&page, job, &error) == 0 && save(path, buffer_text(&page), &error) == 0)

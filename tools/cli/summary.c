@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "findings/findings.h"
 #include "render/summary_csv.h"
 #include "render/summary_json.h"
 #include "render/summary_text.h"
@@ -225,6 +226,8 @@ static void add_sum_of_ranks(struct buffer *out, const struct job *job,
 
 static bool print_job(struct job *job, const struct options *options)
 {
+    if (findings_draw(job) != 0)
+        fail_without_memory();
     bool is_text = !options->wants_json && !options->csv;
     struct buffer out = {0};
     if (options->csv)

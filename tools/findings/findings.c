@@ -4,8 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "analysis/duration_text.h"
 #include "analysis/stragglers.h"
-#include "render/summary_text.h"
 
 #define LATE_SHARE 0.1
 #define DATA_WAIT_SHARE 0.2
@@ -170,10 +170,12 @@ static void say_where(struct finding *finding, const struct job *job, size_t aff
 
 static void blame_slow_step(struct finding *finding, const struct job *job)
 {
-    const struct job_trace *laggard = stragglers_worst(job, finding->step, finding->cost_ns / 2);
+    const struct job_trace *laggard =
+        stragglers_worst(job->traces.items, job->traces.count, finding->step, finding->cost_ns / 2);
     /* A rank that stalls after a step's last collective holds the others up in the next. */
     if (!laggard)
-        laggard = stragglers_worst(job, saturating_add(finding->step, 1), finding->cost_ns / 2);
+        laggard = stragglers_worst(job->traces.items, job->traces.count,
+                                   saturating_add(finding->step, 1), finding->cost_ns / 2);
     if (laggard)
         describe(finding, " The delay came from rank %" PRId64 ".", laggard->info.report.rank);
 }

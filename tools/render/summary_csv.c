@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/escape.h"
+#include "findings/findings.h"
 
 struct rows {
     struct buffer *out;

@@ -1,6 +1,7 @@
 #include "render/summary_json.h"
 
 #include "base/json_emit.h"
+#include "findings/findings.h"
 #include "model/report.h"
 
 static void add_seconds(struct json_emitter *json, const char *key, int64_t duration_ns)

@@ -8,24 +8,6 @@
 /* A kernel's name can fill a screen. */
 enum { LONGEST_NAME = 100 };
 
-struct duration_text duration_text(int64_t duration_ns)
-{
-    struct duration_text result;
-    int64_t unit_ns = duration_ns >= SECOND        ? SECOND
-                      : duration_ns >= MILLISECOND ? MILLISECOND
-                                                   : MICROSECOND;
-    double value = (double)duration_ns / (double)unit_ns;
-    snprintf(result.text, sizeof result.text, "%.*f %s",
-             value >= 100  ? 0
-             : value >= 10 ? 1
-                           : 2,
-             value,
-             unit_ns == SECOND        ? "s"
-             : unit_ns == MILLISECOND ? "ms"
-                                      : "us");
-    return result;
-}
-
 static void add_step_line(struct buffer *out, const struct summary *summary)
 {
     if (summary->spread.count == 0) {

@@ -1,6 +1,7 @@
 /* Summaries for people. Each table shows at most `top` rows. */
 #pragma once
 
+#include "analysis/duration_text.h"
 #include "analysis/job.h"
 
 /* One finished summary: its steps, where the time went, its operators and its kernels. */
@@ -13,10 +14,3 @@ void job_add_findings(struct buffer *out, const struct job *job);
 
 /* Safe for a terminal, and cut if it is long. */
 void table_add_name(struct buffer *out, struct text name);
-
-/* Such as "4.12 ms". */
-struct duration_text {
-    char text[32];
-};
-
-struct duration_text duration_text(int64_t duration_ns);

@@ -1,0 +1,21 @@
+#include "analysis/duration_text.h"
+
+#include <stdio.h>
+
+struct duration_text duration_text(int64_t duration_ns)
+{
+    struct duration_text result;
+    int64_t unit_ns = duration_ns >= SECOND        ? SECOND
+                      : duration_ns >= MILLISECOND ? MILLISECOND
+                                                   : MICROSECOND;
+    double value = (double)duration_ns / (double)unit_ns;
+    snprintf(result.text, sizeof result.text, "%.*f %s",
+             value >= 100  ? 0
+             : value >= 10 ? 1
+                           : 2,
+             value,
+             unit_ns == SECOND        ? "s"
+             : unit_ns == MILLISECOND ? "ms"
+                                      : "us");
+    return result;
+}

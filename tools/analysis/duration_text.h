@@ -1,0 +1,11 @@
+/* Durations as findings and tables show them. */
+#pragma once
+
+#include "base/util.h"
+
+/* Such as "4.12 ms". */
+struct duration_text {
+    char text[32];
+};
+
+struct duration_text duration_text(int64_t duration_ns);
