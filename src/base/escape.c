@@ -20,7 +20,7 @@ size_t utf8_sequence_length(const unsigned char *at, size_t available)
     return length;
 }
 
-static void add_quoted(struct buffer *out, struct text text, const char *async_span_prefix)
+static void add_quoted(struct buffer *out, struct text text, const char *invalid_byte_prefix)
 {
     const unsigned char *bytes = (const unsigned char *)text.bytes;
     size_t copied = 0;
@@ -39,7 +39,7 @@ static void add_quoted(struct buffer *out, struct text text, const char *async_s
         if (byte == '"' || byte == '\\')
             buffer_printf(out, "\\%c", byte);
         else
-            buffer_printf(out, "%s%02x", byte < 0x80 ? "\\u00" : async_span_prefix, byte);
+            buffer_printf(out, "%s%02x", byte < 0x80 ? "\\u00" : invalid_byte_prefix, byte);
     }
     if (copied < text.length)
         buffer_add(out, bytes + copied, text.length - copied);

@@ -3,8 +3,7 @@
 
 #include "base/buffer.h"
 
-/* A quoted JSON string in valid UTF-8. A byte that is not UTF-8 becomes the four characters \xNN.
- */
+/* A quoted JSON string in valid UTF-8. A byte that is not UTF-8 becomes the characters \xNN. */
 void json_add_text(struct buffer *out, struct text text);
 
 /* The same, but such a byte becomes the escape \udcNN, which json_pull and Python's file functions

@@ -287,9 +287,9 @@ static int take_event(void *state, const struct trace_event *event)
     return json_writer_event(state, event);
 }
 
-static int end(void *state, struct event_consumer *sink)
+static int end(void *state, struct event_consumer *consumer)
 {
-    (void)sink;
+    (void)consumer;
     return json_writer_end(state);
 }
 

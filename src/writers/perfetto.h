@@ -62,7 +62,7 @@ struct perfetto_timeline {
     struct sorter sorter;
     ARRAY(struct perfetto_track) tracks;   /* a track's uuid is its position plus one */
     ARRAY(struct perfetto_open_span) open; /* a heap, with the next to end on top */
-    struct event_consumer *sink;
+    struct event_consumer *consumer;
     int64_t now_ns;
     int64_t taken;
 };
@@ -72,5 +72,5 @@ int64_t perfetto_add_track(struct perfetto_timeline *timeline);
 /* `fields` are those of a TrackEvent, without its track. The buffer is left empty. */
 void perfetto_place(struct perfetto_timeline *timeline, int64_t track,
                     const struct trace_event *event, struct buffer *fields);
-int perfetto_write_timeline(struct perfetto_timeline *timeline, struct event_consumer *sink);
+int perfetto_write_timeline(struct perfetto_timeline *timeline, struct event_consumer *consumer);
 void perfetto_timeline_free(struct perfetto_timeline *timeline);

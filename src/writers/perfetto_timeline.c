@@ -172,16 +172,16 @@ static int write_event(void *context, const struct sort_key *key, struct text fi
     buffer_add(perfetto_begin_packet(timeline->packets, PACKET_EVENT), fields.bytes, fields.length);
     end_event(timeline, track, start_ns);
 
-    struct event_consumer *sink = timeline->sink;
+    struct event_consumer *consumer = timeline->consumer;
     int err = timeline->packets->file->error;
-    return err == 0 && sink->progress && timeline->taken % EVENTS_PER_PROGRESS == 0
-               ? sink->progress(sink, 1)
+    return err == 0 && consumer->progress && timeline->taken % EVENTS_PER_PROGRESS == 0
+               ? consumer->progress(consumer, 1)
                : err;
 }
 
-int perfetto_write_timeline(struct perfetto_timeline *timeline, struct event_consumer *sink)
+int perfetto_write_timeline(struct perfetto_timeline *timeline, struct event_consumer *consumer)
 {
-    timeline->sink = sink;
+    timeline->consumer = consumer;
     int err = sorter_drain(&timeline->sorter, write_event, timeline);
     while (err == 0 && timeline->open.count > 0)
         close_next_span(timeline);

@@ -237,9 +237,9 @@ static int begin(void *state, struct outfile *file, const struct trace_info *inf
     return status_of(writer);
 }
 
-static int end(void *state, struct event_consumer *sink)
+static int end(void *state, struct event_consumer *consumer)
 {
-    return perfetto_write_timeline(&((struct perfetto_writer *)state)->timeline, sink);
+    return perfetto_write_timeline(&((struct perfetto_writer *)state)->timeline, consumer);
 }
 
 static void free_writer(void *state)

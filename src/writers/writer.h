@@ -9,8 +9,8 @@ struct trace_writer {
     size_t state_size;
     int (*begin)(void *state, struct outfile *file, const struct trace_info *info);
     int (*event)(void *state, const struct trace_event *event);
-    /* If this takes long, it calls the sink's `progress` often, and ends at an error from it. */
-    int (*end)(void *state, struct event_consumer *sink);
+    /* If it takes long, it calls the consumer's `progress` often, and stops at its error. */
+    int (*end)(void *state, struct event_consumer *consumer);
     void (*free)(void *state); /* also after an error, or with no `begin` */
 };
 

@@ -63,7 +63,7 @@ void xspace_add_name(struct buffer *out, unsigned table, int64_t id, struct text
 void xspace_add_integer_stat(struct buffer *out, unsigned field, int64_t key, unsigned type,
                              int64_t value);
 int xspace_lay_out(struct xspace_pieces *pieces, const struct trace_info *info,
-                   struct outfile *file, struct event_consumer *sink);
+                   struct outfile *file, struct event_consumer *consumer);
 
 /* The event's argument of that key and type, or NULL. */
 const struct trace_arg *xspace_find_arg(const struct trace_event *event, const char *key,
@@ -72,6 +72,6 @@ const struct trace_arg *xspace_find_arg(const struct trace_event *event, const c
 enum { MAX_GPU_STATS = 6 };
 
 /* Fills in the stats by which XProf knows a launch, its work, or a device, and returns their count.
- * Their text is kept in `room`. */
+ * Their strings are kept in `room`. */
 size_t xspace_gpu_stats(const struct trace_event *event, struct trace_arg stats[MAX_GPU_STATS],
                         struct buffer *room);

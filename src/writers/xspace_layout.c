@@ -29,7 +29,7 @@ struct open_message {
 struct layout {
     const struct xspace_pieces *pieces;
     struct outfile *file;
-    struct event_consumer *sink;
+    struct event_consumer *consumer;
     struct buffer pending;
     int64_t flushed;
     struct open_message plane;
@@ -76,7 +76,8 @@ static int flush(struct layout *layout)
     int err = outfile_write(layout->file, buffer_text(&layout->pending));
     layout->flushed = position(layout);
     layout->pending.length = 0;
-    return err == 0 && layout->sink->progress ? layout->sink->progress(layout->sink, 1) : err;
+    return err == 0 && layout->consumer->progress ? layout->consumer->progress(layout->consumer, 1)
+                                                  : err;
 }
 
 static struct open_message open_message(struct layout *layout, unsigned field, int64_t id)
@@ -223,9 +224,9 @@ static int earliest_first(const void *left, const void *right)
 }
 
 int xspace_lay_out(struct xspace_pieces *pieces, const struct trace_info *info,
-                   struct outfile *file, struct event_consumer *sink)
+                   struct outfile *file, struct event_consumer *consumer)
 {
-    struct layout layout = {.pieces = pieces, .file = file, .sink = sink};
+    struct layout layout = {.pieces = pieces, .file = file, .consumer = consumer};
     layout.step_role = pieces->steps[ROLE_OWN_STEP].count > 0 ? ROLE_OWN_STEP : ROLE_COUNTED_STEP;
     xspace_steps *steps = &pieces->steps[layout.step_role];
     if (steps->count > 0)

@@ -9,8 +9,8 @@
 
 enum {
     RUN_SIZE = 4 * MIB,
-    MAX_STEPS = 1 << 18,       /* later ones are not joined by other threads */
-    LONGEST_INLINE_TEXT = 256, /* one event may name a long text many times */
+    MAX_STEPS = 1 << 18,         /* later ones are not joined by other threads */
+    LONGEST_INLINE_STRING = 256, /* one event may name a long string many times */
     ANNOTATION_LINE_OFFSET = 1 << 30,
     FIRST_CHILD_LINE = 1 << 30,
 };
@@ -93,7 +93,7 @@ static void add_stat(struct xspace_writer *writer, unsigned field, const struct 
         proto_add_double(out, XSTAT_DOUBLE, arg->real);
     else if (arg->type != SIDETRACE_ARG_TEXT && arg->type != SIDETRACE_ARG_JSON)
         proto_add_string(out, XSTAT_STRING, TEXT("null"));
-    else if (arg->text.length <= LONGEST_INLINE_TEXT)
+    else if (arg->text.length <= LONGEST_INLINE_STRING)
         proto_add_string(out, XSTAT_STRING, arg->text);
     else
         proto_add_integer(out, XSTAT_REFERENCE, id_of(writer, XPLANE_STAT_NAME, arg->text));
@@ -251,10 +251,10 @@ static int begin(void *state, struct outfile *file, const struct trace_info *inf
     return 0;
 }
 
-static int end(void *state, struct event_consumer *sink)
+static int end(void *state, struct event_consumer *consumer)
 {
     struct xspace_writer *writer = state;
-    return xspace_lay_out(&writer->pieces, &writer->info, writer->file, sink);
+    return xspace_lay_out(&writer->pieces, &writer->info, writer->file, consumer);
 }
 
 static void free_writer(void *state)

@@ -51,7 +51,7 @@ static void check_rewriting(enum task task, char *const paths[2], const char *en
     }
     struct error error = {0};
     int err = convert_source(&(struct conversion){.output = output},
-                             task == MERGE ? &merge.source : &cut.source, &error);
+                             task == MERGE ? &merge.producer : &cut.producer, &error);
     CHECK(err == error.code && (err == 0 || err == -ERANGE));
     if (err == 0 && ends_with(name, ".json"))
         check_json_file(output);

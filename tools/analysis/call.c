@@ -83,7 +83,7 @@ static struct cost usage_of(const struct trace_event *event, enum call_kind kind
 }
 
 bool call_from_event(struct call *call, const struct trace_event *event,
-                     struct string_table *labels, bool keeps_shapes)
+                     struct string_table *strings, bool keeps_shapes)
 {
     enum call_kind kind = call_kind_of(event);
     const struct trace_arg *shapes =
@@ -91,11 +91,12 @@ bool call_from_event(struct call *call, const struct trace_event *event,
     *call = (struct call){
         .kind = kind,
         .is_backward = integer_arg(event, "Fwd thread id", 0) > 0,
-        .name = string_table_intern(labels, text_starts(event->name, STEP_NAME_PREFIX) &&
-                                                    kind != CALL_OPERATOR && kind != CALL_ANNOTATION
-                                                ? TEXT("ProfilerStep*")
-                                                : event->name),
-        .shapes = string_table_intern(labels, shapes ? shapes->text : TEXT("")),
+        .name =
+            string_table_intern(strings, text_starts(event->name, STEP_NAME_PREFIX) &&
+                                                 kind != CALL_OPERATOR && kind != CALL_ANNOTATION
+                                             ? TEXT("ProfilerStep*")
+                                             : event->name),
+        .shapes = string_table_intern(strings, shapes ? shapes->text : TEXT("")),
         .pid = event->pid,
         .tid = event->tid,
         .start_ns = event->start_ns,

@@ -55,6 +55,6 @@ bool read_step_number(struct text name, int64_t *number);
 extern const char *const call_args[];
 /* Its own usage is all of its total so far. False without memory. */
 bool call_from_event(struct call *call, const struct trace_event *event,
-                     struct string_table *labels, bool keeps_shapes);
+                     struct string_table *strings, bool keeps_shapes);
 
 void cost_add(struct cost *sum, struct cost more);

@@ -53,7 +53,7 @@ int diff_jobs(struct diff *diff, const struct job jobs[SIDES], struct error *err
 {
     struct job_totals *job_totals = diff->job_totals;
     for (enum side side = BEFORE; side < SIDES; side++)
-        if (job_totals_add_up(&job_totals[side], &jobs[side], &diff->labels) != 0)
+        if (job_totals_add_up(&job_totals[side], &jobs[side], &diff->strings) != 0)
             return error_system(error, -ENOMEM, "cannot compare the traces");
     diff->is_per_step = job_totals[BEFORE].spread.count > 0;
     if (diff->is_per_step != (job_totals[AFTER].spread.count > 0))
@@ -83,5 +83,5 @@ void diff_free(struct diff *diff)
     for (enum side side = BEFORE; side < SIDES; side++)
         job_totals_free(&diff->job_totals[side]);
     free(diff->changes.items);
-    string_table_free(&diff->labels);
+    string_table_free(&diff->strings);
 }

@@ -14,7 +14,7 @@ struct change {
 
 /* A zeroed one is empty. */
 struct diff {
-    struct string_table labels;
+    struct string_table strings;
     struct job_totals job_totals[SIDES];
     bool is_per_step;             /* else neither side has a whole step, and all is per trace */
     int64_t time_ns[SIDES];       /* the median step, or the mean trace */

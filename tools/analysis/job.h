@@ -23,7 +23,7 @@ struct finding {
 
 struct job {
     ARRAY(struct job_trace) traces;   /* those that were read; by rank if `has_ranks` */
-    ARRAY(struct job_trace) failures; /* only the path and the fault are set */
+    ARRAY(struct job_trace) failures; /* only the path and the error are set */
     bool has_ranks;                   /* there are several traces, and no two are of one rank */
     size_t compared_steps;            /* whole, and with collectives, on every rank */
     ARRAY(struct finding) findings;   /* empty until findings_draw; slow ranks first */

@@ -14,7 +14,7 @@ struct job_totals {
     int64_t mean_extent_ns;
 };
 
-/* Pools that share their labels can look up each other's groups. 0 or -ENOMEM. */
-int job_totals_add_up(struct job_totals *job_totals, const struct job *job,
-                      struct string_table *labels);
-void job_totals_free(struct job_totals *job_totals);
+/* Totals that share a string table can look up each other's groups. 0 or -ENOMEM. */
+int job_totals_add_up(struct job_totals *totals, const struct job *job,
+                      struct string_table *strings);
+void job_totals_free(struct job_totals *totals);

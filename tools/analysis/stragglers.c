@@ -73,7 +73,7 @@ int stragglers_compare(struct job_trace *traces, size_t ranks, size_t *compared_
 }
 
 const struct job_trace *stragglers_worst(const struct job_trace *traces, size_t ranks, int64_t step,
-                                         int64_t least_ns)
+                                         int64_t min_ns)
 {
     const struct job_trace *last = NULL;
     int64_t last_ns = INT64_MAX;
@@ -86,5 +86,5 @@ const struct job_trace *stragglers_worst(const struct job_trace *traces, size_t 
             last_ns = time_ns;
         }
     }
-    return last_ns > 0 && next_ns - last_ns >= least_ns ? last : NULL;
+    return last_ns > 0 && next_ns - last_ns >= min_ns ? last : NULL;
 }

@@ -9,7 +9,7 @@ static struct operator_total *add_call(struct summary *summary, struct total_lis
     struct buffer frames = {0};
     call_add_stack(&frames, call, summary->options.stack_depth);
     const struct text *stack =
-        frames.failed ? NULL : string_table_intern(&summary->labels, buffer_text(&frames));
+        frames.failed ? NULL : string_table_intern(&summary->strings, buffer_text(&frames));
     buffer_free(&frames);
     struct operator_total *total = stack ? totals_group(list, call, stack) : NULL;
     if (!total)
@@ -40,7 +40,7 @@ static int add_to_tree(struct summary *summary, const struct trace_event *event)
 {
     const struct summary_options *options = &summary->options;
     struct call call;
-    if (!call_from_event(&call, event, &summary->labels, options->by_shape))
+    if (!call_from_event(&call, event, &summary->strings, options->by_shape))
         return -ENOMEM;
     call.is_hidden = (call.kind == CALL_PYTHON && !options->lists_python) ||
                      (text_is(*call.name, "ProfilerStep*") && !options->lists_steps);
@@ -55,7 +55,7 @@ static struct interval interval_of(const struct trace_event *event)
 static int add_kernel(struct summary *summary, const struct trace_event *event)
 {
     struct call call;
-    if (!call_from_event(&call, event, &summary->labels, false))
+    if (!call_from_event(&call, event, &summary->strings, false))
         return -ENOMEM;
     call.total.time_ns = call.self.time_ns = event->duration_ns;
     struct operator_total *total = add_call(summary, &summary->kernels, &call);
@@ -69,7 +69,7 @@ static int add_operator(struct summary *summary, const struct trace_event *event
 {
     bool needs_nesting = event->self_ns == SIDETRACE_UNSET;
     struct call call;
-    if (!call_from_event(&call, event, &summary->labels, summary->options.by_shape))
+    if (!call_from_event(&call, event, &summary->strings, summary->options.by_shape))
         return -ENOMEM;
     if (!needs_nesting)
         call.self.time_ns = event->self_ns;
@@ -86,7 +86,7 @@ static int add_update(struct summary *summary, const struct trace_event *event)
     struct update *update = ARRAY_PUSH(&summary->updates);
     if (!update)
         return -ENOMEM;
-    *update = (struct update){string_table_intern(&summary->labels, event->name),
+    *update = (struct update){string_table_intern(&summary->strings, event->name),
                               interval_of(event).end_ns};
     return update->optimizer ? 0 : -ENOMEM;
 }
@@ -103,9 +103,9 @@ static int add_landmark(struct summary *summary, const struct trace_event *event
     return 0;
 }
 
-static int add_event(struct event_consumer *sink, const struct trace_event *event)
+static int add_event(struct event_consumer *consumer, const struct trace_event *event)
 {
-    struct summary *summary = (struct summary *)sink;
+    struct summary *summary = (struct summary *)consumer;
     enum call_kind kind = call_kind_of(event);
     if (kind == CALL_OTHER)
         return 0;
@@ -236,14 +236,14 @@ int summary_absorb_totals(struct summary *sum, const struct summary *more)
 {
     sum->self_ns = saturating_add(sum->self_ns, more->self_ns);
     sum->kernel_ns = saturating_add(sum->kernel_ns, more->kernel_ns);
-    int err = totals_absorb(&sum->operators, &sum->labels, &more->operators);
-    return err ? err : totals_absorb(&sum->kernels, &sum->labels, &more->kernels);
+    int err = totals_absorb(&sum->operators, &sum->strings, &more->operators);
+    return err ? err : totals_absorb(&sum->kernels, &sum->strings, &more->kernels);
 }
 
 void summary_free(struct summary *summary)
 {
     free_events(summary);
-    string_table_free(&summary->labels);
+    string_table_free(&summary->strings);
     totals_free(&summary->operators);
     totals_free(&summary->kernels);
     free(summary->steps.items);

@@ -20,12 +20,12 @@ struct summary_options {
 };
 
 struct summary {
-    struct event_consumer sink;     /* first, so that the sink is the summary */
+    struct event_consumer sink;     /* first, so that the consumer is the summary */
     struct summary_options options; /* the caller's to set before the first event */
     struct total_list operators;
     struct total_list kernels; /* with copies and fills; `time_ns` is their time on the device */
     step_list steps;
-    struct string_table labels;
+    struct string_table strings;
 
     /* Held only until summary_finish. */
     span_list unnested;

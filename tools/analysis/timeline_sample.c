@@ -3,8 +3,8 @@
 #include "readers/read.h"
 
 struct gatherer {
-    struct event_consumer sink; /* first, so that the sink is the gatherer */
-    struct timeline_sample *timeline_samples;
+    struct event_consumer consumer; /* first, so that the consumer is the gatherer */
+    struct timeline_sample *samples;
     size_t count;
 };
 
@@ -13,19 +13,19 @@ static uint64_t row_key(int64_t pid, int64_t tid)
     return (uint64_t)pid * UINT64_C(0x9e3779b97f4a7c15) + (uint64_t)tid;
 }
 
-const struct text *timeline_sample_row_name(const struct timeline_sample *timeline_sample,
+const struct text *timeline_sample_row_name(const struct timeline_sample *sample,
                                             const struct timeline_sample_span *span)
 {
-    uint64_t position = map_get(&timeline_sample->row_names, row_key(span->pid, span->tid));
-    return position ? timeline_sample->row_titles.items[position - 1] : NULL;
+    uint64_t position = map_get(&sample->row_names, row_key(span->pid, span->tid));
+    return position ? sample->row_titles.items[position - 1] : NULL;
 }
 
-static int name_row(struct timeline_sample *timeline_sample, const struct trace_event *event)
+static int name_row(struct timeline_sample *sample, const struct trace_event *event)
 {
-    const struct text **title = ARRAY_PUSH(&timeline_sample->row_titles);
-    return title && (*title = string_table_intern(&timeline_sample->labels, event->name)) &&
-                   map_put(&timeline_sample->row_names, row_key(event->pid, event->tid),
-                           timeline_sample->row_titles.count)
+    const struct text **title = ARRAY_PUSH(&sample->row_titles);
+    return title && (*title = string_table_intern(&sample->strings, event->name)) &&
+                   map_put(&sample->row_names, row_key(event->pid, event->tid),
+                           sample->row_titles.count)
                ? 0
                : -ENOMEM;
 }
@@ -55,38 +55,34 @@ static int by_row_and_parents_first(const void *left, const void *right)
     return order != 0 ? order : longest_first(one, other);
 }
 
-static void sort_spans(struct timeline_sample *timeline_sample,
-                       int (*order)(const void *, const void *))
+static void sort_spans(struct timeline_sample *sample, int (*order)(const void *, const void *))
 {
-    if (timeline_sample->spans.count > 0)
-        qsort(timeline_sample->spans.items, timeline_sample->spans.count,
-              sizeof *timeline_sample->spans.items, order);
+    if (sample->spans.count > 0)
+        qsort(sample->spans.items, sample->spans.count, sizeof *sample->spans.items, order);
 }
 
 /* A parent is at least as long as its children, so what is kept still nests. */
-static void keep_longest(struct timeline_sample *timeline_sample)
+static void keep_longest(struct timeline_sample *sample)
 {
-    if (timeline_sample->spans.count <= timeline_sample->most_spans)
+    if (sample->spans.count <= sample->max_spans)
         return;
-    sort_spans(timeline_sample, longest_first);
-    timeline_sample->least_ns =
-        saturating_add(timeline_sample->spans.items[timeline_sample->most_spans].duration_ns, 1);
-    timeline_sample->left_out += timeline_sample->spans.count - timeline_sample->most_spans;
-    timeline_sample->spans.count = timeline_sample->most_spans;
+    sort_spans(sample, longest_first);
+    sample->min_ns = saturating_add(sample->spans.items[sample->max_spans].duration_ns, 1);
+    sample->left_out += sample->spans.count - sample->max_spans;
+    sample->spans.count = sample->max_spans;
 }
 
-static int add_span(struct timeline_sample *timeline_sample, const struct trace_event *event)
+static int add_span(struct timeline_sample *sample, const struct trace_event *event)
 {
-    if (event->start_ns >= timeline_sample->window.end_ns ||
-        saturating_add(event->start_ns, MAX(event->duration_ns, 1)) <=
-            timeline_sample->window.start_ns)
+    if (event->start_ns >= sample->window.end_ns ||
+        saturating_add(event->start_ns, MAX(event->duration_ns, 1)) <= sample->window.start_ns)
         return 0;
-    if (event->duration_ns < timeline_sample->least_ns) {
-        timeline_sample->left_out++;
+    if (event->duration_ns < sample->min_ns) {
+        sample->left_out++;
         return 0;
     }
-    const struct text *name = string_table_intern(&timeline_sample->labels, event->name);
-    struct timeline_sample_span *span = name ? ARRAY_PUSH(&timeline_sample->spans) : NULL;
+    const struct text *name = string_table_intern(&sample->strings, event->name);
+    struct timeline_sample_span *span = name ? ARRAY_PUSH(&sample->spans) : NULL;
     if (!span)
         return -ENOMEM;
     enum call_kind kind = call_kind_of(event);
@@ -96,56 +92,55 @@ static int add_span(struct timeline_sample *timeline_sample, const struct trace_
                         text_is(event->category, "cuda_sync"),
         .pid = event->pid,
         .tid = event->tid,
-        .start_ns = saturating_subtract(event->start_ns, timeline_sample->window.start_ns),
+        .start_ns = saturating_subtract(event->start_ns, sample->window.start_ns),
         .duration_ns = event->duration_ns,
     };
-    if (timeline_sample->spans.count >= 2 * timeline_sample->most_spans)
-        keep_longest(timeline_sample);
+    if (sample->spans.count >= 2 * sample->max_spans)
+        keep_longest(sample);
     return 0;
 }
 
-static int add_event(struct event_consumer *sink, const struct trace_event *event)
+static int add_event(struct event_consumer *consumer, const struct trace_event *event)
 {
-    const struct gatherer *gatherer = (struct gatherer *)sink;
+    const struct gatherer *gatherer = (struct gatherer *)consumer;
     int err = 0;
     for (size_t at = 0; err == 0 && at < gatherer->count; at++) {
         if (event->kind == EVENT_ROW_NAME)
-            err = name_row(&gatherer->timeline_samples[at], event);
+            err = name_row(&gatherer->samples[at], event);
         else if (event->kind == EVENT_SPAN && !text_is(event->category, "Trace")) /* the frame */
-            err = add_span(&gatherer->timeline_samples[at], event);
+            err = add_span(&gatherer->samples[at], event);
     }
     return err;
 }
 
-static void settle(struct timeline_sample *timeline_sample)
+static void settle(struct timeline_sample *sample)
 {
-    keep_longest(timeline_sample);
-    sort_spans(timeline_sample, by_row_and_parents_first);
+    keep_longest(sample);
+    sort_spans(sample, by_row_and_parents_first);
 }
 
-int timeline_samples_read(struct timeline_sample *timeline_samples, size_t count, const char *path,
+int timeline_samples_read(struct timeline_sample *samples, size_t count, const char *path,
                           struct error *error)
 {
     static const char *const no_args[] = {NULL};
-    struct gatherer gatherer = {
-        {.event = add_event, .wanted_args = no_args}, timeline_samples, count};
+    struct gatherer gatherer = {{.event = add_event, .wanted_args = no_args}, samples, count};
     struct trace_info info;
-    int err = trace_read(path, &gatherer.sink, &info, error);
+    int err = trace_read(path, &gatherer.consumer, &info, error);
     for (size_t at = 0; at < count; at++)
-        settle(&timeline_samples[at]);
+        settle(&samples[at]);
     return err;
 }
 
-void timeline_sample_halve(struct timeline_sample *timeline_sample)
+void timeline_sample_halve(struct timeline_sample *sample)
 {
-    timeline_sample->most_spans /= 2;
-    settle(timeline_sample);
+    sample->max_spans /= 2;
+    settle(sample);
 }
 
-void timeline_sample_free(struct timeline_sample *timeline_sample)
+void timeline_sample_free(struct timeline_sample *sample)
 {
-    free(timeline_sample->spans.items);
-    free((void *)timeline_sample->row_titles.items);
-    string_table_free(&timeline_sample->labels);
-    map_free(&timeline_sample->row_names);
+    free(sample->spans.items);
+    free((void *)sample->row_titles.items);
+    string_table_free(&sample->strings);
+    map_free(&sample->row_names);
 }

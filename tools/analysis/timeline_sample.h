@@ -17,25 +17,25 @@ struct timeline_sample_span {
 /* The caller zeroes it and sets the first two members. */
 struct timeline_sample {
     struct interval window;
-    size_t most_spans;
+    size_t max_spans;
 
     ARRAY(struct timeline_sample_span) spans;
     size_t left_out;
-    int64_t least_ns; /* shorter spans no longer have a chance */
-    struct string_table labels;
+    int64_t min_ns; /* shorter spans are left out */
+    struct string_table strings;
     ARRAY(const struct text *) row_titles;
     struct map row_names; /* from a hash of pid and tid to a position plus one */
 };
 
-/* Fills several timeline_samples in one pass, and leaves their spans by row, parents first. */
-int timeline_samples_read(struct timeline_sample *timeline_samples, size_t count, const char *path,
+/* Fills several samples in one pass, and leaves their spans by row, parents first. */
+int timeline_samples_read(struct timeline_sample *samples, size_t count, const char *path,
                           struct error *error);
-/* Halves `most_spans`, and drops the shortest spans to match. */
-void timeline_sample_halve(struct timeline_sample *timeline_sample);
+/* Halves `max_spans`, and drops the shortest spans to match. */
+void timeline_sample_halve(struct timeline_sample *sample);
 /* NULL if the trace gives the span's row no name. */
-const struct text *timeline_sample_row_name(const struct timeline_sample *timeline_sample,
+const struct text *timeline_sample_row_name(const struct timeline_sample *sample,
                                             const struct timeline_sample_span *span);
-void timeline_sample_free(struct timeline_sample *timeline_sample);
+void timeline_sample_free(struct timeline_sample *sample);
 
 /* 0 for spans of one row. Devices come after hosts. */
 int timeline_sample_compare_rows(const struct timeline_sample_span *one,

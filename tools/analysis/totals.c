@@ -3,10 +3,10 @@
 struct operator_total *totals_group(struct total_list *list, const struct call *call,
                                     const struct text *stack)
 {
-    const void *const labels[] = {call->name, call->shapes, stack};
+    const void *const strings[] = {call->name, call->shapes, stack};
     uint64_t key = call->kind;
-    for (size_t at = 0; at < COUNT_OF(labels); at++)
-        key = (key ^ key >> 32 ^ (uintptr_t)labels[at]) * UINT64_C(0x9e3779b97f4a7c15);
+    for (size_t at = 0; at < COUNT_OF(strings); at++)
+        key = (key ^ key >> 32 ^ (uintptr_t)strings[at]) * UINT64_C(0x9e3779b97f4a7c15);
     for (uint64_t position; (position = map_get(&list->positions, key)) != 0; key++) {
         struct operator_total *total = &list->items[position - 1];
         if (total->kind == call->kind && total->name == call->name &&
@@ -21,15 +21,15 @@ struct operator_total *totals_group(struct total_list *list, const struct call *
     return map_put(&list->positions, key, list->count) ? total : NULL;
 }
 
-int totals_absorb(struct total_list *list, struct string_table *labels,
+int totals_absorb(struct total_list *list, struct string_table *strings,
                   const struct total_list *more)
 {
     for (size_t at = 0; at < more->count; at++) {
         const struct operator_total *part = &more->items[at];
         struct call call = {.kind = part->kind,
-                            .name = string_table_intern(labels, *part->name),
-                            .shapes = string_table_intern(labels, *part->shapes)};
-        const struct text *stack = string_table_intern(labels, *part->stack);
+                            .name = string_table_intern(strings, *part->name),
+                            .shapes = string_table_intern(strings, *part->shapes)};
+        const struct text *stack = string_table_intern(strings, *part->stack);
         struct operator_total *total =
             call.name && call.shapes && stack ? totals_group(list, &call, stack) : NULL;
         if (!total)

@@ -31,8 +31,8 @@ enum total_order { BY_SELF_TIME, BY_TOTAL_TIME, BY_CALLS, BY_MEAN_TIME, BY_NAME 
 /* The call's group, which is new and zero if it had none. NULL without memory. */
 struct operator_total *totals_group(struct total_list *list, const struct call *call,
                                     const struct text *stack);
-/* Adds the groups of another trace, naming them from `labels`. 0 or -ENOMEM. */
-int totals_absorb(struct total_list *list, struct string_table *labels,
+/* Adds the groups of another trace, with their names in `strings`. 0 or -ENOMEM. */
+int totals_absorb(struct total_list *list, struct string_table *strings,
                   const struct total_list *more);
 /* Largest first, and equals by name. No group may be looked up after either of these. */
 void totals_sort(struct total_list *list, enum total_order order);

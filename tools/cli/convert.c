@@ -60,12 +60,12 @@ static int convert(const struct arguments *arguments, struct conversion *convers
     bool is_same_format =
         from_journal ? format == FORMAT_JOURNAL : format == FORMAT_JSON || format == FORMAT_JSON_GZ;
     if (!is_same_format || !cut_keeps_everything(cut))
-        return write_source(arguments, conversion, &cut->source, error);
+        return write_source(arguments, conversion, &cut->producer, error);
     if (trace_read_info(cut->path, &conversion->info, error) != 0)
         return error->code;
     /* A copy of damaged JSON would open no better than it does. */
     return !from_journal && conversion->info.warning[0]
-               ? write_source(arguments, conversion, &cut->source, error)
+               ? write_source(arguments, conversion, &cut->producer, error)
                : copy_trace(conversion, error);
 }
 

@@ -81,14 +81,14 @@ static void print_result(const struct arguments *arguments, const char *path, si
 static int merge_into(const struct arguments *arguments, const struct inputs *inputs,
                       const char *path, bool *lacks_some, struct error *error)
 {
-    struct merge merge = {.source = {merge_read},
+    struct merge merge = {.producer = {merge_read},
                           .paths = inputs->paths.items,
                           .count = inputs->paths.count,
                           .is_for_xspace = format_of(path) == FORMAT_XSPACE,
                           .on_trace = warn};
     merge.context = lacks_some;
     interrupts_catch();
-    return write_source(arguments, &(struct conversion){.output = path}, &merge.source, error);
+    return write_source(arguments, &(struct conversion){.output = path}, &merge.producer, error);
 }
 
 static int run(struct arguments *arguments)

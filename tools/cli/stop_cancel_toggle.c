@@ -42,8 +42,8 @@ static void print_answer_json(const struct found_process *process, const char *e
     print_json_line(&json);
 }
 
-static int steer(const struct arguments *arguments, const struct target_options *options,
-                 const struct command *command, const char *done)
+static int send_to_ranks(const struct arguments *arguments, const struct target_options *options,
+                         const struct command *command, const char *done)
 {
     process_list targets = {0};
     int status = choose_targets(&targets, options, ONLY_CAPTURING_JOB);
@@ -82,7 +82,7 @@ static int end_capture(struct arguments *arguments, enum operation operation, co
     while (arguments_left(arguments))
         if (!take_target_option(arguments, &options))
             refuse_argument(arguments);
-    return steer(arguments, &options, &(struct command){.operation = operation}, done);
+    return send_to_ranks(arguments, &options, &(struct command){.operation = operation}, done);
 }
 
 static int run_stop(struct arguments *arguments)
@@ -119,7 +119,7 @@ static int run_toggle(struct arguments *arguments)
     if (!state || command.activities == 0)
         refuse_usage(arguments, "on or off, and a list of activities, are needed");
     command.on = strcmp(state, "on") == 0;
-    return steer(arguments, &options, &command, command.on ? "toggled on" : "toggled off");
+    return send_to_ranks(arguments, &options, &command, command.on ? "toggled on" : "toggled off");
 }
 
 const struct subcommand stop_command = {"stop", "end the capture and keep its trace",

@@ -170,14 +170,14 @@ static void say_where(struct finding *finding, const struct job *job, size_t aff
 
 static void blame_slow_step(struct finding *finding, const struct job *job)
 {
-    const struct job_trace *laggard =
+    const struct job_trace *straggler =
         stragglers_worst(job->traces.items, job->traces.count, finding->step, finding->cost_ns / 2);
     /* A rank that stalls after a step's last collective holds the others up in the next. */
-    if (!laggard)
-        laggard = stragglers_worst(job->traces.items, job->traces.count,
-                                   saturating_add(finding->step, 1), finding->cost_ns / 2);
-    if (laggard)
-        describe(finding, " The delay came from rank %" PRId64 ".", laggard->info.report.rank);
+    if (!straggler)
+        straggler = stragglers_worst(job->traces.items, job->traces.count,
+                                     saturating_add(finding->step, 1), finding->cost_ns / 2);
+    if (straggler)
+        describe(finding, " The delay came from rank %" PRId64 ".", straggler->info.report.rank);
 }
 
 /* One finding stands for all the traces that show it. */

@@ -1,4 +1,4 @@
-/* Any key may follow the events, and those are in no order. So what a sink must know before the
+/* Any key may follow the events, and those are in no order. So what a consumer must know before the
  * first event comes from a survey: an earlier pass that reads no arguments and sends nothing. */
 #include "readers/json_reader.h"
 
@@ -14,28 +14,28 @@ static const char *const no_args[] = {NULL};
 
 /* Shows a pass's progress as a part of the whole. */
 struct stage {
-    struct event_consumer sink; /* first, so that the sink is the stage */
+    struct event_consumer consumer; /* first, so that the consumer is the stage */
     struct event_consumer *target;
     double from, share;
 };
 
-static int pass_event(struct event_consumer *sink, const struct trace_event *event)
+static int pass_event(struct event_consumer *consumer, const struct trace_event *event)
 {
-    struct event_consumer *target = ((struct stage *)sink)->target;
+    struct event_consumer *target = ((struct stage *)consumer)->target;
     return target->event(target, event);
 }
 
-static int pass_progress(struct event_consumer *sink, double fraction)
+static int pass_progress(struct event_consumer *consumer, double fraction)
 {
-    const struct stage *stage = (struct stage *)sink;
+    const struct stage *stage = (struct stage *)consumer;
     struct event_consumer *target = stage->target;
     return target->progress ? target->progress(target, stage->from + stage->share * fraction) : 0;
 }
 
 static int64_t find_base(int fd)
 {
-    struct event_consumer sink = {.event = ignore_event, .wanted_args = no_args};
-    struct json_pass *survey = json_pass_new(&sink);
+    struct event_consumer consumer = {.event = ignore_event, .wanted_args = no_args};
+    struct json_pass *survey = json_pass_new(&consumer);
     if (survey)
         json_pass_run(survey, fd);
     int64_t base_ns = survey ? survey->base_ns : 0;
@@ -49,51 +49,51 @@ static int run(struct json_pass *pass, int fd, const char *path, struct error *e
     return json_pass_explain(pass, path, error);
 }
 
-static int sink_error(int err, const char *path, struct error *error)
+static int consumer_error(int err, const char *path, struct error *error)
 {
     return err ? error_system(error, err, "cannot read %s", path) : 0;
 }
 
-static int read_once(int fd, const char *path, struct event_consumer *sink, struct trace_info *info,
-                     struct error *error)
+static int read_once(int fd, const char *path, struct event_consumer *consumer,
+                     struct trace_info *info, struct error *error)
 {
-    struct json_pass *pass = json_pass_new(sink);
+    struct json_pass *pass = json_pass_new(consumer);
     if (!pass)
-        return sink_error(-ENOMEM, path, error);
+        return consumer_error(-ENOMEM, path, error);
     pass->find_base = lseek(fd, 0, SEEK_CUR) >= 0 ? find_base : NULL;
     int err = run(pass, fd, path, error);
     *info = pass->info;
     if (err == 0)
-        err = sink_error(json_processes_send(&pass->processes, info, sink), path, error);
+        err = consumer_error(json_processes_send(&pass->processes, info, consumer), path, error);
     json_pass_free(pass);
     return err;
 }
 
-static int read_twice(int fd, const char *path, struct event_consumer *sink,
+static int read_twice(int fd, const char *path, struct event_consumer *consumer,
                       struct trace_info *info, struct error *error)
 {
     struct stage first = {
         {.event = ignore_event, .progress = pass_progress, .wanted_args = no_args},
-        sink,
+        consumer,
         0,
         SURVEY_SHARE};
     struct stage second = {
-        {.event = pass_event, .progress = pass_progress, .wanted_args = sink->wanted_args},
-        sink,
+        {.event = pass_event, .progress = pass_progress, .wanted_args = consumer->wanted_args},
+        consumer,
         SURVEY_SHARE,
         1 - SURVEY_SHARE};
-    struct json_pass *survey = json_pass_new(&first.sink);
-    struct json_pass *pass = json_pass_new(&second.sink);
+    struct json_pass *survey = json_pass_new(&first.consumer);
+    struct json_pass *pass = json_pass_new(&second.consumer);
     int err = -ENOMEM;
     if (!survey || !pass) {
-        sink_error(err, path, error);
+        consumer_error(err, path, error);
     } else if ((err = run(survey, fd, path, error)) == 0) {
         *info = survey->info;
         pass->base_ns = survey->base_ns;
-        err = sink->begin(sink, info);
+        err = consumer->begin(consumer, info);
         if (err == 0)
-            err = json_processes_send(&survey->processes, info, sink);
-        err = err ? sink_error(err, path, error) : run(pass, fd, path, error);
+            err = json_processes_send(&survey->processes, info, consumer);
+        err = err ? consumer_error(err, path, error) : run(pass, fd, path, error);
     }
     json_pass_free(survey);
     json_pass_free(pass);
@@ -109,21 +109,21 @@ static int copy_pipe(int fd, FILE *copy)
     return fflush(copy) == 0 ? 0 : -errno;
 }
 
-int json_read(int fd, const char *path, struct event_consumer *sink, struct trace_info *info,
+int json_read(int fd, const char *path, struct event_consumer *consumer, struct trace_info *info,
               struct error *error)
 {
     memset(info, 0, sizeof *info);
     report_init(&info->report);
-    if (!sink->begin)
-        return read_once(fd, path, sink, info, error);
+    if (!consumer->begin)
+        return read_once(fd, path, consumer, info, error);
     if (lseek(fd, 0, SEEK_CUR) >= 0)
-        return read_twice(fd, path, sink, info, error);
+        return read_twice(fd, path, consumer, info, error);
     FILE *copy = tmpfile(); /* a pipe can be read only once */
     if (!copy)
         return error_system(error, -errno, "cannot make a temporary copy of %s", path);
     int err = copy_pipe(fd, copy);
     err = err ? error_system(error, err, "cannot make a temporary copy of %s", path)
-              : read_twice(fileno(copy), path, sink, info, error);
+              : read_twice(fileno(copy), path, consumer, info, error);
     fclose(copy);
     return err;
 }

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "model/trace.h"
 
-/* A sink with `begin` gets the whole info there, and the names of processes before other events.
- * Any other gets those names last. `path` is for messages. */
-int json_read(int fd, const char *path, struct event_consumer *sink, struct trace_info *info,
+/* A consumer with `begin` gets the whole info there, and the names of processes before other
+ * events. Any other gets those names last. `path` is for messages. */
+int json_read(int fd, const char *path, struct event_consumer *consumer, struct trace_info *info,
               struct error *error);

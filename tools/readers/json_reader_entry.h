@@ -21,7 +21,7 @@ struct json_entry {
     struct map taken_row_ids;
 };
 
-/* `wanted_args` is as in a sink. After an error the entry is not to be used. */
+/* `wanted_args` is as in a consumer. After an error the entry is not to be used. */
 void json_entry_read(struct json_entry *entry, struct json *json, const char *const *wanted_args);
 /* Reads an object of `deviceProperties`. */
 void json_entry_read_device(struct json_entry *entry, struct json *json);

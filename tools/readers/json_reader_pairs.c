@@ -28,7 +28,7 @@ int json_pairs_begin(struct json_pairs *pairs, const struct trace_event *begin)
                : -ENOMEM;
 }
 
-static int send_span(struct unpaired_begin *span, int64_t end_ns, struct event_consumer *sink)
+static int send_span(struct unpaired_begin *span, int64_t end_ns, struct event_consumer *consumer)
 {
     struct trace_event *event = &span->event;
     span->is_open = false;
@@ -37,16 +37,16 @@ static int send_span(struct unpaired_begin *span, int64_t end_ns, struct event_c
     event->name.bytes = event->category.bytes + event->category.length;
     event->duration_ns = MIN(MAX(end_ns - event->start_ns, 0), LARGEST_TIME_NS);
     arg_list_lend(&span->args, event);
-    return sink->event(sink, event);
+    return consumer->event(consumer, event);
 }
 
 int json_pairs_end(struct json_pairs *pairs, const struct trace_event *end,
-                   struct event_consumer *sink)
+                   struct event_consumer *consumer)
 {
     size_t place = map_get(&pairs->innermost, json_row_key(end));
     struct unpaired_begin *span = place > 0 ? &pairs->spans.items[place - 1] : NULL;
     if (!span || end->start_ns < span->event.start_ns) {
-        pairs->async_span_ends++;
+        pairs->unmatched_ends++;
         return 0;
     }
     pairs->disordered += end->start_ns < span->children_end_ns;
@@ -63,11 +63,11 @@ int json_pairs_end(struct json_pairs *pairs, const struct trace_event *end,
         span->event.id = end->id;
     span->event.is_unfinished |= end->is_unfinished;
     return arg_list_copy(&span->args, end->args, end->arg_count)
-               ? send_span(span, end->start_ns, sink)
+               ? send_span(span, end->start_ns, consumer)
                : -ENOMEM;
 }
 
-int json_pairs_finish(struct json_pairs *pairs, int64_t end_ns, struct event_consumer *sink)
+int json_pairs_finish(struct json_pairs *pairs, int64_t end_ns, struct event_consumer *consumer)
 {
     int err = 0;
     for (size_t at = 0; at < pairs->spans.count && err == 0; at++) {
@@ -76,7 +76,7 @@ int json_pairs_finish(struct json_pairs *pairs, int64_t end_ns, struct event_con
             continue;
         pairs->unended++;
         span->event.is_unfinished = true;
-        err = send_span(span, end_ns, sink);
+        err = send_span(span, end_ns, consumer);
     }
     return err;
 }

@@ -18,7 +18,7 @@ struct json_pairs {
     ARRAY(struct unpaired_begin) spans;
     struct map innermost; /* by row, 1 + a position */
     size_t first_free;
-    int64_t async_span_ends;
+    int64_t unmatched_ends;
     int64_t unended;
     int64_t disordered; /* spans that end before one that they hold */
 };
@@ -31,7 +31,7 @@ static inline uint64_t json_row_key(const struct trace_event *event)
 /* All give 0 or a negative errno. */
 int json_pairs_begin(struct json_pairs *pairs, const struct trace_event *begin);
 int json_pairs_end(struct json_pairs *pairs, const struct trace_event *end,
-                   struct event_consumer *sink);
+                   struct event_consumer *consumer);
 /* Sends those still open, as unfinished. */
-int json_pairs_finish(struct json_pairs *pairs, int64_t end_ns, struct event_consumer *sink);
+int json_pairs_finish(struct json_pairs *pairs, int64_t end_ns, struct event_consumer *consumer);
 void json_pairs_free(struct json_pairs *pairs);

@@ -10,8 +10,8 @@
 
 static void check(struct json_pass *pass, int err)
 {
-    if (err != 0 && pass->sink_error == 0) {
-        pass->sink_error = err;
+    if (err != 0 && pass->consumer_error == 0) {
+        pass->consumer_error = err;
         json_fail(&pass->json, "stopped");
     }
 }
@@ -19,7 +19,7 @@ static void check(struct json_pass *pass, int err)
 static void send_event(struct json_pass *pass, const struct trace_event *event)
 {
     if (!pass->json.error)
-        check(pass, pass->sink->event(pass->sink, event));
+        check(pass, pass->consumer->event(pass->consumer, event));
 }
 
 static void name_row(struct json_pass *pass, struct text name)
@@ -74,7 +74,7 @@ static void send_timed(struct json_pass *pass, char phase, struct trace_event *e
         check(pass, json_pairs_begin(&pass->pairs, event));
         return;
     case 'E':
-        check(pass, json_pairs_end(&pass->pairs, event, pass->sink));
+        check(pass, json_pairs_end(&pass->pairs, event, pass->consumer));
         return;
     default:
         pass->foreign++;
@@ -116,8 +116,8 @@ static void report_progress(struct json_pass *pass)
     const struct json_input *input = &pass->input;
     pass->reported_position = input->position;
     double fraction = input->size > 0 ? (double)input->position / (double)input->size : 0;
-    if (pass->sink->progress && !pass->json.error)
-        check(pass, pass->sink->progress(pass->sink, MIN(fraction, 1)));
+    if (pass->consumer->progress && !pass->json.error)
+        check(pass, pass->consumer->progress(pass->consumer, MIN(fraction, 1)));
 }
 
 static void read_events(struct json_pass *pass)
@@ -126,7 +126,7 @@ static void read_events(struct json_pass *pass)
     json_enter_array(json);
     pass->has_events |= !json->error;
     while (json_next_item(json)) {
-        json_entry_read(&pass->entry, json, pass->sink->wanted_args);
+        json_entry_read(&pass->entry, json, pass->consumer->wanted_args);
         if (!json->error)
             take_entry(pass);
         if (pass->input.position != pass->reported_position)
@@ -235,12 +235,12 @@ static void read_member(struct json_pass *pass)
     }
 }
 
-struct json_pass *json_pass_new(struct event_consumer *sink)
+struct json_pass *json_pass_new(struct event_consumer *consumer)
 {
     struct json_pass *pass = calloc(1, sizeof *pass);
     if (!pass)
         return NULL;
-    pass->sink = sink;
+    pass->consumer = consumer;
     pass->first_ns = pass->named_ns = NEVER;
     pass->last_ns = -LARGEST_TIME_NS;
     pass->info.process.world_size = 1;
@@ -263,10 +263,10 @@ void json_pass_run(struct json_pass *pass, int fd)
     }
     if (json_close(json) == -ENOMEM)
         check(pass, -ENOMEM);
-    if (pass->sink_error == 0 && (!json->error || json->is_cut))
-        pass->sink_error = json_pairs_finish(
+    if (pass->consumer_error == 0 && (!json->error || json->is_cut))
+        pass->consumer_error = json_pairs_finish(
             &pass->pairs, MIN(MIN(pass->last_ns, LARGEST_TIME_NS) + pass->base_ns, LARGEST_TIME_NS),
-            pass->sink);
+            pass->consumer);
     if (pass->info.report.id[0]) /* ours are named as the window opens; others', at any time */
         pass->first_ns = MIN(pass->first_ns, pass->named_ns);
     int64_t start_ns = pass->base_ns + (pass->first_ns == NEVER ? 0 : pass->first_ns);

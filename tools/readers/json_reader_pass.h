@@ -1,4 +1,4 @@
-/* One pass over a JSON trace, from its text to the events of a sink. */
+/* One pass over a JSON trace, from its text to the events of a consumer. */
 #pragma once
 
 #include "base/error.h"
@@ -8,7 +8,7 @@
 
 struct json_pass {
     /* The caller's. */
-    struct event_consumer *sink;
+    struct event_consumer *consumer;
     int64_t base_ns;
     /* Asked once, if times seem to need a base that the file has not yet given. May be NULL. */
     int64_t (*find_base)(int fd);
@@ -19,7 +19,7 @@ struct json_pass {
     bool has_events;
     int64_t untimed; /* events left out for having no time */
     int64_t foreign; /* and for a phase that the model lacks */
-    int sink_error;
+    int consumer_error;
 
     struct json json;
     struct json_entry entry;
@@ -34,7 +34,7 @@ struct json_pass {
 };
 
 /* NULL without memory. */
-struct json_pass *json_pass_new(struct event_consumer *sink);
+struct json_pass *json_pass_new(struct event_consumer *consumer);
 /* Sends everything but the names of processes. */
 void json_pass_run(struct json_pass *pass, int fd);
 /* Gives the error that ended the pass, or else 0 with any warning in its info. */

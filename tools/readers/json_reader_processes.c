@@ -70,7 +70,7 @@ static bool is_device(const struct json_process *process)
 }
 
 /* How likely it is to be the process that was recorded. */
-static int lateness_of(const struct json_process *process)
+static int likelihood_of(const struct json_process *process)
 {
     if (is_device(process))
         return 0;
@@ -84,7 +84,7 @@ void json_processes_describe(const struct json_processes *processes, struct trac
     for (size_t at = 0; at < processes->all.count; at++) {
         const struct json_process *process = &processes->all.items[at];
         if (info->report.pid > 0 ? process->pid == info->report.pid
-                                 : lateness_of(process) > (best ? lateness_of(best) : 0))
+                                 : likelihood_of(process) > (best ? likelihood_of(best) : 0))
             best = process;
     }
     if (best) {
@@ -96,7 +96,7 @@ void json_processes_describe(const struct json_processes *processes, struct trac
 }
 
 int json_processes_send(const struct json_processes *processes, const struct trace_info *info,
-                        struct event_consumer *sink)
+                        struct event_consumer *consumer)
 {
     int err = 0;
     for (size_t at = 0; at < processes->all.count && err == 0; at++) {
@@ -116,7 +116,7 @@ int json_processes_send(const struct json_processes *processes, const struct tra
             event.kind = EVENT_DEVICE_NAME;
             event.name = process->label.length > 0 ? buffer_text(&process->label) : text_of(title);
         }
-        err = sink->event(sink, &event);
+        err = consumer->event(consumer, &event);
     }
     return err;
 }

@@ -26,8 +26,8 @@ int json_processes_note(struct json_processes *processes, const struct json_entr
 void json_processes_describe(const struct json_processes *processes, struct trace_info *info);
 /* Sends the names of the others. */
 int json_processes_send(const struct json_processes *processes, const struct trace_info *info,
-                        struct event_consumer *sink);
+                        struct event_consumer *consumer);
 void json_processes_free(struct json_processes *processes);
 
-/* The text that a metadata entry gives under this key, or an empty one. */
+/* The string that a metadata entry gives under this key, or an empty one. */
 struct text json_metadata_text(const struct trace_event *event, const char *key);

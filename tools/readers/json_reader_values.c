@@ -91,7 +91,7 @@ static bool is_whole_number(struct text text)
     return true;
 }
 
-static void read_number(struct trace_arg *arg, struct json *json, struct buffer *texts)
+static void read_number(struct trace_arg *arg, struct json *json, struct buffer *strings)
 {
     struct text text = json_number(json);
     if (!is_whole_number(text)) {
@@ -100,7 +100,7 @@ static void read_number(struct trace_arg *arg, struct json *json, struct buffer 
     } else if (number_scaled(text, 1, &arg->integer) == 0) {
         arg->type = SIDETRACE_ARG_INT;
     } else { /* such as an address of 64 bits, which a double would round */
-        buffer_add(texts, text.bytes, text.length);
+        buffer_add(strings, text.bytes, text.length);
     }
 }
 
@@ -112,29 +112,29 @@ static bool has_text(const struct trace_arg *arg)
 void arg_list_read(struct arg_list *list, struct text key, struct json *json)
 {
     struct trace_arg arg = {.key.length = key.length, .type = SIDETRACE_ARG_JSON};
-    buffer_add(&list->texts, key.bytes, key.length);
-    size_t start = list->texts.length;
+    buffer_add(&list->strings, key.bytes, key.length);
+    size_t start = list->strings.length;
     enum json_type type = json_peek(json);
     if (type == JSON_NUMBER) {
-        read_number(&arg, json, &list->texts);
+        read_number(&arg, json, &list->strings);
     } else if (type == JSON_BOOL) {
         arg.type = SIDETRACE_ARG_BOOL;
         arg.integer = json_bool(json);
     } else if (type == JSON_STRING) {
         struct text text = json_string(json);
         arg.type = SIDETRACE_ARG_TEXT;
-        buffer_add(&list->texts, text.bytes, text.length);
+        buffer_add(&list->strings, text.bytes, text.length);
     } else {
-        json_copy_value(json, &list->texts);
+        json_copy_value(json, &list->strings);
     }
     if (has_text(&arg))
-        arg.text.length = list->texts.length - start;
+        arg.text.length = list->strings.length - start;
     struct trace_arg *slot = ARRAY_PUSH(&list->args);
     if (slot)
         *slot = arg;
-    if (!slot || list->texts.failed)
+    if (!slot || list->strings.failed)
         json_fail_for_memory(json);
-    else if (list->texts.length > JSON_MAX_STRING)
+    else if (list->strings.length > JSON_MAX_STRING)
         json_fail(json, "an event's arguments are longer than 16 MiB");
     else if (list->args.count > MAX_JSON_ARGS)
         json_fail(json, "an event has more than 65536 arguments");
@@ -147,16 +147,16 @@ bool arg_list_copy(struct arg_list *list, const struct trace_arg *args, size_t c
         if (!slot)
             return false;
         *slot = args[at];
-        buffer_add(&list->texts, slot->key.bytes, slot->key.length);
+        buffer_add(&list->strings, slot->key.bytes, slot->key.length);
         if (has_text(slot))
-            buffer_add(&list->texts, slot->text.bytes, slot->text.length);
+            buffer_add(&list->strings, slot->text.bytes, slot->text.length);
     }
-    return !list->texts.failed;
+    return !list->strings.failed;
 }
 
 void arg_list_lend(struct arg_list *list, struct trace_event *event)
 {
-    const char *next = buffer_text(&list->texts).bytes;
+    const char *next = buffer_text(&list->strings).bytes;
     for (size_t at = 0; at < list->args.count; at++) {
         struct trace_arg *arg = &list->args.items[at];
         arg->key.bytes = next;
@@ -173,5 +173,5 @@ void arg_list_lend(struct arg_list *list, struct trace_event *event)
 void arg_list_free(struct arg_list *list)
 {
     free(list->args.items);
-    buffer_free(&list->texts);
+    buffer_free(&list->strings);
 }

@@ -9,7 +9,7 @@ enum { MAX_JSON_ARGS = 65536 };
 /* A zeroed list is empty. */
 struct arg_list {
     ARRAY(struct trace_arg) args;
-    struct buffer texts; /* each key, then its value's text if it has one */
+    struct buffer strings; /* each key, then its value's string if it has one */
 };
 
 /* Reads the next value as an argument. An array, an object or null stays JSON, in ASCII and spaced
@@ -23,7 +23,7 @@ void arg_list_free(struct arg_list *list);
 
 static inline void arg_list_clear(struct arg_list *list)
 {
-    list->args.count = list->texts.length = 0;
+    list->args.count = list->strings.length = 0;
 }
 
 /* Appends the next value as such JSON. False if `out` passed JSON_MAX_STRING, and so lacks some. */

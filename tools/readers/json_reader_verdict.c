@@ -31,7 +31,7 @@ static void add_warnings(struct buffer *out, const struct json_pass *pass)
             buffer_printf(out, "; %s, first at byte %" PRId64, damages[kind],
                           offset_in_text(pass, json->damage_offsets[kind]));
     add_count(out, pass->pairs.unended, "begin events with no end, kept as unfinished");
-    add_count(out, pass->pairs.async_span_ends, "end events with no begin, left out");
+    add_count(out, pass->pairs.unmatched_ends, "end events with no begin, left out");
     add_count(out, pass->pairs.disordered, "end events out of time order, perhaps mismatched");
     add_count(out, pass->untimed, "events with no time, left out");
     add_count(out, pass->foreign, "events of unsupported phases, left out");
@@ -41,8 +41,8 @@ int json_pass_explain(struct json_pass *pass, const char *path, struct error *er
 {
     const struct json *json = &pass->json;
     const struct json_input *input = &pass->input;
-    if (pass->sink_error || input->error)
-        return error_system(error, pass->sink_error ? pass->sink_error : input->error,
+    if (pass->consumer_error || input->error)
+        return error_system(error, pass->consumer_error ? pass->consumer_error : input->error,
                             "cannot read %s", path);
     if (input->damage)
         return error_set(error, -EBADMSG, "%s: byte %" PRId64 ": %s", path,

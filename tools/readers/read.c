@@ -7,10 +7,10 @@
 #include "readers/json_reader.h"
 #include "timeline/reader.h"
 
-static int read_journal(int fd, const char *path, struct event_consumer *sink,
+static int read_journal(int fd, const char *path, struct event_consumer *consumer,
                         struct trace_info *info, struct error *error)
 {
-    return journal_read(fd, path, NULL, sink, info, error);
+    return journal_read(fd, path, NULL, consumer, info, error);
 }
 
 static bool recognises_anything(int fd)
@@ -23,7 +23,7 @@ static bool recognises_anything(int fd)
  * magic number, may come through a pipe, and can say what is wrong with a file that is no trace. */
 static const struct trace_reader {
     bool (*recognises)(int fd); /* consumes nothing */
-    int (*read)(int fd, const char *path, struct event_consumer *sink, struct trace_info *info,
+    int (*read)(int fd, const char *path, struct event_consumer *consumer, struct trace_info *info,
                 struct error *error);
 } readers[] = {
     {journal_has_magic, read_journal},
@@ -46,7 +46,7 @@ int trace_open(const char *path, struct error *error)
     return err ? err : fd;
 }
 
-int trace_read(const char *path, struct event_consumer *sink, struct trace_info *info,
+int trace_read(const char *path, struct event_consumer *consumer, struct trace_info *info,
                struct error *error)
 {
     int fd = trace_open(path, error);
@@ -55,7 +55,7 @@ int trace_read(const char *path, struct event_consumer *sink, struct trace_info 
     const struct trace_reader *reader = readers;
     while (!reader->recognises(fd))
         reader++;
-    int err = reader->read(fd, path, sink, info, error);
+    int err = reader->read(fd, path, consumer, info, error);
     close(fd);
     return err;
 }
@@ -63,6 +63,6 @@ int trace_read(const char *path, struct event_consumer *sink, struct trace_info 
 int trace_read_info(const char *path, struct trace_info *info, struct error *error)
 {
     static const char *const no_args[] = {NULL};
-    struct event_consumer sink = {.event = ignore_event, .wanted_args = no_args};
-    return trace_read(path, &sink, info, error);
+    struct event_consumer consumer = {.event = ignore_event, .wanted_args = no_args};
+    return trace_read(path, &consumer, info, error);
 }

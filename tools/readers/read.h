@@ -8,5 +8,5 @@
 int trace_open(const char *path, struct error *error);
 /* Reads it all, but keeps only the info. */
 int trace_read_info(const char *path, struct trace_info *info, struct error *error);
-int trace_read(const char *path, struct event_consumer *sink, struct trace_info *info,
+int trace_read(const char *path, struct event_consumer *consumer, struct trace_info *info,
                struct error *error);

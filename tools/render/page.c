@@ -11,14 +11,14 @@ enum { MAX_SPANS = 60000, MAX_CELLS = 65536, MAX_TRACES = 2048, MAX_TOTALS = 100
 static const struct step_time *step_nearest(const struct summary *summary, int64_t duration_ns)
 {
     const struct step_time *nearest = NULL;
-    int64_t least_ns = INT64_MAX;
+    int64_t min_ns = INT64_MAX;
     for (size_t at = 0; at < summary->steps.count; at++) {
         const struct step_time *step = &summary->steps.items[at];
         int64_t distance_ns = saturating_subtract(MAX(step->duration_ns, duration_ns),
                                                   MIN(step->duration_ns, duration_ns));
-        if (step->is_whole && (!nearest || distance_ns < least_ns)) {
+        if (step->is_whole && (!nearest || distance_ns < min_ns)) {
             nearest = step;
-            least_ns = distance_ns;
+            min_ns = distance_ns;
         }
     }
     return nearest;
@@ -33,16 +33,17 @@ static void add_timeline(struct page_content *content, const struct job_trace *t
     size_t at = content->timelines++;
     content->traces[at] = trace;
     content->steps[at] = step;
-    content->timeline_samples[at].most_spans = MAX_SPANS;
-    content->timeline_samples[at].window =
+    content->samples[at].max_spans = MAX_SPANS;
+    content->samples[at].window =
         step ? (struct interval){step->start_ns, saturating_add(step->start_ns, step->duration_ns)}
              : trace->summary.extent;
 }
 
 /* A step is long on every rank. The cause is on the one that spent most of it outside collectives.
  */
-static const struct step_time *step_at_error(const struct job *job, const struct job_trace **trace,
-                                             const struct step_time *step)
+static const struct step_time *step_on_slowest_rank(const struct job *job,
+                                                    const struct job_trace **trace,
+                                                    const struct step_time *step)
 {
     for (size_t at = 0; job->has_ranks && at < job->traces.count; at++) {
         const struct job_trace *other = &job->traces.items[at];
@@ -71,7 +72,7 @@ static void choose_timelines(struct page_content *content)
     const struct step_time *longest =
         step_nearest(&slowest->summary, slowest->summary.spread.longest_ns);
     if (longest)
-        longest = step_at_error(job, &slowest, longest);
+        longest = step_on_slowest_rank(job, &slowest, longest);
     add_timeline(content, named, typical);
     if (content->timelines > 0 && longest && longest != typical)
         add_timeline(content, slowest, longest);
@@ -79,17 +80,16 @@ static void choose_timelines(struct page_content *content)
 
 static int read_timelines(struct page_content *content, struct error *error)
 {
-    struct timeline_sample *timeline_samples = content->timeline_samples;
+    struct timeline_sample *samples = content->samples;
     const struct job_trace *typical = content->traces[TYPICAL];
     const struct job_trace *slowest = content->traces[SLOWEST];
     if (!typical)
         return 0;
     if (typical == slowest)
-        return timeline_samples_read(timeline_samples, MAX_TIMELINES, typical->path, error);
-    int err = timeline_samples_read(&timeline_samples[TYPICAL], 1, typical->path, error);
-    return err == 0 && slowest
-               ? timeline_samples_read(&timeline_samples[SLOWEST], 1, slowest->path, error)
-               : err;
+        return timeline_samples_read(samples, MAX_TIMELINES, typical->path, error);
+    int err = timeline_samples_read(&samples[TYPICAL], 1, typical->path, error);
+    return err == 0 && slowest ? timeline_samples_read(&samples[SLOWEST], 1, slowest->path, error)
+                               : err;
 }
 
 static void add_text(struct buffer *out, struct text text)
@@ -136,11 +136,11 @@ static void fill_template(struct buffer *out, const struct page_content *content
 
 static void halve_limits(struct page_content *content)
 {
-    content->most_traces = MAX(content->most_traces / 2, 1);
-    content->most_cells /= 2;
-    content->most_totals /= 2;
+    content->max_traces = MAX(content->max_traces / 2, 1);
+    content->max_cells /= 2;
+    content->max_totals /= 2;
     for (size_t at = 0; at < content->timelines; at++)
-        timeline_sample_halve(&content->timeline_samples[at]);
+        timeline_sample_halve(&content->samples[at]);
 }
 
 static int compose(struct buffer *out, struct page_content *content, struct error *error)
@@ -160,15 +160,15 @@ static int compose(struct buffer *out, struct page_content *content, struct erro
 
 int page_write(struct buffer *out, const struct job *job, struct error *error)
 {
-    struct string_table labels = {0};
-    struct page_content content = {job, .most_traces = MAX_TRACES, .most_cells = MAX_CELLS,
-                                   .most_totals = MAX_TOTALS};
-    int err = job_totals_add_up(&content.job_totals, job, &labels) == 0
+    struct string_table strings = {0};
+    struct page_content content = {job, .max_traces = MAX_TRACES, .max_cells = MAX_CELLS,
+                                   .max_totals = MAX_TOTALS};
+    int err = job_totals_add_up(&content.job_totals, job, &strings) == 0
                   ? compose(out, &content, error)
                   : error_system(error, -ENOMEM, "cannot make the page");
     for (size_t at = 0; at < content.timelines; at++)
-        timeline_sample_free(&content.timeline_samples[at]);
+        timeline_sample_free(&content.samples[at]);
     job_totals_free(&content.job_totals);
-    string_table_free(&labels);
+    string_table_free(&strings);
     return err;
 }

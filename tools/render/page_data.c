@@ -81,11 +81,11 @@ struct columns {
     size_t numbers;
 };
 
-static bool plan_columns(struct columns *columns, const step_list *steps, size_t most)
+static bool plan_columns(struct columns *columns, const step_list *steps, size_t limit)
 {
     for (size_t at = 0; at < steps->count; at++)
         columns->numbers += at == 0 || steps->items[at].number != steps->items[at - 1].number;
-    columns->stride = MAX((columns->numbers + most - 1) / most, 1);
+    columns->stride = MAX((columns->numbers + limit - 1) / limit, 1);
     for (size_t at = 0, seen = 0; at < steps->count; at++) {
         bool is_new = at == 0 || steps->items[at].number != steps->items[at - 1].number;
         if (!is_new || seen++ % columns->stride != 0)
@@ -135,10 +135,10 @@ static bool is_singled_out(const struct page_content *content, const struct job_
 static void add_traces(struct json_emitter *json, const struct page_content *content)
 {
     const struct job *job = content->job;
-    size_t stride = (job->traces.count + content->most_traces - 1) / content->most_traces;
-    size_t most_columns = content->most_cells * stride / job->traces.count;
+    size_t stride = (job->traces.count + content->max_traces - 1) / content->max_traces;
+    size_t max_columns = content->max_cells * stride / job->traces.count;
     struct columns columns = {0};
-    if (!plan_columns(&columns, &content->job_totals.steps, MAX(MIN(most_columns, MAX_COLUMNS), 1)))
+    if (!plan_columns(&columns, &content->job_totals.steps, MAX(MIN(max_columns, MAX_COLUMNS), 1)))
         json->out->failed = true;
     json_emit_integer(json, "step_count", (int64_t)columns.numbers);
     json_emit_integer(json, "steps_per_column", (int64_t)columns.stride);
@@ -166,7 +166,7 @@ static void add_traces(struct json_emitter *json, const struct page_content *con
 }
 
 static void add_totals(struct json_emitter *json, const char *key, const struct total_list *list,
-                       size_t most)
+                       size_t limit)
 {
     int64_t self_ns = 0;
     json_emit_object(json, key);
@@ -174,7 +174,7 @@ static void add_totals(struct json_emitter *json, const char *key, const struct 
     for (size_t at = 0; at < list->count; at++) {
         const struct operator_total *total = &list->items[at];
         self_ns = saturating_add(self_ns, total->self.time_ns);
-        if (at >= most)
+        if (at >= limit)
             continue;
         json_emit_object(json, NULL);
         add_name(json, "name", *total->name);
@@ -191,10 +191,10 @@ static void add_totals(struct json_emitter *json, const char *key, const struct 
     json_end_object(json);
 }
 
-static void begin_row(struct json_emitter *json, const struct timeline_sample *timeline_sample,
+static void begin_row(struct json_emitter *json, const struct timeline_sample *sample,
                       const struct timeline_sample_span *span)
 {
-    const struct text *name = timeline_sample_row_name(timeline_sample, span);
+    const struct text *name = timeline_sample_row_name(sample, span);
     char title[64];
     if (span->is_on_device)
         snprintf(title, sizeof title, "GPU %" PRId64 ", stream %" PRId64,
@@ -208,14 +208,14 @@ static void begin_row(struct json_emitter *json, const struct timeline_sample *t
 }
 
 /* A span is its start, its duration and the position of its name. */
-static void add_rows(struct json_emitter *json, const struct timeline_sample *timeline_sample)
+static void add_rows(struct json_emitter *json, const struct timeline_sample *sample)
 {
     struct buffer names = {0};
     struct json_emitter names_json = json_compact(&names, json_add_text);
     struct map positions = {0};
     json_emit_array(json, "rows");
-    for (size_t at = 0; at < timeline_sample->spans.count; at++) {
-        const struct timeline_sample_span *span = &timeline_sample->spans.items[at];
+    for (size_t at = 0; at < sample->spans.count; at++) {
+        const struct timeline_sample_span *span = &sample->spans.items[at];
         uint64_t position = map_get(&positions, (uintptr_t)span->name);
         if (position == 0) {
             position = positions.count + 1;
@@ -223,11 +223,10 @@ static void add_rows(struct json_emitter *json, const struct timeline_sample *ti
             add_name(&names_json, NULL, *span->name);
         }
         if (at == 0 || timeline_sample_compare_rows(span - 1, span) != 0)
-            begin_row(json, timeline_sample, span);
+            begin_row(json, sample, span);
         add_integers(json, (int64_t[]){span->start_ns, span->duration_ns, (int64_t)position - 1},
                      3);
-        if (at + 1 == timeline_sample->spans.count ||
-            timeline_sample_compare_rows(span, span + 1) != 0) {
+        if (at + 1 == sample->spans.count || timeline_sample_compare_rows(span, span + 1) != 0) {
             json_end_array(json);
             json_end_object(json);
         }
@@ -245,7 +244,7 @@ static void add_timelines(struct json_emitter *json, const struct page_content *
 {
     json_emit_array(json, "timelines");
     for (size_t at = 0; at < content->timelines; at++) {
-        const struct timeline_sample *timeline_sample = &content->timeline_samples[at];
+        const struct timeline_sample *sample = &content->samples[at];
         json_emit_object(json, NULL);
         add_label(json, content->job, content->traces[at]);
         json_emit_string(json, "title",
@@ -254,11 +253,10 @@ static void add_timelines(struct json_emitter *json, const struct page_content *
                                              : "Slowest");
         if (content->steps[at])
             json_emit_integer(json, "step", content->steps[at]->number);
-        json_emit_integer(
-            json, "duration",
-            saturating_subtract(timeline_sample->window.end_ns, timeline_sample->window.start_ns));
-        json_emit_integer(json, "left_out", (int64_t)timeline_sample->left_out);
-        add_rows(json, timeline_sample);
+        json_emit_integer(json, "duration",
+                          saturating_subtract(sample->window.end_ns, sample->window.start_ns));
+        json_emit_integer(json, "left_out", (int64_t)sample->left_out);
+        add_rows(json, sample);
         json_end_object(json);
     }
     json_end_array(json);
@@ -291,8 +289,8 @@ void page_add_data(struct buffer *out, const struct page_content *content)
     json_emit_object(&json, NULL);
     add_overview(&json, content);
     add_traces(&json, content);
-    add_totals(&json, "operators", &content->job_totals.operators, content->most_totals);
-    add_totals(&json, "kernels", &content->job_totals.kernels, content->most_totals);
+    add_totals(&json, "operators", &content->job_totals.operators, content->max_totals);
+    add_totals(&json, "kernels", &content->job_totals.kernels, content->max_totals);
     add_timelines(&json, content);
     json_end_object(&json);
 }

@@ -1,4 +1,4 @@
-/* What the page shows, as the JSON that src/web/report.js reads. Times are in nanoseconds. */
+/* What the page shows, as the JSON that web/report.js reads. Times are in nanoseconds. */
 #pragma once
 
 #include "analysis/job_totals.h"
@@ -13,11 +13,11 @@ struct page_content {
     size_t timelines;
     const struct job_trace *traces[MAX_TIMELINES];
     const struct step_time *steps[MAX_TIMELINES]; /* NULL for a whole trace */
-    struct timeline_sample timeline_samples[MAX_TIMELINES];
+    struct timeline_sample samples[MAX_TIMELINES];
 
-    size_t most_traces;
-    size_t most_cells; /* of the heat map */
-    size_t most_totals;
+    size_t max_traces;
+    size_t max_cells; /* of the heat map */
+    size_t max_totals;
 };
 
 void page_add_data(struct buffer *out, const struct page_content *content);

@@ -46,7 +46,7 @@ struct open_slice {
 };
 
 struct cutter {
-    struct passes passes; /* first, so that the sink is the cutter */
+    struct passes passes; /* first, so that the consumer is the cutter */
     const struct cut *cut;
     struct trace_info info;
     struct interval whole;
@@ -112,9 +112,9 @@ static bool meets(struct interval interval, const struct trace_event *event)
 
 /* ---- The window ---- */
 
-static int survey(struct event_consumer *sink, const struct trace_event *event)
+static int survey(struct event_consumer *consumer, const struct trace_event *event)
 {
-    struct cutter *cutter = (struct cutter *)sink;
+    struct cutter *cutter = (struct cutter *)consumer;
     if (event->kind <= EVENT_COUNTER)
         widen(&cutter->whole, event);
     int64_t step = step_of(event);
@@ -203,9 +203,9 @@ static uint64_t point_of(const struct trace_event *point)
     return hash_add(hash_add(row, point->kind), point->start_ns);
 }
 
-static int take_notes(struct event_consumer *sink, const struct trace_event *event)
+static int take_notes(struct event_consumer *consumer, const struct trace_event *event)
 {
-    struct cutter *cutter = (struct cutter *)sink;
+    struct cutter *cutter = (struct cutter *)consumer;
     if (event->kind > EVENT_FLOW_END)
         return 0;
     uint64_t tie = chooses_steps(cutter->cut) ? tie_of(event) : 0;
@@ -230,10 +230,10 @@ static int take_notes(struct event_consumer *sink, const struct trace_event *eve
     return sorter_add(&cutter->rows, &key, (struct text){(const char *)&note, sizeof note});
 }
 
-static int check_in(struct cutter *cutter)
+static int count_note(struct cutter *cutter)
 {
     return ++cutter->notes_taken % NOTES_PER_PROGRESS == 0
-               ? passes_progress(&cutter->passes.sink, 0)
+               ? passes_progress(&cutter->passes.consumer, 0)
                : 0;
 }
 
@@ -250,7 +250,7 @@ static int choose_tie(void *context, const struct sort_key *key, struct text rec
     if (is_inside && (is_host || cutter->last_host_tie != tie) &&
         !map_put(&cutter->chosen_ties, (uint64_t)tie, 1))
         return -ENOMEM;
-    return check_in(cutter);
+    return count_note(cutter);
 }
 
 static int keep_point(struct cutter *cutter, const struct row_note *note)
@@ -288,7 +288,7 @@ static int walk_row(void *context, const struct sort_key *key, struct text recor
     if (note.kind == EVENT_FLOW_START || note.kind == EVENT_FLOW_END) {
         bool has_slice = cutter->open.count > 0 && cutter->open.items[cutter->open.count - 1].stays;
         int err = has_slice ? keep_point(cutter, &note) : 0;
-        return err ? err : check_in(cutter);
+        return err ? err : count_note(cutter);
     }
     struct open_slice slice = {note.end_ns, stays(cutter, note.verdict)};
     if (slice.stays)
@@ -298,7 +298,7 @@ static int walk_row(void *context, const struct sort_key *key, struct text recor
             return -ENOMEM;
         cutter->open.items[cutter->open.count - 1] = slice;
     }
-    return check_in(cutter);
+    return count_note(cutter);
 }
 
 static int read_notes(struct cutter *cutter, struct error *error)
@@ -314,16 +314,16 @@ static int read_notes(struct cutter *cutter, struct error *error)
 
 /* ---- Sending ---- */
 
-static int send_begin(struct event_consumer *sink, const struct trace_info *uncut)
+static int send_begin(struct event_consumer *consumer, const struct trace_info *uncut)
 {
     (void)uncut;
-    struct cutter *cutter = (struct cutter *)sink;
+    struct cutter *cutter = (struct cutter *)consumer;
     return cutter->passes.output->begin(cutter->passes.output, &cutter->info);
 }
 
-static int send_event(struct event_consumer *sink, const struct trace_event *event)
+static int send_event(struct event_consumer *consumer, const struct trace_event *event)
 {
-    struct cutter *cutter = (struct cutter *)sink;
+    struct cutter *cutter = (struct cutter *)consumer;
     bool is_sent = is_flow(event)
                        ? map_get(&cutter->flows, flow_of(event)) == (HAS_START | HAS_END) &&
                              map_get(&cutter->flows, point_of(event))
@@ -336,24 +336,24 @@ static int make_passes(struct cutter *cutter, struct trace_info *scratch, struct
     static const char *const deciding_args[] = {"correlation", "External id", NULL};
     struct passes *passes = &cutter->passes;
     const char *path = cutter->cut->path;
-    passes->sink = (struct event_consumer){.event = survey, .wanted_args = deciding_args};
+    passes->consumer = (struct event_consumer){.event = survey, .wanted_args = deciding_args};
     if (passes_read(passes, path, &cutter->info, error) != 0 || settle_window(cutter, error) != 0)
         return error->code;
-    passes->sink.event = take_notes;
+    passes->consumer.event = take_notes;
     if (passes_read(passes, path, scratch, error) != 0 || read_notes(cutter, error) != 0)
         return error->code;
-    passes->sink = (struct event_consumer){.begin = send_begin, .event = send_event};
+    passes->consumer = (struct event_consumer){.begin = send_begin, .event = send_event};
     return passes_read(passes, path, scratch, error);
 }
 
-static int read_cut(struct event_producer *source, struct event_consumer *sink,
+static int read_cut(struct event_producer *producer, struct event_consumer *consumer,
                     struct trace_info *info, struct error *error)
 {
-    const struct cut *cut = (struct cut *)source;
+    const struct cut *cut = (struct cut *)producer;
     if (cut_keeps_everything(cut))
-        return trace_read(cut->path, sink, info, error);
+        return trace_read(cut->path, consumer, info, error);
     struct cutter cutter = {
-        .passes = {.output = sink, .count = PASS_COUNT},
+        .passes = {.output = consumer, .count = PASS_COUNT},
         .cut = cut,
         .whole = {NEVER, INT64_MIN},
         .steps = {NEVER, INT64_MIN},
@@ -374,7 +374,7 @@ static int read_cut(struct event_producer *source, struct event_consumer *sink,
 
 struct cut cut_of(const char *path, const char *beside)
 {
-    return (struct cut){.source = {read_cut},
+    return (struct cut){.producer = {read_cut},
                         .path = path,
                         .beside = beside,
                         .first_step = SIDETRACE_UNSET,

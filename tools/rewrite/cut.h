@@ -1,10 +1,10 @@
-/* A source that gives a part of a trace: some steps, a range of time, the longer spans. */
+/* A producer that gives a part of a trace: some steps, a range of time, the longer spans. */
 #pragma once
 
 #include "writers/convert.h"
 
 struct cut {
-    struct event_producer source;
+    struct event_producer producer;
     const char *path;
     const char *beside; /* temporary files go in this path's directory */
     int64_t first_step; /* SIDETRACE_UNSET for all steps */

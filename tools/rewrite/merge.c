@@ -25,7 +25,7 @@ struct process {
     char name[128];
 };
 
-struct member {
+struct input {
     const char *path;
     size_t position;
     int64_t rank;
@@ -37,21 +37,21 @@ struct member {
 };
 
 struct merger {
-    struct passes passes; /* first, so that the sink is the merger */
+    struct passes passes; /* first, so that the consumer is the merger */
     const struct merge *merge;
-    struct member *members;
-    struct member *member; /* the one being read */
-    int64_t earliest_ns;   /* of the starts in that one */
+    struct input *inputs;
+    struct input *input; /* the one being read */
+    int64_t earliest_ns; /* of the starts in that one */
     int64_t latest_ns;
     int64_t id_stride;
     ARRAY(struct trace_arg) args;
     struct buffer title;
 };
 
-static struct process *find_process(const struct member *member, int64_t pid)
+static struct process *find_process(const struct input *input, int64_t pid)
 {
-    uint64_t known = map_get(&member->positions, (uint64_t)pid);
-    return known != 0 ? &member->processes.items[known - 1] : NULL;
+    uint64_t known = map_get(&input->positions, (uint64_t)pid);
+    return known != 0 ? &input->processes.items[known - 1] : NULL;
 }
 
 static int64_t add_wrapping(int64_t value, uint64_t addend)
@@ -61,13 +61,13 @@ static int64_t add_wrapping(int64_t value, uint64_t addend)
 
 /* ---- The survey ---- */
 
-static struct process *note_process(struct member *member, int64_t pid)
+static struct process *note_process(struct input *input, int64_t pid)
 {
-    struct process *process = find_process(member, pid);
+    struct process *process = find_process(input, pid);
     if (process)
         return process;
-    process = ARRAY_PUSH(&member->processes);
-    if (!process || !map_put(&member->positions, (uint64_t)pid, member->processes.count))
+    process = ARRAY_PUSH(&input->processes);
+    if (!process || !map_put(&input->positions, (uint64_t)pid, input->processes.count))
         return NULL;
     process->pid = pid;
     return process;
@@ -79,12 +79,12 @@ static void note_id(struct merger *merger, int64_t id)
         merger->id_stride *= 10; /* so that the last digits stay the original's */
 }
 
-static int survey_event(struct event_consumer *sink, const struct trace_event *event)
+static int survey_event(struct event_consumer *consumer, const struct trace_event *event)
 {
-    struct merger *merger = (struct merger *)sink;
+    struct merger *merger = (struct merger *)consumer;
     if (event->kind == EVENT_DEVICE || event->kind == EVENT_METADATA)
         return 0;
-    struct process *process = note_process(merger->member, event->pid);
+    struct process *process = note_process(merger->input, event->pid);
     if (!process)
         return -ENOMEM;
     process->is_device |= event->kind == EVENT_DEVICE_NAME || is_launched_work(event);
@@ -100,31 +100,31 @@ static int survey_event(struct event_consumer *sink, const struct trace_event *e
     return 0;
 }
 
-static int survey(struct merger *merger, struct member *member, struct trace_info *merged,
+static int survey(struct merger *merger, struct input *input, struct trace_info *merged,
                   struct error *error)
 {
     struct trace_info info;
-    merger->member = member;
+    merger->input = input;
     merger->earliest_ns = NEVER;
     merger->latest_ns = -LARGEST_TIME_NS;
-    int err = passes_read(&merger->passes, member->path, &info, error);
+    int err = passes_read(&merger->passes, input->path, &info, error);
     if (err)
         return err;
-    merger->merge->on_trace(merger->merge->context, member->path, &info);
-    member->rank = info.report.rank;
-    member->clock_offset_ns = info.report.clock_offset_ns;
-    member->main_pid = info.report.pid;
-    struct process *main_process = find_process(member, info.report.pid);
+    merger->merge->on_trace(merger->merge->context, input->path, &info);
+    input->rank = info.report.rank;
+    input->clock_offset_ns = info.report.clock_offset_ns;
+    input->main_pid = info.report.pid;
+    struct process *main_process = find_process(input, info.report.pid);
     if (main_process && !main_process->is_device) {
         COPY_STRING(main_process->name, info.process.name);
         main_process->has_events = true; /* a rank that did nothing is worth seeing */
     }
     if (merger->earliest_ns != NEVER) {
-        int64_t earliest_ns = saturating_subtract(merger->earliest_ns, member->clock_offset_ns);
+        int64_t earliest_ns = saturating_subtract(merger->earliest_ns, input->clock_offset_ns);
         if (earliest_ns < -LARGEST_TIME_NS ||
-            saturating_subtract(merger->latest_ns, member->clock_offset_ns) > LARGEST_TIME_NS)
+            saturating_subtract(merger->latest_ns, input->clock_offset_ns) > LARGEST_TIME_NS)
             return error_set(error, -ERANGE, "%s: its clock offset puts a time out of range",
-                             member->path);
+                             input->path);
         merged->start_ns = MIN(merged->start_ns, earliest_ns);
     }
     if (info.process.world_size > merged->process.world_size)
@@ -134,32 +134,32 @@ static int survey(struct merger *merger, struct member *member, struct trace_inf
 
 /* ---- Numbers and titles ---- */
 
-static int compare_members(const void *first, const void *second)
+static int compare_inputs(const void *first, const void *second)
 {
-    const struct member *a = first;
-    const struct member *b = second;
+    const struct input *a = first;
+    const struct input *b = second;
     if (a->rank != b->rank)
         return a->rank < b->rank ? -1 : 1;
     return (a->position > b->position) - (a->position < b->position);
 }
 
-static void order_members(struct member *members, size_t count)
+static void order_inputs(struct input *inputs, size_t count)
 {
-    qsort(members, count, sizeof *members, compare_members);
+    qsort(inputs, count, sizeof *inputs, compare_inputs);
     for (size_t at = 1; at < count; at++)
-        if (members[at].rank == members[at - 1].rank)
-            members[at].shares_rank = members[at - 1].shares_rank = true;
+        if (inputs[at].rank == inputs[at - 1].rank)
+            inputs[at].shares_rank = inputs[at - 1].shares_rank = true;
 }
 
 /* Devices are numbered through, and their count is returned. */
 static int64_t number_devices(const struct merger *merger)
 {
     int64_t count = 0;
-    for (const struct member *member = merger->members;
-         member < merger->members + merger->merge->count; member++)
-        for (size_t at = 0; at < member->processes.count; at++)
-            if (member->processes.items[at].is_device && member->processes.items[at].has_events)
-                member->processes.items[at].merged_pid = count++;
+    for (const struct input *input = merger->inputs; input < merger->inputs + merger->merge->count;
+         input++)
+        for (size_t at = 0; at < input->processes.count; at++)
+            if (input->processes.items[at].is_device && input->processes.items[at].has_events)
+                input->processes.items[at].merged_pid = count++;
     return count;
 }
 
@@ -169,10 +169,10 @@ static int number_hosts(const struct merger *merger, int64_t device_count)
     struct map taken = {0};
     int64_t next_made = FIRST_MADE_PID;
     int err = 0;
-    for (const struct member *member = merger->members;
-         member < merger->members + merger->merge->count; member++) {
-        for (size_t at = 0; at < member->processes.count; at++) {
-            struct process *process = &member->processes.items[at];
+    for (const struct input *input = merger->inputs; input < merger->inputs + merger->merge->count;
+         input++) {
+        for (size_t at = 0; at < input->processes.count; at++) {
+            struct process *process = &input->processes.items[at];
             if (process->is_device)
                 continue;
             bool is_free = process->pid >= device_count && process->pid < FIRST_MADE_PID &&
@@ -190,9 +190,9 @@ static struct text title_of(struct merger *merger, struct text name)
 {
     struct buffer *title = &merger->title;
     title->length = 0;
-    buffer_printf(title, "rank %" PRId64, merger->member->rank);
-    if (merger->member->shares_rank)
-        buffer_printf(title, " (%s)", merger->member->path);
+    buffer_printf(title, "rank %" PRId64, merger->input->rank);
+    if (merger->input->shares_rank)
+        buffer_printf(title, " (%s)", merger->input->path);
     buffer_add_string(title, name.length > 0 ? ": " : "");
     buffer_add(title, name.bytes, name.length);
     return buffer_text(title);
@@ -208,15 +208,15 @@ static int send(struct merger *merger, const struct trace_event *event)
 
 static int name_processes(struct merger *merger)
 {
-    const struct member *member = merger->member;
+    const struct input *input = merger->input;
     int err = 0;
-    for (size_t at = 0; err == 0 && at < member->processes.count; at++) {
-        const struct process *process = &member->processes.items[at];
+    for (size_t at = 0; err == 0 && at < input->processes.count; at++) {
+        const struct process *process = &input->processes.items[at];
         if (process->has_events)
             err = send(merger,
                        &(struct trace_event){
                            .kind = process->is_device ? EVENT_DEVICE_NAME : EVENT_CHILD_NAME,
-                           .category = process->pid == member->main_pid ? TEXT("CPU") : TEXT(""),
+                           .category = process->pid == input->main_pid ? TEXT("CPU") : TEXT(""),
                            .name = title_of(merger, text_of(process->name)),
                            .pid = process->merged_pid});
     }
@@ -226,14 +226,14 @@ static int name_processes(struct merger *merger)
 static int64_t merged_id(const struct merger *merger, int64_t id)
 {
     return add_wrapping(id,
-                        (uint64_t)(merger->member - merger->members) * (uint64_t)merger->id_stride);
+                        (uint64_t)(merger->input - merger->inputs) * (uint64_t)merger->id_stride);
 }
 
-static const struct process *find_device(const struct member *member, int64_t device)
+static const struct process *find_device(const struct input *input, int64_t device)
 {
-    const struct process *process = find_process(member, device);
+    const struct process *process = find_process(input, device);
     if (!process || !process->is_device)
-        process = find_process(member, add_wrapping(device, SPARE_PID_OFFSET));
+        process = find_process(input, add_wrapping(device, SPARE_PID_OFFSET));
     return process && process->is_device && process->has_events ? process : NULL;
 }
 
@@ -261,7 +261,7 @@ static int renumber_args(struct merger *merger, struct trace_event *event)
             arg->integer = merged_id(merger, arg->integer);
         if (!device_key || !text_is(arg->key, device_key))
             continue;
-        const struct process *device = find_device(merger->member, arg->integer);
+        const struct process *device = find_device(merger->input, arg->integer);
         if (device)
             arg->integer = device->merged_pid;
         else if (event->kind == EVENT_DEVICE)
@@ -271,14 +271,14 @@ static int renumber_args(struct merger *merger, struct trace_event *event)
     return 0;
 }
 
-static int send_event(struct event_consumer *sink, const struct trace_event *original)
+static int send_event(struct event_consumer *consumer, const struct trace_event *original)
 {
-    struct merger *merger = (struct merger *)sink;
+    struct merger *merger = (struct merger *)consumer;
     struct trace_event event = *original;
     if (event.kind == EVENT_METADATA)
-        return merger->member == merger->members ? send(merger, &event) : 0;
+        return merger->input == merger->inputs ? send(merger, &event) : 0;
     if (event.kind != EVENT_DEVICE) {
-        const struct process *process = find_process(merger->member, event.pid);
+        const struct process *process = find_process(merger->input, event.pid);
         if (!process || !process->has_events || event.kind == EVENT_CHILD_NAME ||
             event.kind == EVENT_DEVICE_NAME)
             return 0;
@@ -288,21 +288,21 @@ static int send_event(struct event_consumer *sink, const struct trace_event *ori
         event.name = title_of(merger, event.name);
     if (event.id != 0 || event.kind == EVENT_FLOW_START || event.kind == EVENT_FLOW_END)
         event.id = merged_id(merger, event.id);
-    event.start_ns = add_wrapping(event.start_ns, -(uint64_t)merger->member->clock_offset_ns);
+    event.start_ns = add_wrapping(event.start_ns, -(uint64_t)merger->input->clock_offset_ns);
     int status = renumber_args(merger, &event);
     return status == 0 ? send(merger, &event) : MIN(status, 0);
 }
 
 static int begin_output(struct merger *merger, struct trace_info *info, struct error *error)
 {
-    order_members(merger->members, merger->merge->count);
+    order_inputs(merger->inputs, merger->merge->count);
     int64_t device_count = number_devices(merger);
     if (merger->merge->is_for_xspace && device_count >= MAX_PLANES)
         return error_set(error, -ERANGE,
                          "these traces have %" PRId64
                          " GPUs, and an XSpace file holds %d; use .pftrace",
                          device_count, MAX_PLANES - 1);
-    info->report.rank = merger->members->rank;
+    info->report.rank = merger->inputs->rank;
     info->start_ns = info->start_ns == NEVER ? 0 : info->start_ns;
     int err = number_hosts(merger, device_count);
     if (err == 0)
@@ -315,45 +315,46 @@ static int make_passes(struct merger *merger, struct trace_info *info, struct er
     const struct merge *merge = merger->merge;
     int err = 0;
     static const char *const id_args[] = {"correlation", "External id", NULL};
-    merger->passes.sink = (struct event_consumer){.event = survey_event, .wanted_args = id_args};
+    merger->passes.consumer =
+        (struct event_consumer){.event = survey_event, .wanted_args = id_args};
     for (size_t at = 0; err == 0 && at < merge->count; at++) {
-        merger->members[at] = (struct member){.path = merge->paths[at], .position = at};
-        err = survey(merger, &merger->members[at], info, error);
+        merger->inputs[at] = (struct input){.path = merge->paths[at], .position = at};
+        err = survey(merger, &merger->inputs[at], info, error);
     }
     if (err == 0)
         err = begin_output(merger, info, error);
-    merger->passes.sink = (struct event_consumer){.event = send_event};
+    merger->passes.consumer = (struct event_consumer){.event = send_event};
     for (size_t at = 0; err == 0 && at < merge->count; at++) {
         struct trace_info unused;
-        merger->member = &merger->members[at];
+        merger->input = &merger->inputs[at];
         err = name_processes(merger);
-        err = err ? error_system(error, err, "cannot merge %s", merger->member->path)
-                  : passes_read(&merger->passes, merger->member->path, &unused, error);
+        err = err ? error_system(error, err, "cannot merge %s", merger->input->path)
+                  : passes_read(&merger->passes, merger->input->path, &unused, error);
     }
     return err;
 }
 
-int merge_read(struct event_producer *source, struct event_consumer *sink, struct trace_info *info,
-               struct error *error)
+int merge_read(struct event_producer *producer, struct event_consumer *consumer,
+               struct trace_info *info, struct error *error)
 {
-    const struct merge *merge = (struct merge *)source;
+    const struct merge *merge = (struct merge *)producer;
     *info = (struct trace_info){.start_ns = NEVER};
     report_init(&info->report);
     info->report.pid = SIDETRACE_UNSET; /* no process is the main one */
     struct merger merger = {
-        .passes = {.output = sink, .count = 2 * merge->count},
+        .passes = {.output = consumer, .count = 2 * merge->count},
         .merge = merge,
-        .members = calloc(merge->count, sizeof(struct member)),
+        .inputs = calloc(merge->count, sizeof(struct input)),
         .id_stride = 1,
     };
-    if (!merger.members)
+    if (!merger.inputs)
         return error_system(error, -ENOMEM, "cannot merge");
     int err = make_passes(&merger, info, error);
     for (size_t at = 0; at < merge->count; at++) {
-        free(merger.members[at].processes.items);
-        map_free(&merger.members[at].positions);
+        free(merger.inputs[at].processes.items);
+        map_free(&merger.inputs[at].positions);
     }
-    free(merger.members);
+    free(merger.inputs);
     free(merger.args.items);
     buffer_free(&merger.title);
     return err;

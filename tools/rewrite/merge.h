@@ -1,10 +1,10 @@
-/* A source that lays several traces on one timeline. */
+/* A producer that lays several traces on one timeline. */
 #pragma once
 
 #include "writers/convert.h"
 
 struct merge {
-    struct event_producer source;
+    struct event_producer producer;
     char *const *paths;
     size_t count;
     bool is_for_xspace; /* which has all hosts' rows in one plane, and few planes for devices */
@@ -13,6 +13,6 @@ struct merge {
     void *context;
 };
 
-/* The source's function. */
-int merge_read(struct event_producer *source, struct event_consumer *sink, struct trace_info *info,
-               struct error *error);
+/* The producer's function. */
+int merge_read(struct event_producer *producer, struct event_consumer *consumer,
+               struct trace_info *info, struct error *error);

@@ -1,4 +1,4 @@
-// What every part of the page is made of. Texts only ever become text nodes, never markup.
+// What every part of the page is made of. Strings only ever become text nodes, never markup.
 
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -39,7 +39,7 @@ function ticks(from, to, most) {
   });
 }
 
-// `describe` gets the pointer's place inside the target, and gives a text or nothing.
+// `describe` gets the pointer's place inside the target, and gives a string or nothing.
 function explainOnHover(target, describe) {
   const tip = document.getElementById("tip");
   target.addEventListener("pointerleave", () => (tip.hidden = true));

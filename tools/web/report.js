@@ -46,11 +46,11 @@ function findings() {
 }
 
 function steps() {
-  const pooled = [
+  const grouped = [
     report.steps_per_column > 1 && plural(report.steps_per_column, "step"),
     isJob && `the ${report.noun}s`,
   ].filter(Boolean);
-  const bars = pooled.length ? ` A bar is the slowest of ${pooled.join(" and of ")}.` : "";
+  const bars = grouped.length ? ` A bar is the slowest of ${grouped.join(" and of ")}.` : "";
   return hasSteps ? [stepChart(report), note(`The dashed line is the median.${bars}`)] : [];
 }
 

@@ -1,4 +1,4 @@
-// A table that sorts by any column and filters by its texts.
+// A table that sorts by any column and filters by its strings.
 // A column has a title and a row's value; those with `show` are numbers.
 
 function sortableTable(columns, rows, sortedBy, descending) {

@@ -3,7 +3,7 @@
 const SPAN_HEIGHT = 17;
 const AXIS_HEIGHT = 20;
 const DEEPEST = 60;
-const MOST_LINES = 600; // browsers limit the height of a canvas
+const MAX_LINES = 600; // browsers limit the height of a canvas
 const NARROWEST_VIEW_NS = 100;
 
 // Gives each row a line for its name, and below that each span the first line that is free.
@@ -14,7 +14,7 @@ function layOut({ rows, names }) {
     const levels = [];
     for (const [start, length, name] of row.spans) {
       let level = levels.find((spans) => spans.at(-1).end <= start);
-      if (!level && levels.length < Math.min(DEEPEST, MOST_LINES - lines.length)) levels.push((level = []));
+      if (!level && levels.length < Math.min(DEEPEST, MAX_LINES - lines.length)) levels.push((level = []));
       if (level) level.push({ start, end: start + length, name: names[name] });
       else tooDeep++;
     }
@@ -74,7 +74,7 @@ function paintTimeline(pen, width, lines, view) {
   });
 }
 
-function steer(canvas, view, whole) {
+function addPanAndZoom(canvas, view, whole) {
   const timeAt = (x) => view.from + (x / canvas.clientWidth) * (view.to - view.from);
 
   function show(from, length) {
@@ -116,7 +116,7 @@ function timelineView(timeline) {
   const view = { from: 0, to: whole, wanted: "" };
   const height = AXIS_HEIGHT + lines.length * SPAN_HEIGHT;
   const canvas = drawing("Timeline", height, (pen, width) => paintTimeline(pen, width, lines, view));
-  const { zoom, timeAt } = steer(canvas, view, whole);
+  const { zoom, timeAt } = addPanAndZoom(canvas, view, whole);
   explainOnHover(canvas, (x, y) => {
     const spans = lines[Math.floor((y - AXIS_HEIGHT) / SPAN_HEIGHT)]?.spans ?? [];
     const [early, late] = [timeAt(x - 1), timeAt(x + 1)];
