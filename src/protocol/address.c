@@ -124,7 +124,7 @@ static int expand(struct expansion *expansion, const char *done, struct text res
     int length =
         snprintf(name, sizeof name, "%s%.*s", done, (int)MIN(plain, sizeof name), rest.bytes);
     if (plain == rest.length)
-        return add_address(expansion, text_of(name));
+        return add_address(expansion, (struct text){name, MIN((size_t)length, sizeof name - 1)});
     rest = after(rest, plain + 1);
     struct text ranges = {rest.bytes, length_without(rest, "]")};
     bool is_valid = ranges.length < rest.length && depth < MAX_RANGES_IN_A_NAME &&
