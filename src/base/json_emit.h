@@ -32,28 +32,38 @@ static inline struct json_emitter json_compact(struct buffer *out, json_escaper 
     return (struct json_emitter){.out = out, .escape = escape};
 }
 
+/* `size` is 0 for nothing, 1 for the separator alone, or 2 with a space. */
+static inline char *json_put_separator(char *at, char separator, size_t size)
+{
+    if (size > 0)
+        at[0] = separator;
+    if (size > 1)
+        at[1] = ' ';
+    return at + size;
+}
+
 /* Writes what precedes a value, and returns the buffer for the caller to append that value.
  * It is inlined so that a literal key costs a few stores, which paths run for each event need. */
 __attribute__((always_inline)) static inline struct buffer *
 json_begin_value(struct json_emitter *json, const char *key)
 {
     struct buffer *out = json->out;
-    bool needs_comma = json->needs_comma;
-    bool is_spaced = json->is_spaced;
+    size_t comma = json->needs_comma ? 1 + json->is_spaced : 0;
+    size_t colon = 1 + json->is_spaced;
     size_t length = key ? strlen(key) : 0;
+    size_t size = comma + (key ? length + 2 + colon : 0);
     json->needs_comma = true;
-    if (UNLIKELY(!buffer_reserve(out, length + strlen(", \"\": "))))
+    if (size == 0 || UNLIKELY(!buffer_reserve(out, size)))
         return out;
-    char *start = out->bytes;
-    char *at = start + out->length;
-    if (needs_comma)
-        at = (char *)memcpy(at, ", ", 2) + 1 + is_spaced;
+    char *at = out->bytes + out->length;
+    out->length += size;
+    at = json_put_separator(at, ',', comma);
     if (key) {
-        *at = '"';
-        at = (char *)memcpy(at + 1, key, length) + length;
-        at = (char *)memcpy(at, "\": ", 4) + 2 + is_spaced;
+        *at++ = '"';
+        at = mempcpy(at, key, length);
+        *at++ = '"';
+        json_put_separator(at, ':', colon);
     }
-    out->length = (size_t)(at - start);
     return out;
 }
 
@@ -74,9 +84,7 @@ static inline void json_end_object(struct json_emitter *json)
 static inline void json_emit_key(struct json_emitter *json, struct text key)
 {
     json->escape(json_begin_value(json, NULL), key);
-    buffer_add_byte(json->out, ':');
-    if (json->is_spaced)
-        buffer_add_byte(json->out, ' ');
+    buffer_add(json->out, ": ", 1 + json->is_spaced);
     json->needs_comma = false;
 }
 
