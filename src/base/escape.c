@@ -20,6 +20,14 @@ size_t utf8_sequence_length(const unsigned char *at, size_t available)
     return length;
 }
 
+/* Most bytes of a trace pass through this test, so it is one load. */
+static inline bool is_plain(unsigned char byte)
+{
+    static const bool plain[256] = {
+        [' ' ... '!'] = true, ['#' ... '['] = true, [']' ... '~'] = true};
+    return plain[byte];
+}
+
 static void add_quoted(struct buffer *out, struct text text, const char *invalid_byte_prefix)
 {
     const unsigned char *bytes = (const unsigned char *)text.bytes;
@@ -27,7 +35,7 @@ static void add_quoted(struct buffer *out, struct text text, const char *invalid
     buffer_add_byte(out, '"');
     for (size_t at = 0; at < text.length; at++) {
         unsigned char byte = bytes[at];
-        if (byte >= ' ' && byte < 0x7f && byte != '"' && byte != '\\')
+        if (is_plain(byte))
             continue;
         size_t length = utf8_sequence_length(bytes + at, text.length - at);
         if (length > 0) {
