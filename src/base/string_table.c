@@ -14,6 +14,8 @@ static inline struct string_entry *find(const struct string_table *table, uint64
                                         struct text text, uint64_t *key)
 {
     *key = hash_text(text) ^ scope * UINT64_C(0xff51afd7ed558ccd);
+    if (table->entries.count == 0)
+        return NULL;
     for (uint64_t position; (position = map_get(&table->positions, *key)) != 0; ++*key) {
         struct string_entry *known = table->entries.items[position - 1];
         if (known->scope == scope && known->text.length == text.length &&

@@ -70,7 +70,8 @@ static int read_input(struct event_producer *producer, struct event_consumer *co
 static void write_input(const char *json)
 {
     FILE *file = fopen("input.json", "w");
-    assert_non_null(file);
+    if (!file)
+        abort();
     fputs(json, file);
     fclose(file);
 }
@@ -96,7 +97,8 @@ static void assert_both_are_written(const char *json, const char *output)
                      0);
     unsigned char bytes[8 * KIB];
     FILE *file = fopen(output, "r");
-    assert_non_null(file);
+    if (!file)
+        abort();
     size_t size = fread(bytes, 1, sizeof bytes, file);
     fclose(file);
     assert_true(holds(bytes, size, ONE) && holds(bytes, size, OTHER));

@@ -13,21 +13,15 @@ static int read_journal(int fd, const char *path, struct event_consumer *consume
     return journal_read(fd, path, NULL, consumer, info, error);
 }
 
-static bool recognises_anything(int fd)
-{
-    (void)fd;
-    return true;
-}
-
 /* The first that recognises a file reads it. JSON comes last and takes the rest, since it has no
  * magic number, may come through a pipe, and can say what is wrong with a file that is no trace. */
 static const struct trace_reader {
-    bool (*recognises)(int fd); /* consumes nothing */
+    bool (*recognises)(int fd); /* consumes nothing; NULL takes any file */
     int (*read)(int fd, const char *path, struct event_consumer *consumer, struct trace_info *info,
                 struct error *error);
 } readers[] = {
     {journal_has_magic, read_journal},
-    {recognises_anything, json_read},
+    {NULL, json_read},
 };
 
 int trace_open(const char *path, struct error *error)
@@ -53,7 +47,7 @@ int trace_read(const char *path, struct event_consumer *consumer, struct trace_i
     if (fd < 0)
         return fd;
     const struct trace_reader *reader = readers;
-    while (!reader->recognises(fd))
+    while (reader->recognises && !reader->recognises(fd))
         reader++;
     int err = reader->read(fd, path, consumer, info, error);
     close(fd);

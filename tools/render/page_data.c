@@ -36,7 +36,10 @@ static void add_label(struct json_emitter *json, const struct job *job,
 {
     char rank[32];
     snprintf(rank, sizeof rank, "rank %" PRId64, trace->info.report.rank);
-    add_name(json, "label", text_of(job->has_ranks ? rank : basename(trace->path)));
+    if (job->has_ranks)
+        json_emit_string(json, "label", rank);
+    else
+        add_name(json, "label", text_of(basename(trace->path)));
 }
 
 static void add_capture(struct json_emitter *json, const struct sidetrace_report *report)
@@ -202,8 +205,10 @@ static void begin_row(struct json_emitter *json, const struct timeline_sample *s
     else
         snprintf(title, sizeof title, "thread %" PRId64, span->tid);
     json_emit_object(json, NULL);
-    add_name(json, "name",
-             !span->is_on_device && name && name->length > 0 ? *name : text_of(title));
+    if (!span->is_on_device && name && name->length > 0)
+        add_name(json, "name", *name);
+    else
+        json_emit_string(json, "name", title);
     json_emit_array(json, "spans");
 }
 
