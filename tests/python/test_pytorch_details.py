@@ -201,6 +201,13 @@ def test_shapes_equal_torch_profilers(traces):
     assert [pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1]] == []
 
 
+@pytest.mark.parametrize("case", ["long_bundle", "learning_rates", "changing_reals"])
+def test_the_memo_of_shapes_keeps_what_saves_work(case):
+    headers = [f"-I{ROOT}/include", f"-I{ROOT}/python/sidetrace/_observer"]
+    run(["c++", "-std=c++17", *headers, ROOT / "tests/python/bundle_memo.cpp", "-o", "memo"])
+    run(["./memo", case])
+
+
 @pytest.mark.parametrize("name", ["all", "flops"])
 def test_flops_equal_torch_profilers(traces, answers, name):
     ours = [list(each) for each in fields(operators(traces[name]), ["flops"]) if each[1]]

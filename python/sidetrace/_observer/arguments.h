@@ -1,4 +1,4 @@
-// An event's arguments, and the JSON texts among them, with no allocation at the usual sizes.
+// An event's arguments, and the JSON strings among them, with no allocation at the usual sizes.
 #pragma once
 
 #include <c10/macros/Macros.h>
@@ -46,14 +46,14 @@ class JsonArray
 
     void put_integer(int64_t value)
     {
-        reserve(longest_integer);
+        reserve(max_integer_length);
         end = write_integer(end, value);
     }
 
     // One item. It keeps its place in a local, since a store of a char may alias `end`.
     void put_integers(const int64_t *values, size_t count)
     {
-        reserve(count * (longest_integer + 1) + 3);
+        reserve(count * (max_integer_length + 1) + 3);
         char *at = end;
         *at++ = '[';
         for (size_t index = 0; index < count; index++) {
@@ -79,12 +79,12 @@ class JsonArray
     }
 
   private:
-    static constexpr size_t longest_integer = 20;
+    static constexpr size_t max_integer_length = 20;
 
     C10_ALWAYS_INLINE static char *write_integer(char *at, int64_t value)
     {
         if (value < 0 || value >= 100)
-            return std::to_chars(at, at + longest_integer, value).ptr;
+            return std::to_chars(at, at + max_integer_length, value).ptr;
         *at = static_cast<char>('0' + value / 10);
         at += value >= 10;
         *at = static_cast<char>('0' + value % 10);
@@ -141,7 +141,7 @@ struct Arguments {
     }
 };
 
-// Numbers and interned texts. An operator has at most three of autograd's, its flops and its
+// Numbers and interned strings. An operator has at most three of autograd's, its flops and its
 // shapes.
 struct PlainArguments {
     std::array<sidetrace_private_arg, SIDETRACE_PRIVATE_MAX_ARGS> items;

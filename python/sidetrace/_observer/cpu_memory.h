@@ -17,7 +17,7 @@ class Sizes
   public:
     bool add(uintptr_t address, int64_t size)
     {
-        for (size_t probe = 0; probe < most_probes; probe++) {
+        for (size_t probe = 0; probe < max_probes; probe++) {
             Entry &entry = at(address, probe);
             uintptr_t vacant = 0;
             // Pairs with the release in `take`.
@@ -32,7 +32,7 @@ class Sizes
     // 0 if it is not known.
     int64_t take(uintptr_t address)
     {
-        for (size_t probe = 0; probe < most_probes; probe++) {
+        for (size_t probe = 0; probe < max_probes; probe++) {
             Entry &entry = at(address, probe);
             // Relaxed: whatever handed the block to this thread came after `add`.
             if (entry.address.load(std::memory_order_relaxed) == address) {
@@ -54,7 +54,7 @@ class Sizes
 
   private:
     static constexpr unsigned bits = 19;
-    static constexpr size_t most_probes = 128;
+    static constexpr size_t max_probes = 128;
 
     struct Entry {
         std::atomic<uintptr_t> address;

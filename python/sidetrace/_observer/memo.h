@@ -1,5 +1,5 @@
 // Interned names by a key, for all threads, without a lock. Nothing is ever removed, so one that is
-// full only leaves newcomers to the slower way.
+// full only sends new keys the slower way.
 #pragma once
 
 #include <array>
@@ -14,7 +14,7 @@ template <unsigned Bits> class Memo
     // 0 if the key is not known.
     sidetrace_name find(uint64_t key) const
     {
-        for (size_t probe = 0; probe < most_probes; probe++) {
+        for (size_t probe = 0; probe < max_probes; probe++) {
             uint16_t number = index[place(key, probe)].load(std::memory_order_acquire); // see `add`
             if (number == 0)
                 break;
@@ -34,7 +34,7 @@ template <unsigned Bits> class Memo
         if (number > entries.size())
             return;
         entries[number - 1] = {key, name};
-        for (size_t probe = 0; probe < most_probes; probe++) {
+        for (size_t probe = 0; probe < max_probes; probe++) {
             uint16_t unused = 0; // the release pairs with the acquire in `find`
             if (index[place(key, probe)].compare_exchange_strong(
                     unused, static_cast<uint16_t>(number), std::memory_order_release))
@@ -43,7 +43,7 @@ template <unsigned Bits> class Memo
     }
 
   private:
-    static constexpr size_t most_probes = 64;
+    static constexpr size_t max_probes = 64;
 
     struct Entry {
         uint64_t key;

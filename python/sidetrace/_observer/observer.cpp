@@ -29,7 +29,9 @@ struct Operation final : at::ObserverContext, Recycled<Operation> {
 };
 
 thread_local int open_optimizer_steps = 0;
+thread_local uint32_t optimizer_step = 0; // the number of the one that is open, or 0
 thread_local bool has_deferred_step = false;
+std::atomic<uint32_t> optimizer_steps_begun; // a count, which orders nothing
 
 sidetrace_name sequence_key;
 sidetrace_name forward_thread_key;
@@ -113,7 +115,7 @@ try {
     if (wants_flops.load(std::memory_order_relaxed))
         flops::describe(text, function.inputs(), args);
     if (wants_shapes.load(std::memory_order_relaxed) && !function.inputs().empty() &&
-        !shape_memo.describe(function.inputs(), args))
+        !shape_memo.describe(function.inputs(), optimizer_step, args))
         return false;
     span = sidetrace_private_begin_operator(SIDETRACE_CPU_OP, name, args.items.data(), args.count);
     return true;
@@ -133,8 +135,8 @@ C10_NOINLINE void begin_annotation(const at::RecordFunction &function, Operation
     }
     operation.span = begin_span(function, SIDETRACE_USER_ANNOTATION, name);
     operation.is_optimizer_step = starts_with(name, optimizer_prefix) && !function.isAsync();
-    if (operation.is_optimizer_step)
-        open_optimizer_steps++;
+    if (operation.is_optimizer_step && open_optimizer_steps++ == 0)
+        optimizer_step = optimizer_steps_begun.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
 std::unique_ptr<at::ObserverContext> begin_operation(const at::RecordFunction &function)
@@ -162,8 +164,10 @@ void end_operation(const at::RecordFunction & /*function*/, at::ObserverContext 
     sidetrace_end(operation->span);
     if (!operation->is_optimizer_step || open_optimizer_steps == 0)
         return;
-    open_optimizer_steps--;
-    if (open_optimizer_steps == 0 && has_deferred_step) {
+    if (--open_optimizer_steps > 0)
+        return;
+    optimizer_step = 0;
+    if (has_deferred_step) {
         has_deferred_step = false;
         sidetrace_step_inferred(OPTIMIZER_STEP_SOURCE);
     }

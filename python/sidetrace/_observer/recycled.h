@@ -19,7 +19,7 @@ template <typename Object> class Recycled
         Spares &own = spares;
         if (!own.is_freed_at_exit)
             own.is_freed_at_exit = has_exit_key && pthread_setspecific(exit_key, &own) == 0;
-        if (own.is_freed_at_exit && own.count < most_spares)
+        if (own.is_freed_at_exit && own.count < max_spares)
             own.blocks[own.count++] = block;
         else
             std::free(block);
@@ -29,11 +29,11 @@ template <typename Object> class Recycled
     friend Object;
     Recycled() = default;
 
-    static constexpr size_t most_spares = 32;
+    static constexpr size_t max_spares = 32;
 
     // It has no destructor, since registering one waits for the dynamic loader's lock.
     struct Spares {
-        void *blocks[most_spares];
+        void *blocks[max_spares];
         size_t count;
         bool is_freed_at_exit;
     };

@@ -1,16 +1,16 @@
-// Training repeats its shapes, so their texts are made once and found again by a hash of the
+// Training repeats its shapes, so their strings are made once and found again by a hash of the
 // inputs.
 #pragma once
 
-#include "memo.h"
+#include "bundle_memo.h"
 #include "shapes.h"
 
 // Of all that Shapes reads. It has 64 bits, so that two of a job's inputs never share one.
 class Fingerprint
 {
   public:
-    // 0 for inputs that it cannot tell apart.
-    static uint64_t of(Inputs inputs)
+    // The hash is 0 for inputs that it cannot tell apart.
+    static BundleMemo::Key of(Inputs inputs)
     {
         Fingerprint print;
         for (const c10::IValue &input : inputs)
@@ -18,7 +18,7 @@ class Fingerprint
                 print.mix_list(input);
             else
                 print.mix_item(input);
-        return print.is_exact ? print.hash | 1 : 0;
+        return {print.is_exact ? print.hash | 1 : 0, print.has_real};
     }
 
   private:
@@ -50,6 +50,7 @@ class Fingerprint
             uint64_t bits = 0;
             std::memcpy(&bits, &real, sizeof bits);
             mix(REAL, bits);
+            has_real = true;
         } else {
             is_exact = is_exact && !item.isComplexDouble();
             mix(OTHER, item.isScalar());
@@ -60,39 +61,40 @@ class Fingerprint
     {
         c10::ArrayRef<c10::IValue> list = input.toListRef();
         mix(LIST | list.size() << KIND_BITS, is_tensor_list(input));
-        if (list.size() <= longest_list)
+        if (list.size() <= max_list_length)
             for (const c10::IValue &item : list)
                 mix_item(item);
     }
 
     uint64_t hash = 0;
     bool is_exact = true;
+    bool has_real = false;
 };
 
 class ShapeMemo
 {
   public:
-    // False if the inputs' texts have to be written out.
-    bool describe(Inputs inputs, PlainArguments &args)
+    // False if the inputs' strings have to be written out. For `optimizer_step`, see BundleMemo.
+    bool describe(Inputs inputs, uint32_t optimizer_step, PlainArguments &args)
     {
-        uint64_t key = Fingerprint::of(inputs);
-        if (key == 0)
+        BundleMemo::Key key = Fingerprint::of(inputs);
+        if (key.hash == 0)
             return false;
-        sidetrace_name texts = memo.find(key);
-        if (texts == 0) {
-            note(key, inputs);
+        sidetrace_name texts = memo.find(key, optimizer_step, [inputs] {
+            return keys != 0 ? bundle(Shapes().write(inputs)) : 0;
+        });
+        if (texts == 0)
             return false;
-        }
         args.add(keys, texts, uint32_t{SIDETRACE_PRIVATE_BUNDLE} | SIDETRACE_PRIVATE_INTERNED);
         return true;
     }
 
   private:
-    static constexpr size_t longest_bundle = 1024;
+    static constexpr size_t max_bundle_length = 1024;
 
     static sidetrace_name bundle(const Shapes::Texts &texts) noexcept
     {
-        char lines[longest_bundle];
+        char lines[max_bundle_length];
         size_t length = 0;
         for (std::string_view text : texts) {
             if (length + text.size() >= sizeof lines)
@@ -104,16 +106,6 @@ class ShapeMemo
         return intern_if_room({lines, length - 1});
     }
 
-    // Only what comes twice is kept, since a scalar such as a learning rate may never return.
-    C10_NOINLINE void note(uint64_t key, Inputs inputs)
-    {
-        auto mark = static_cast<uint32_t>(key >> 32);
-        if (seen[key / 2 % seen.size()].exchange(mark, std::memory_order_relaxed) == mark &&
-            keys != 0)
-            memo.add(key, [inputs] { return bundle(Shapes().write(inputs)); });
-    }
-
     static inline const sidetrace_name keys = bundle(Shapes::key_texts);
-    Memo<13> memo;
-    std::array<std::atomic<uint32_t>, 8192> seen{}; // a hint, which orders nothing
+    BundleMemo memo;
 };

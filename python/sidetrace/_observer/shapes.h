@@ -37,7 +37,7 @@ inline bool is_tensor_list(const c10::IValue &input)
            input.isTensorList();
 }
 
-constexpr size_t longest_list = 30; // torch.profiler leaves longer ones out
+constexpr size_t max_list_length = 30; // torch.profiler leaves longer ones out
 
 // Whatever it comes to read of an input, Fingerprint must read too.
 class Shapes
@@ -51,7 +51,7 @@ class Shapes
         make_key(key_texts[0]), make_key(key_texts[1]), make_key(key_texts[2]),
         make_key(key_texts[3])};
 
-    // Once. The texts last as long as this does.
+    // Once. The strings last as long as this does.
     Texts write(Inputs inputs)
     {
         for (const c10::IValue &input : inputs)
@@ -80,7 +80,7 @@ class Shapes
     {
         dims.put("[");
         strides.put("[");
-        if (list.size() <= longest_list)
+        if (list.size() <= max_list_length)
             for (const c10::IValue &item : list)
                 if (c10::TensorImpl *tensor = plain_tensor(item))
                     put_tensor(*tensor);
@@ -136,7 +136,7 @@ class Shapes
         if (!input.isList())
             return false;
         c10::ArrayRef<c10::IValue> list = input.toListRef();
-        return list.empty() || (list[0].isScalar() && list.size() <= longest_list);
+        return list.empty() || (list[0].isScalar() && list.size() <= max_list_length);
     }
 
     void put_input(const c10::IValue &input)
