@@ -2,6 +2,8 @@
 
 #include <stdatomic.h>
 
+#include "base/util.h"
+
 enum { ENTRY_BITS = 12, MAX_PROBES = 64 };
 
 /* Sequentially consistent. nvtx_name_category claims a key for good and then stores the name;

@@ -6,10 +6,7 @@
 
 #include "base/util.h"
 #include "sidetrace.h"
-
-/* A domain is its interned name, and 0 is the default one. So it needs no memory of its own, and
- * libraries that create the same domain share it. */
-typedef sidetrace_name nvtx_domain;
+#include "sources/nvtx/categories.h"
 
 /* Room for a wide string as UTF-8. A longer one is cut. */
 struct nvtx_utf8 {

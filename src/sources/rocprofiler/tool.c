@@ -10,12 +10,10 @@
 
 #define ENTRY_LIBRARY "libsidetrace-rocprofiler.so"
 
-struct sdk sdk;
-
-enum standing { NOT_ASKED, REFUSED, JOINED };
+enum tool_state { NOT_ASKED, REFUSED, JOINED };
 
 /* Sequentially consistent. Its store publishes `sdk`, `functions` and `refusal`. */
-static _Atomic enum standing standing;
+static _Atomic enum tool_state tool_state;
 static struct sidetrace_source_call refusal;
 static struct rocm_function functions[ROCM_MAX_FUNCTIONS];
 
@@ -123,7 +121,7 @@ static int initialise(rocprofiler_client_finalize_t finalise_now, void *context)
         (status = start_symbol_context()))
         gpu_explain(&refusal, "failed",
                     "rocprofiler-sdk refused to set up tracing, with status %d.", status);
-    atomic_store(&standing, status ? REFUSED : JOINED);
+    atomic_store(&tool_state, status ? REFUSED : JOINED);
     return status ? -1 : 0;
 }
 
@@ -150,7 +148,7 @@ static rocprofiler_tool_configure_result_t *configure(uint32_t version, const ch
     KEEP_ERRNO();
     static rocprofiler_tool_configure_result_t result = {sizeof result, initialise, finalise, NULL};
     const struct library_symbol symbols[] = {SDK_FUNCTIONS(SDK_SYMBOL)};
-    if (atomic_load(&standing) != NOT_ASKED)
+    if (atomic_load(&tool_state) != NOT_ASKED)
         return NULL;
     void *library = library_loaded(ROCM_ROCPROFILER);
     const char *missing = library ? library_bind(library, symbols, COUNT_OF(symbols)) : "its name";
@@ -164,18 +162,18 @@ static rocprofiler_tool_configure_result_t *configure(uint32_t version, const ch
         id->name = "sidetrace";
         return &result;
     }
-    atomic_store(&standing, REFUSED);
+    atomic_store(&tool_state, REFUSED);
     return NULL;
 }
 
 bool rocprofiler_has_tool(void)
 {
-    return atomic_load(&standing) == JOINED;
+    return atomic_load(&tool_state) == JOINED;
 }
 
 bool rocprofiler_explain_start(struct sidetrace_source_call *call)
 {
-    if (atomic_load(&standing) == REFUSED) {
+    if (atomic_load(&tool_state) == REFUSED) {
         gpu_explain(call, refusal.reason, "%s", refusal.message);
         return true;
     }
@@ -210,7 +208,7 @@ void tool_leave(void)
 
 static void note_fork(void)
 {
-    is_inherited = atomic_load(&standing) != NOT_ASKED;
+    is_inherited = atomic_load(&tool_state) != NOT_ASKED;
 }
 
 /* The entry library is installed beside this one. Without it, the SDK never asks. */
