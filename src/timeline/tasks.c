@@ -5,6 +5,7 @@
 
 /* A server makes a task for each request. Those past this many take turns on shared rows. */
 enum { MAX_OWN_ROWS = 256 };
+enum { MAX_STALE_IDENTITIES = 4096 };
 
 struct task_span {
     uint64_t index;
@@ -12,7 +13,7 @@ struct task_span {
 };
 
 struct task_row {
-    uint64_t task;
+    const struct text *task; /* in `identities`; NULL while the row is idle */
     int64_t tid;
     int64_t last_ns;
     size_t next_idle;
@@ -38,15 +39,50 @@ static size_t add_row(struct tasks *tasks, struct emitter *emitter, const char *
     return tasks->rows.count;
 }
 
+/* Keeps only the identities that rows have, so that memory does not grow with each request. */
+static bool forget_ended_tasks(struct tasks *tasks)
+{
+    struct string_table before = tasks->identities;
+    tasks->identities = (struct string_table){0};
+    map_free(&tasks->positions);
+    bool has_memory = true;
+    for (size_t at = 0; at < tasks->rows.count; at++) {
+        struct task_row *row = &tasks->rows.items[at];
+        if (!row->task)
+            continue;
+        row->task = string_table_intern(&tasks->identities, *row->task);
+        has_memory &= row->task && map_put(&tasks->positions, (uintptr_t)row->task, at + 1);
+    }
+    string_table_free(&before);
+    return has_memory;
+}
+
+/* Names can repeat, and so can the ids of tasks that follow each other. NULL without memory. */
+static const struct text *identify(struct tasks *tasks, int64_t id, struct text name)
+{
+    if (tasks->identities.texts.count >= 2 * tasks->rows.count + MAX_STALE_IDENTITIES &&
+        !forget_ended_tasks(tasks))
+        return NULL;
+    tasks->identity.length = 0;
+    buffer_add(&tasks->identity, &id, sizeof id);
+    buffer_add(&tasks->identity, name.bytes, name.length);
+    return tasks->identity.failed
+               ? NULL
+               : string_table_intern(&tasks->identities, buffer_text(&tasks->identity));
+}
+
 /* 0 without memory. */
 static size_t row_of(struct tasks *tasks, struct emitter *emitter, const char *thread_title,
-                     uint64_t task, struct text name)
+                     int64_t id, struct text name)
 {
-    size_t position = map_get(&tasks->positions, task);
+    const struct text *task = identify(tasks, id, name);
+    if (!task)
+        return 0;
+    size_t position = map_get(&tasks->positions, (uintptr_t)task);
     if (position != 0)
         return position;
     position = tasks->first_idle ? tasks->first_idle : add_row(tasks, emitter, thread_title, name);
-    if (position == 0 || !map_put(&tasks->positions, task, position))
+    if (position == 0 || !map_put(&tasks->positions, (uintptr_t)task, position))
         return 0;
     tasks->first_idle = tasks->rows.items[position - 1].next_idle;
     tasks->rows.items[position - 1].task = task;
@@ -63,9 +99,7 @@ size_t tasks_begin(struct tasks *tasks, struct emitter *emitter, const char *thr
     if (!is_named(id, TASK_ID_KEY, SIDETRACE_ARG_INT) ||
         !is_named(name, TASK_NAME_KEY, SIDETRACE_ARG_TEXT))
         return 0;
-    /* Names can repeat, and so can the ids of tasks that follow each other. */
-    size_t position = row_of(tasks, emitter, thread_title,
-                             hash_text(name->text) ^ (uint64_t)id->integer, name->text);
+    size_t position = row_of(tasks, emitter, thread_title, id->integer, name->text);
     struct task_row *row = position != 0 ? &tasks->rows.items[position - 1] : NULL;
     if (row && time_ns < row->last_ns + TIME_GAP_NS)
         return 0; /* another thread's end was read early */
@@ -98,7 +132,8 @@ bool tasks_end(struct tasks *tasks, struct emitter *emitter, size_t position, ui
     if (depth > 0) {
         row->stack.items[depth - 1].children_ns += span->duration_ns;
     } else if (position > MAX_OWN_ROWS) {
-        map_remove(&tasks->positions, row->task);
+        map_remove(&tasks->positions, (uintptr_t)row->task);
+        row->task = NULL;
         row->next_idle = tasks->first_idle;
         tasks->first_idle = position;
     }
@@ -112,5 +147,7 @@ void tasks_free(struct tasks *tasks)
     for (size_t at = 0; at < tasks->rows.count; at++)
         free(tasks->rows.items[at].stack.items);
     free(tasks->rows.items);
+    string_table_free(&tasks->identities);
+    buffer_free(&tasks->identity);
     map_free(&tasks->positions);
 }

@@ -1,7 +1,7 @@
 /* A row for each asyncio task of a thread, on which the task's spans nest. */
 #pragma once
 
-#include "base/map.h"
+#include "base/string_table.h"
 #include "journal/decoder.h"
 #include "timeline/emitter.h"
 
@@ -10,7 +10,9 @@ struct task_row;
 /* Zeroed, it is empty. */
 struct tasks {
     ARRAY(struct task_row) rows;
-    struct map positions; /* from a task to its row's position plus one */
+    struct string_table identities; /* each a task's id and name */
+    struct buffer identity;         /* room to put one together */
+    struct map positions; /* from the address of an identity to its row's position plus one */
     size_t first_idle;    /* among the shared rows; a position plus one */
 };
 

@@ -150,6 +150,29 @@ static void rows_are_reused_however_many_there_are(void **state)
     assert_in_range(lay_out_quickly(&records).rows, AT_ONCE, AT_ONCE + AT_ONCE / 10);
 }
 
+static void tasks_keep_their_rows_while_many_others_come_and_go(void **state)
+{
+    (void)state;
+    enum { OWN_ROWS = 256, LASTING = OWN_ROWS + 1 };
+    struct records records = {0};
+    for (int64_t task = 0; task < SPANS; task++) {
+        add_record(&records, RECORD_BEGIN, sidetrace_intern("span"));
+        records.slots.items[records.head].activity = __builtin_ctzll(SIDETRACE_USER_ANNOTATION);
+        add_slot(&records, (struct slot){.value = sidetrace_intern("task"),
+                                         .id = sidetrace_intern(TASK_NAME_KEY),
+                                         .kind = SIDETRACE_ARG_TEXT | SLOT_INTERNED});
+        /* Every other span is one of the first tasks', which never end. */
+        add_slot(&records, (struct slot){.value = (uint64_t)(task % 2 ? task % LASTING : task),
+                                         .id = sidetrace_intern(TASK_ID_KEY),
+                                         .kind = SIDETRACE_ARG_INT});
+        if (task >= LASTING)
+            add_record(&records, RECORD_END, 1);
+    }
+    struct layout layout = lay_out(&records);
+    assert_int_equal(layout.spans, SPANS - LASTING);
+    assert_int_equal(layout.rows, LASTING + 1);
+}
+
 static void a_title_for_each_span(void **state)
 {
     (void)state;
@@ -308,6 +331,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(spans_that_all_overlap),
         cmocka_unit_test(rows_are_reused_however_many_there_are),
+        cmocka_unit_test(tasks_keep_their_rows_while_many_others_come_and_go),
         cmocka_unit_test(a_title_for_each_span),
         cmocka_unit_test(a_queue_of_spans_that_another_thread_ends),
         cmocka_unit_test(what_ran_inside_a_span_that_left_counts_for_its_parent),
