@@ -11,6 +11,7 @@ struct sidetrace_sink {
     struct lock lock;
     struct appender appender;
     struct pool *pool; /* NULL once closed */
+    int64_t lost;      /* what sources have reported */
     /* Fixed. */
     struct pool *owner; /* mapped until every source has been released */
     struct window *window;
@@ -19,8 +20,5 @@ struct sidetrace_sink {
 };
 
 void sink_init(struct sidetrace_sink *sink, struct pool *pool, struct window *window);
-/* Both need the lock. 0, -ERANGE or -ENOBUFS. */
-int sink_add_span(struct sidetrace_sink *sink, const struct sidetrace_timed_span *span);
-int sink_add(struct sidetrace_sink *sink, const struct record_draft *draft);
 /* Refuses all later events. */
 void sink_close(struct sidetrace_sink *sink);

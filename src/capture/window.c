@@ -90,6 +90,7 @@ static void add_boundary(struct window *window, uint64_t ticks, int64_t ended, u
         [STEP_ENDED_BEGAN_TICKS] = record_field((int64_t)window->step_began_ticks),
         [STEP_BEGUN] = record_field(step.number),
         [STEP_FLAGS] = record_field(flags),
+        [STEP_INDEX] = record_field(ended),
     };
     struct sidetrace_arg usage[USAGE_MAX_ARGS];
     size_t usage_count = step_rusage_advance(&window->usage, usage);

@@ -4,6 +4,9 @@
 
 #include "journal/format.h"
 
+/* Version 1 had no escape. It wrote three of today's kinds as instants of these activities. */
+enum { V1_ACTIVITY_METADATA = 59, V1_ACTIVITY_DEVICE = 61, V1_ACTIVITY_LAUNCH = 62 };
+
 static void fail(struct decoder *decoder, int error)
 {
     if (decoder->error == 0)
@@ -131,13 +134,9 @@ static size_t read_args(struct decoder *decoder)
     return count;
 }
 
-static void split_off_fields(struct decoder *decoder, struct journal_record *record)
+static void split_off_fields(struct decoder *decoder, struct journal_record *record, size_t count)
 {
-    static const size_t field_counts[RECORD_KINDS] = {[RECORD_END_OTHER] = END_OTHER_FIELDS,
-                                                      [RECORD_STEP] = STEP_FIELDS,
-                                                      [RECORD_TIMED] = TIMED_FIELDS,
-                                                      [RECORD_WORK] = WORK_FIELDS};
-    for (size_t field = 0; field < field_counts[record->kind]; field++) {
+    for (size_t field = 0; field < count; field++) {
         bool is_row = record->kind == RECORD_TIMED && field == TIMED_ROW;
         if (record->arg_count == 0 ||
             record->args->type != (is_row ? SIDETRACE_ARG_TEXT : SIDETRACE_ARG_INT)) {
@@ -152,16 +151,96 @@ static void split_off_fields(struct decoder *decoder, struct journal_record *rec
         record->texts_last++;
         record->arg_count--;
     }
-    if (record->kind == RECORD_WORK &&
-        ((uint64_t)record->fields[WORK_DEVICE] >= RECORD_MAX_DEVICES ||
-         (uint64_t)record->fields[WORK_STREAM] + 1 > UINT64_C(1) << 32 ||
-         (uint64_t)record->fields[WORK_DURATION_NS] > UINT64_C(1) << 56))
+}
+
+static bool has_valid_fields(const struct journal_record *record)
+{
+    const int64_t *fields = record->fields;
+    if (record->kind == RECORD_DEVICE)
+        return (uint64_t)fields[DEVICE_INDEX] < RECORD_MAX_DEVICES;
+    return record->kind != RECORD_WORK ||
+           ((uint64_t)fields[WORK_DEVICE] < RECORD_MAX_DEVICES &&
+            (uint64_t)fields[WORK_STREAM] + 1 <= UINT64_C(1) << 32 &&
+            (uint64_t)fields[WORK_DURATION_NS] <= WORK_MAX_DURATION_NS);
+}
+
+static void take_fields(struct decoder *decoder, struct journal_record *record)
+{
+    split_off_fields(decoder, record, record_field_count(record->kind));
+    if (record->kind == RECORD_STEP && decoder->error == 0)
+        record->begun_index = (int64_t)((uint64_t)record->fields[STEP_INDEX] + 1);
+}
+
+static void take_v1_fields(struct decoder *decoder, struct journal_record *record)
+{
+    if (record->kind == RECORD_INSTANT && record->activity == V1_ACTIVITY_METADATA) {
+        record->kind = RECORD_METADATA;
+    } else if (record->kind == RECORD_INSTANT && record->activity == V1_ACTIVITY_DEVICE) {
+        record->kind = RECORD_DEVICE; /* its first property is its index */
+    } else if (record->kind == RECORD_INSTANT && record->activity == V1_ACTIVITY_LAUNCH) {
+        const struct trace_arg *flow =
+            record->arg_count ? &record->args[record->arg_count - 1] : NULL;
+        if (flow && flow->type == SIDETRACE_ARG_FLOW_FROM)
+            record->fields[LAUNCH_CORRELATION] = flow->integer;
+        else
+            fail(decoder, -EBADMSG);
+        record->kind = RECORD_LAUNCH;
+        record->arg_count = 0;
+        return;
+    } else if (record->kind == RECORD_STEP) {
+        split_off_fields(decoder, record, STEP_INDEX);
+        record->fields[STEP_INDEX] = record->fields[STEP_ENDED];
+        record->begun_index = record->fields[STEP_BEGUN];
+        return;
+    }
+    take_fields(decoder, record);
+}
+
+/* RECORD_KINDS for a kind that a later release added. */
+static enum record_kind read_kind(struct decoder *decoder, unsigned bits)
+{
+    static const uint8_t v1_kinds[1 << RECORD_KIND_BITS] = {
+        RECORD_BEGIN,   RECORD_END,  RECORD_END_OTHER, RECORD_INSTANT,
+        RECORD_COUNTER, RECORD_STEP, RECORD_TIMED,     RECORD_WORK};
+    if (decoder->version == 1)
+        return (enum record_kind)v1_kinds[bits];
+    if (bits != RECORD_ESCAPE)
+        return (enum record_kind)bits;
+    uint64_t kind = read_varint(decoder);
+    if (kind < RECORD_ESCAPE)
+        fail(decoder, -EBADMSG);
+    return (enum record_kind)MIN(kind, RECORD_KINDS);
+}
+
+static void read_record(struct decoder *decoder, struct journal_record *record)
+{
+    uint64_t head = read_varint(decoder);
+    decoder->ticks += unzigzag(head >> RECORD_KIND_BITS);
+    record->ticks = decoder->ticks;
+    record->kind = read_kind(decoder, head & ((1 << RECORD_KIND_BITS) - 1));
+    record->activity = 0;
+    if (record->kind == RECORD_END) {
+        record->begins_ago = read_varint(decoder);
+        return;
+    }
+    uint64_t activity_and_flag = read_up_to(decoder, ACTIVITY_PAUSE << 1 | 1);
+    record->activity = (unsigned)(activity_and_flag >> 1);
+    record->name = read_text(decoder, &record->name_lasts);
+    record->args = decoder->args;
+    record->texts_last = decoder->texts_last;
+    record->arg_count = activity_and_flag & 1 ? read_args(decoder) : 0;
+    if (decoder->version == 1)
+        take_v1_fields(decoder, record);
+    else
+        take_fields(decoder, record);
+    if (decoder->error == 0 && !has_valid_fields(record))
         fail(decoder, -EBADMSG);
 }
 
-bool decoder_begin_block(struct decoder *decoder, struct text payload,
+bool decoder_begin_block(struct decoder *decoder, uint32_t version, struct text payload,
                          struct journal_thread *thread)
 {
+    decoder->version = version;
     decoder->at = (const unsigned char *)payload.bytes;
     decoder->end = decoder->at + payload.length;
     thread->serial = (uint32_t)read_up_to(decoder, UINT32_MAX);
@@ -173,25 +252,13 @@ bool decoder_begin_block(struct decoder *decoder, struct text payload,
 
 bool decoder_next(struct decoder *decoder, struct journal_record *record)
 {
-    if (decoder->at == decoder->end)
-        return false;
-    uint64_t head = read_varint(decoder);
-    decoder->ticks += unzigzag(head >> RECORD_KIND_BITS);
-    record->ticks = decoder->ticks;
-    record->kind = (enum record_kind)(head & ((1 << RECORD_KIND_BITS) - 1));
-    record->activity = 0;
-    if (record->kind == RECORD_END) {
-        record->begins_ago = read_varint(decoder);
-    } else {
-        uint64_t activity_and_flag = read_up_to(decoder, ACTIVITY_PAUSE << 1 | 1);
-        record->activity = (unsigned)(activity_and_flag >> 1);
-        record->name = read_text(decoder, &record->name_lasts);
-        record->args = decoder->args;
-        record->texts_last = decoder->texts_last;
-        record->arg_count = activity_and_flag & 1 ? read_args(decoder) : 0;
-        split_off_fields(decoder, record);
+    while (decoder->at != decoder->end) {
+        /* An unknown record is read in full, since later ones may use the names that it defines. */
+        read_record(decoder, record);
+        if (record->kind != RECORD_KINDS)
+            return decoder->error == 0;
     }
-    return decoder->error == 0;
+    return false;
 }
 
 void decoder_reset(struct decoder *decoder)

@@ -6,7 +6,7 @@
 #include "record/names.h"
 #include "record/thread_names.h"
 
-/* No slot takes more, apart from the texts that it defines. */
+/* No slot takes more, apart from the strings that it defines. */
 enum { MAX_BYTES_PER_SLOT = 32 };
 enum { PREFETCH_SLOTS = 32, BATCH_SLOTS = 256 };
 
@@ -144,15 +144,21 @@ static inline const struct slot *add_batch(const struct room *room,
     while (head < end && head->following < end - head) {
         __builtin_prefetch(head + PREFETCH_SLOTS); /* another core wrote them */
         const struct slot record = *head;
-        at = put_uneven(at, zigzag(record.value - ticks) << RECORD_KIND_BITS | record.kind);
+        uint64_t change = zigzag(record.value - ticks) << RECORD_KIND_BITS;
         ticks = record.value;
         if (record.kind == RECORD_END) {
             event_counts_record(event_counts, RECORD_END, 0, ticks);
-            at = put_varint(at, record.id);
+            at = put_varint(put_uneven(at, change | RECORD_END), record.id);
         } else {
-            event_counts_record(event_counts, record.kind, record.activity, ticks);
-            if (UNLIKELY(record.kind == RECORD_STEP))
-                event_counts_step_slots(event_counts, head);
+            if (UNLIKELY(record.kind >= RECORD_ESCAPE)) {
+                at = put_varint(put_varint(at, change | RECORD_ESCAPE), record.kind);
+                event_counts_record(event_counts, record.kind, record.activity, ticks);
+                if (record.kind == RECORD_STEP)
+                    event_counts_step_slots(event_counts, head);
+            } else {
+                at = put_uneven(at, change | record.kind);
+                event_counts_record(event_counts, record.kind, record.activity, ticks);
+            }
             at = put_name_and_args(room, at, head);
             if (UNLIKELY(room->out->length >= room->enough))
                 end = head;
@@ -167,7 +173,7 @@ static inline const struct slot *add_batch(const struct room *room,
 const struct slot *encoder_add_block(struct encoder *encoder, struct event_counts *event_counts,
                                      struct buffer *out, const struct thread_identity *thread,
                                      const struct slot *first, const struct slot *end,
-                                     size_t enough, size_t most)
+                                     size_t enough, size_t max_size)
 {
     if (!encoder->references)
         encoder->references = zeroed_pages(NAMES_SIZE);
@@ -178,7 +184,7 @@ const struct slot *encoder_add_block(struct encoder *encoder, struct event_count
     while (head < end && out->length < enough && !out->failed) {
         /* Near the limit a batch is one record, so that no more is taken back. */
         size_t before = out->length;
-        bool is_near = before + BATCH_SLOTS * (size_t)MAX_BYTES_PER_SLOT > most;
+        bool is_near = before + BATCH_SLOTS * (size_t)MAX_BYTES_PER_SLOT > max_size;
         size_t slots =
             MAX(is_near ? 0 : MIN((size_t)(end - head), BATCH_SLOTS), 1U + head->following);
         struct room room = {encoder, encoder->references, out, slots * MAX_BYTES_PER_SLOT, enough};
@@ -186,7 +192,7 @@ const struct slot *encoder_add_block(struct encoder *encoder, struct event_count
             break;
         struct event_counts counted = *event_counts;
         const struct slot *next = add_batch(&room, &counted, &ticks, head, head + slots);
-        if (UNLIKELY(out->length > most)) {
+        if (UNLIKELY(out->length > max_size)) {
             out->length = before;
             encoder->has_taken_back = true;
             break;

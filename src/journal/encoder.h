@@ -11,11 +11,11 @@ struct encoder {
     bool has_taken_back;
 };
 
-/* Adds the payload of one block of records, tallies them, and returns the first record that is not
+/* Adds the payload of one block of records, counts them, and returns the first record that is not
  * in it. It stops once `out` has `enough` bytes, and takes back records that bring it above
- * `most`; no more may be encoded after that. Without memory it marks `out` as failed. */
+ * `max_size`; no more may be encoded after that. Without memory it marks `out` as failed. */
 const struct slot *encoder_add_block(struct encoder *encoder, struct event_counts *event_counts,
                                      struct buffer *out, const struct thread_identity *thread,
                                      const struct slot *first, const struct slot *end,
-                                     size_t enough, size_t most);
+                                     size_t enough, size_t max_size);
 void encoder_free(struct encoder *encoder);

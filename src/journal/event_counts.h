@@ -1,5 +1,5 @@
 /* Counts what a journal holds. The writer and the reader share it, so that a report always agrees
- * with its trace. A zeroed tally is empty. */
+ * with its trace. Zeroed counts are empty. */
 #pragma once
 
 #include "record/record.h"
@@ -27,8 +27,8 @@ static inline void event_counts_record(struct event_counts *event_counts, unsign
 {
     bool is_event = record_is_event(kind, activity);
     event_counts->events += is_event;
-    if (kind == RECORD_TIMED || kind == RECORD_WORK || activity == ACTIVITY_DEVICE)
-        return; /* its ticks say when it was delivered */
+    if (record_is_from_sink(kind))
+        return;
     event_counts->last_ticks = MAX(event_counts->last_ticks, ticks);
     if (is_event) {
         event_counts->last_event_ticks = MAX(event_counts->last_event_ticks, ticks);

@@ -9,7 +9,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "structures are written as they lie in memory");
 
 #define JOURNAL_MAGIC "\x89sidetrace\r\n"
-#define JOURNAL_VERSION 1
+#define JOURNAL_VERSION 2
 #define JOURNAL_MAX_BLOCK (40 * MIB) /* one record may define the whole table of names */
 
 struct journal_header {
@@ -18,6 +18,9 @@ struct journal_header {
 };
 
 enum block_type { BLOCK_INFO = 1, BLOCK_CHECKPOINT, BLOCK_RECORDS, BLOCK_CHILD };
+
+/* In a block's type: a reader that does not know the type skips the block. */
+#define BLOCK_OPTIONAL (UINT32_C(1) << 31)
 
 struct block_header {
     uint32_t type;
@@ -36,11 +39,13 @@ struct checkpoint {
     int64_t dropped;
 };
 
-/* A record begins with its change of ticks, shifted left to make room for its kind. */
+/* A record begins with its change of ticks, shifted left to make room for its kind. Kinds from
+ * RECORD_ESCAPE up put that value there, and follow it with their number. */
 #define RECORD_KIND_BITS 3
-_Static_assert(RECORD_KINDS == 1 << RECORD_KIND_BITS, "the decoder takes every value for a kind");
+enum { RECORD_ESCAPE = (1 << RECORD_KIND_BITS) - 1 };
+_Static_assert((int)RECORD_STEP >= RECORD_ESCAPE, "the encoder looks for steps after the escape");
 
-/* How a text is written. The last is followed by one value for each definition so far. */
+/* How a string is written. The last is followed by one value for each definition so far. */
 enum { TEXT_INLINE, TEXT_DEFINITION, TEXT_FIRST_REFERENCE };
 
 static inline uint32_t journal_crc(const void *bytes, size_t length)

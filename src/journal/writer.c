@@ -34,9 +34,9 @@ void journal_flush(struct journal_writer *writer)
     writer->pending.length = 0;
 }
 
-static int64_t most_pending(const struct journal_writer *writer)
+static int64_t max_pending(const struct journal_writer *writer)
 {
-    return writer->max_size - writer->written - writer->last_words_size;
+    return writer->max_size - writer->written - writer->reserved_size;
 }
 
 static size_t begin_block(struct journal_writer *writer)
@@ -60,7 +60,7 @@ static void end_block(struct journal_writer *writer, size_t start, enum block_ty
 /* Takes back a block that passed the size limit, unless it is one that the journal cannot lack. */
 static void enforce_size(struct journal_writer *writer, size_t start, bool is_needed)
 {
-    if (is_needed || !(writer->is_full || (int64_t)writer->pending.length > most_pending(writer)))
+    if (is_needed || !(writer->is_full || (int64_t)writer->pending.length > max_pending(writer)))
         return;
     writer->is_full = true;
     writer->pending.length = start;
@@ -74,7 +74,7 @@ void journal_add_info(struct journal_writer *writer, const struct trace_info *in
     /* The final report is longer by its message, and by one for each source. */
     size_t growth =
         sizeof info->report.message + info->report.source_count * sizeof *info->report.sources;
-    writer->last_words_size =
+    writer->reserved_size =
         (int64_t)(writer->pending.length - start + growth + 4 * sizeof(struct checkpoint));
     enforce_size(writer, start,
                  writer->written == 0 || info->report.outcome != SIDETRACE_OUTCOME_RUNNING);
@@ -93,7 +93,7 @@ bool journal_add_child(struct journal_writer *writer, const char *path)
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     int64_t left = fd >= 0 ? lseek(fd, 0, SEEK_END) : -1;
     bool fits = left > 0 && writer->error == 0 && !writer->is_full &&
-                writer->written + left + 2 * writer->last_words_size <= writer->max_size;
+                writer->written + left + 2 * writer->reserved_size <= writer->max_size;
     if (fits) {
         size_t start = begin_block(writer);
         buffer_add(&writer->pending, &left, sizeof left);
@@ -123,7 +123,7 @@ static const struct slot *add_block(struct journal_writer *writer,
     size_t start = begin_block(writer);
     const struct slot *next =
         encoder_add_block(&writer->encoder, &writer->event_counts, &writer->pending, thread, first,
-                          end, start + FLUSH_SIZE, (size_t)MAX(most_pending(writer), 0));
+                          end, start + FLUSH_SIZE, (size_t)MAX(max_pending(writer), 0));
     writer->is_full |= writer->encoder.has_taken_back;
     if (next != first)
         end_block(writer, start, BLOCK_RECORDS);

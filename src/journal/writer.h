@@ -15,7 +15,7 @@ struct journal_writer {
     struct own_fd file;
     int64_t max_size;
     int64_t written;
-    int64_t last_words_size; /* kept free for the final checkpoint and report */
+    int64_t reserved_size; /* kept free for the final checkpoint and report */
     struct buffer pending;
     struct encoder encoder;
     struct event_counts event_counts;

@@ -58,7 +58,7 @@ static struct text text_of_arg(const struct sidetrace_arg *arg)
     return arg->value.text ? (struct text){arg->value.text, arg->length} : TEXT("");
 }
 
-/* Text that would fill much of a chunk goes to the table of names. */
+/* A string that would fill much of a chunk goes to the table of names. */
 static bool is_long(const struct appender *appender, struct text text)
 {
     return slots_for_bytes(text.length) > appender->pool->chunk_slots / 4;
@@ -97,8 +97,7 @@ static struct slot *put_text(struct slot *at, sidetrace_name key, unsigned type,
 static struct slot *put_arg(const struct appender *appender, struct slot *at,
                             const struct sidetrace_arg *arg)
 {
-    *at = (struct slot){
-        .value = (uint64_t)arg->value.integer, .id = arg->key, .kind = (uint8_t)arg->type};
+    *at = slot_of_arg(arg);
     if (!arg_is_text(arg->type))
         return at + 1;
     struct text text = text_of_arg(arg);
@@ -128,7 +127,6 @@ bool appender_add(struct appender *appender, const struct record_draft *draft, u
         end = put_arg(appender, end, arg_at(draft, index));
     *head = (struct slot){ticks ? ticks : clock_ticks(), name, (uint8_t)draft->kind,
                           (uint8_t)draft->activity, (uint16_t)(end - head - 1)};
-    appender->last = head;
     appender_publish(appender, (size_t)(end - head));
     return true;
 }

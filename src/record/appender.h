@@ -4,15 +4,14 @@
 #include "record/pool.h"
 #include "sidetrace.h"
 
-/* Only ends may use a chunk's last slots. So the record that finds the pool dry is a new event,
+/* Only ends may use a chunk's last slots. So the record that finds the pool empty is a new event,
  * which is counted as dropped, and the spans around it still get their ends. */
 #define SLOTS_KEPT_FOR_ENDS 8
 
 struct appender {
     struct slot *slots; /* the chunk's */
     uint32_t used;
-    uint32_t capacity;       /* 0 without a chunk */
-    const struct slot *last; /* what appender_add wrote, until the next call */
+    uint32_t capacity; /* 0 without a chunk */
     struct chunk *chunk;
     struct pool *pool;
     bool is_warmup;
@@ -45,7 +44,7 @@ void appender_count_drop(struct appender *appender);
 /* Stamps the record with `ticks`, or with the present if that is 0. False if it was dropped. */
 bool appender_add(struct appender *appender, const struct record_draft *draft, uint64_t ticks);
 
-/* Adds an event that is already in slots, such as a copy of `last`. False if it was dropped. */
+/* Adds an event that is already in slots. False if it was dropped. */
 bool appender_add_slots(struct appender *appender, const struct slot *head);
 
 static inline bool appender_has_room(const struct appender *appender, size_t slots)

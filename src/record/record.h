@@ -3,6 +3,7 @@
 
 #include "base/util.h"
 #include "sidetrace_private.h"
+#include "sidetrace_source.h"
 
 enum record_kind {
     RECORD_BEGIN,
@@ -10,15 +11,25 @@ enum record_kind {
     RECORD_END_OTHER, /* of any thread's span */
     RECORD_INSTANT,
     RECORD_COUNTER,
-    RECORD_STEP,  /* a boundary between two steps */
-    RECORD_TIMED, /* a finished span from a sink */
-    RECORD_WORK,  /* finished work of a device */
+    RECORD_WORK,          /* finished work of a device */
+    RECORD_TIMED,         /* a finished span from a sink */
+    RECORD_STEP,          /* a boundary between two steps */
+    RECORD_METADATA,      /* its name is a top-level key of the trace, and its argument the value */
+    RECORD_DEVICE,        /* a device's name and properties */
+    RECORD_LAUNCH,        /* in place of a call that launched work and is not shown */
+    RECORD_TIMED_COUNTER, /* a counter's values from a sink */
     RECORD_KINDS,
 };
 
-/* Four kinds keep fields of their own in their first arguments, which have no keys. */
+/* Some kinds keep fields of their own in their first arguments, which have no keys. All are
+ * integers, except that TIMED_ROW is a string. */
 enum { END_OTHER_THREAD, END_OTHER_INDEX, END_OTHER_FIELDS };
-enum { STEP_ENDED, STEP_ENDED_BEGAN_TICKS, STEP_BEGUN, STEP_FLAGS, STEP_FIELDS };
+/* STEP_ENDED and STEP_BEGUN are the program's numbers, which are only labels. STEP_INDEX is
+ * sidetrace's own count, for the step that ends. */
+enum { STEP_ENDED, STEP_ENDED_BEGAN_TICKS, STEP_BEGUN, STEP_FLAGS, STEP_INDEX, STEP_FIELDS };
+enum { DEVICE_INDEX, DEVICE_FIELDS };
+enum { LAUNCH_CORRELATION, LAUNCH_FIELDS };
+enum { TIMED_COUNTER_NS, TIMED_COUNTER_FIELDS };
 enum { TIMED_START_NS, TIMED_END_NS, TIMED_ROW, TIMED_FIELDS };
 enum {
     WORK_START_NS,
@@ -31,15 +42,33 @@ enum {
 };
 #define RECORD_MAX_FIELDS WORK_FIELDS
 #define RECORD_MAX_DEVICES 64
+#define WORK_MAX_DURATION_NS (INT64_C(1) << 56)
+
+/* 0 for a value that is no kind. */
+static inline size_t record_field_count(unsigned kind)
+{
+    static const uint8_t counts[RECORD_KINDS] = {
+        [RECORD_END_OTHER] = END_OTHER_FIELDS,
+        [RECORD_WORK] = WORK_FIELDS,
+        [RECORD_TIMED] = TIMED_FIELDS,
+        [RECORD_STEP] = STEP_FIELDS,
+        [RECORD_DEVICE] = DEVICE_FIELDS,
+        [RECORD_LAUNCH] = LAUNCH_FIELDS,
+        [RECORD_TIMED_COUNTER] = TIMED_COUNTER_FIELDS,
+    };
+    return kind < RECORD_KINDS ? counts[kind] : 0;
+}
 
 enum work_flags { WORK_ANNOTATED = 1 }; /* the annotation around its launch is shown over it */
 
-/* A record whose last argument starts a flow of this name is a launch, and the value is the
+/* A span whose last argument starts a flow of this name is a launch, and the value is the
  * correlation of its work. */
-#define LAUNCH_FLOW "ac2g"
+#define LAUNCH_FLOW SIDETRACE_LAUNCH_FLOW
 
 /* The only argument of a Python call that was already running when it was recorded. */
 #define RUNNING_KEY "clipped"
+/* An argument of a step's span, if its index is not its number. */
+#define STEP_INDEX_KEY "step index"
 /* The last two arguments of a span in an asyncio task. */
 #define TASK_NAME_KEY "Task"
 #define TASK_ID_KEY "Task id"
@@ -51,17 +80,14 @@ enum step_flags {
 };
 
 /* Bit numbers that no mask includes. */
-#define ACTIVITY_METADATA 59 /* an instant with a top-level key of the trace, and its value */
-#define ACTIVITY_GC 60       /* a span over a garbage collection, and an instant with its result */
-#define ACTIVITY_DEVICE 61   /* an instant with a device's name and properties */
-#define ACTIVITY_LAUNCH 62   /* an instant in place of a call that is not shown */
-#define ACTIVITY_PAUSE 63    /* a span over a paused interval */
+#define ACTIVITY_GC 60    /* a span over a garbage collection, and an instant with its result */
+#define ACTIVITY_PAUSE 63 /* a span over a paused interval */
 #define RECORD_MAX_ARGS 255
 
 /* In memory a record is a head slot and `following` more: its name if that is not interned, then
- * its arguments. A slot of text is followed by the bytes, padded to whole slots. */
+ * its arguments. A string's slot is followed by the bytes, padded to whole slots. */
 struct slot {
-    uint64_t value;   /* head: ticks; argument: the value, or the length of text */
+    uint64_t value;   /* head: ticks; argument: the value, or the length of a string */
     uint32_t id;      /* head: the name, or 0 if it follows; argument: the key */
     uint8_t kind;     /* head: record_kind; argument: sidetrace_arg_type, with SLOT_INTERNED */
     uint8_t activity; /* a bit number */
@@ -74,6 +100,18 @@ enum { SLOT_INTERNED = SIDETRACE_PRIVATE_INTERNED, ARG_BUNDLE = SIDETRACE_PRIVAT
 static inline bool arg_is_text(unsigned type)
 {
     return type == SIDETRACE_ARG_TEXT || type == SIDETRACE_ARG_JSON;
+}
+
+static inline struct slot slot_of_field(int64_t value)
+{
+    return (struct slot){.value = (uint64_t)value, .kind = SIDETRACE_ARG_INT};
+}
+
+/* A string's slot needs its length or its name in place of the value. */
+static inline struct slot slot_of_arg(const struct sidetrace_arg *arg)
+{
+    return (struct slot){
+        .value = (uint64_t)arg->value.integer, .id = arg->key, .kind = (uint8_t)arg->type};
 }
 
 static inline size_t slots_for_bytes(size_t length)
@@ -91,10 +129,17 @@ static inline const struct slot *slot_first_arg(const struct slot *head)
     return head->id == 0 ? slot_after_arg(head + 1) : head + 1;
 }
 
-/* Steps, paused intervals, garbage collections, devices and marks are the trace's frame, and are
- * not counted among its events. */
+/* Whether a report counts it. Ends, steps, metadata, devices, launch marks, paused intervals and
+ * garbage collections are not counted. */
 static inline bool record_is_event(unsigned kind, unsigned activity)
 {
-    return kind != RECORD_END && kind != RECORD_END_OTHER && kind != RECORD_STEP &&
-           activity < ACTIVITY_METADATA;
+    return kind != RECORD_END && kind != RECORD_END_OTHER &&
+           (kind < RECORD_STEP || kind == RECORD_TIMED_COUNTER) && activity < ACTIVITY_GC;
+}
+
+/* Its ticks do not say when it happened: it has times of its own, or none. */
+static inline bool record_is_from_sink(unsigned kind)
+{
+    return kind == RECORD_WORK || kind == RECORD_TIMED || kind == RECORD_DEVICE ||
+           kind == RECORD_TIMED_COUNTER;
 }

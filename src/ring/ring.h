@@ -81,8 +81,11 @@ static inline const struct slot *next_record(const struct slot *head, const stru
 /* When a sink's record began on the monotonic clock, or 0 if it has no time. */
 static inline int64_t sink_record_ns(const struct slot *head)
 {
-    _Static_assert((int)TIMED_START_NS == (int)WORK_START_NS, "both begin with their start");
-    return head->kind == RECORD_TIMED || head->kind == RECORD_WORK
+    _Static_assert((int)TIMED_START_NS == (int)WORK_START_NS &&
+                       (int)TIMED_COUNTER_NS == (int)WORK_START_NS,
+                   "all begin with their start");
+    return head->kind == RECORD_TIMED || head->kind == RECORD_WORK ||
+                   head->kind == RECORD_TIMED_COUNTER
                ? (int64_t)slot_first_arg(head)[WORK_START_NS].value
                : 0;
 }

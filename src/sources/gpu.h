@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/eventcount.h"
-#include "base/map.h"
+#include "base/string_table.h"
 #include "record/record.h"
 #include "runtime/lock.h"
 #include "sidetrace_source.h"
@@ -16,6 +16,8 @@
 #define GPU_WORK \
     (SIDETRACE_KERNEL | SIDETRACE_GPU_MEMCPY | SIDETRACE_GPU_MEMSET | SIDETRACE_CUDA_SYNC)
 #define GPU_MAX_DEVICES RECORD_MAX_DEVICES
+
+#define ROCM_HIP "libamdhip64.so"
 
 enum gpu_watch {
     WATCH_NOTHING,
@@ -99,8 +101,11 @@ struct gpu {
     struct lock work_lock;
     sidetrace_sink *sink; /* NULL outside a capture */
     struct map names;     /* from the address of a kernel's mangled name to its interned name */
+    struct string_table mangled_names; /* gives an address to those that have no stable one */
+    uint32_t sink_changes;
     struct gpu_device *devices; /* GPU_MAX_DEVICES of them, from the first attach */
     struct gpu_shape *shapes;   /* likewise */
+    struct gpu_queue *queue;    /* likewise */
     bool devices_are_recorded;
     int64_t batch_ns;
 
@@ -114,7 +119,7 @@ struct gpu {
     _Atomic uint64_t wanted;
     _Atomic bool must_stop;
     _Atomic bool is_pumping;
-    struct eventcount pump_wakeup; /* a vendor may ring it to have `collect` called soon */
+    struct eventcount pump_wakeup; /* a vendor may notify it to have `collect` called soon */
 };
 
 extern struct gpu cuda_gpu, rocm_gpu;
@@ -185,7 +190,7 @@ void gpu_add_kernel(struct gpu *gpu, const struct gpu_work *work, const struct g
 void gpu_add_transfer(struct gpu *gpu, const struct gpu_work *work, uint64_t activity,
                       sidetrace_name name, int64_t bytes);
 /* Up to 8 arguments. */
-void gpu_add_work(struct gpu *gpu, const struct gpu_work *work, uint64_t activity, struct text name,
+void gpu_add_work(struct gpu *gpu, const struct gpu_work *work, uint64_t activity, const char *name,
                   const struct sidetrace_arg *args, size_t count);
 
 /* Time that the vendor's tracing itself took on the host. */
@@ -196,7 +201,7 @@ void gpu_add_overhead(struct gpu *gpu, const char *name, int64_t start_ns, int64
 /* Records that the vendor lost. They reach the report. */
 void gpu_count_dropped(struct gpu *gpu, int64_t records);
 /* Ends the capture with buffer_full. Only between `attach` and the return of `detach`. */
-void gpu_run_dry(struct gpu *gpu);
+void gpu_report_buffer_full(struct gpu *gpu);
 
 /* ---- Memory, between `attach` and the return of `detach` ---- */
 

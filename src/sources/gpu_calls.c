@@ -6,7 +6,7 @@
 
 /* A launch is the high bits of its correlation, above these and its GPU activities. */
 enum { ACTIVITY_SHIFT = 16, ACTIVITY_BITS = 0x7f, AWAITED = 0x80, TAG_SHIFT = 8 };
-enum { DEEPEST = 4 };
+enum { MAX_DEPTH = 4 };
 
 /* A runtime call makes driver calls, and a thread may also be inside the other vendor's. */
 static _Thread_local struct open_calls {
@@ -17,10 +17,8 @@ static _Thread_local struct open_calls {
         sidetrace_name name;
         uint32_t generation;
         sidetrace_span span;
-    } calls[DEEPEST];
+    } calls[MAX_DEPTH];
 } open_calls;
-
-_Thread_local bool gpu_calls_are_ours;
 
 static bool has_any(const char *function, const char *const *parts)
 {
@@ -129,10 +127,12 @@ static sidetrace_span record_call(const struct gpu_call *call, bool is_shown)
                                  .interned_name = call->name,
                                  .args = args,
                                  .arg_count = COUNT_OF(args) - !queues};
-    if (!is_shown) {
-        draft.kind = RECORD_INSTANT;
-        draft.activity = ACTIVITY_LAUNCH;
-    }
+    struct sidetrace_arg field = record_field(correlation);
+    if (!is_shown)
+        draft = (struct record_draft){.kind = RECORD_LAUNCH,
+                                      .interned_name = call->name,
+                                      .fields = &field,
+                                      .field_count = LAUNCH_FIELDS};
     return is_shown || queues ? recorder_add(&draft, 0) : (sidetrace_span){0};
 }
 
@@ -160,7 +160,7 @@ void gpu_call_enter(struct gpu *gpu, const struct gpu_call *call)
         outer = NULL;
     }
     bool may_matter = !outer || call->role == ROLE_QUEUES || call->role == ROLE_LAUNCHES;
-    if (!may_matter || self->depth == DEEPEST)
+    if (!may_matter || self->depth == MAX_DEPTH)
         return;
     struct open_call *opened = &self->calls[self->depth++];
     *opened =

@@ -3,12 +3,27 @@
 
 #include "sources/gpu.h"
 
-enum { GPU_LAUNCH_PLACES = 1 << 19, GPU_SHAPES = 4096, SHAPE_WORDS = 7, SHAPE_SLOTS = 24 };
+enum { GPU_LAUNCH_PLACES = 1 << 19, GPU_SHAPES = 4096, GPU_QUEUE_SIZE = 64 };
+enum { GPU_MAX_ARGS = 12, SHAPE_WORDS = 7 };
 
-/* Launches repeat, so a kernel's record is mostly a copy of the last one of its shape. */
+struct gpu_args {
+    size_t count;
+    struct sidetrace_arg items[GPU_MAX_ARGS];
+};
+
+/* Launches repeat, so a kernel's name and arguments are worked out once for each shape. */
 struct gpu_shape {
     uint64_t key[SHAPE_WORDS];
-    struct slot slots[SHAPE_SLOTS];
+    sidetrace_name name;
+    sidetrace_packed_args *args; /* owned; without those of a graph */
+};
+
+/* Work on its way to the sink, which takes many items for one lock. Empty outside a batch. */
+struct gpu_queue {
+    size_t count;
+    int64_t delivered; /* in this batch */
+    struct sidetrace_device_work work[GPU_QUEUE_SIZE];
+    struct gpu_args args[GPU_QUEUE_SIZE]; /* each item's own */
 };
 
 /* The names of arguments, interned before the first attach. */
@@ -33,6 +48,8 @@ enum gpu_key {
 
 extern sidetrace_name gpu_keys[GPU_KEYS];
 void gpu_intern_keys(void);
+/* After that. The caller frees the result. NULL if the name is not a mangled one. */
+char *gpu_demangle(const char *name);
 
 /* This thread's calls are the source's, or the vendor's own on its behalf, so are not recorded. */
 extern _Thread_local bool gpu_calls_are_ours;

@@ -3,9 +3,7 @@
 #include <stdatomic.h>
 
 #include "base/buffer.h"
-#include "capture/sink.h"
-#include "record/recorder.h"
-#include "runtime/lock.h"
+#include "capture/sink_private.h"
 #include "runtime/thread.h"
 #include "sources/gpu_internal.h"
 
@@ -15,51 +13,6 @@
  * waits this long for it. */
 #define UNTRACE_TIMEOUT_NS SECOND
 
-static void note_failure(struct gpu *gpu, const struct sidetrace_source_call *failure)
-{
-    if (!gpu->failure.reason[0])
-        gpu->failure = *failure;
-}
-
-void gpu_fail(struct gpu *gpu, const struct sidetrace_source_call *failure)
-{
-    HOLD(&gpu->switch_lock);
-    note_failure(gpu, failure);
-}
-
-bool gpu_follow(struct gpu *gpu, bool may_untrace)
-{
-    HOLD(&gpu->switch_lock);
-    uint32_t epoch = atomic_load(&gpu->epoch);
-    if (epoch == 0)
-        return false;
-    /* A job's thread reads the mask and then this, so either it comes here or its toggle is seen.
-     */
-    atomic_store(&gpu->resumed, 0);
-    bool is_over = atomic_load(&gpu->must_stop);
-    uint64_t wanted = is_over ? 0 : atomic_load(&gpu->wanted) | recorder_activities(epoch);
-    uint64_t work = wanted & (GPU_WORK | SIDETRACE_OVERHEAD);
-    uint64_t traced = work | (may_untrace ? 0 : gpu->traced);
-    enum gpu_watch watching = is_over                           ? WATCH_NOTHING
-                              : wanted & (GPU_WORK | GPU_CALLS) ? WATCH_ALL
-                                                                : WATCH_LAUNCHES;
-    struct sidetrace_source_call call = {0};
-    bool were_ours = gpu_calls_are_ours;
-    gpu_calls_are_ours = true; /* or a call by the vendor would come back here, for the lock */
-    if (traced != gpu->traced && gpu->vendor->trace(traced, &call) != 0)
-        note_failure(gpu, &call);
-    if (watching != gpu->watching && gpu->vendor->watch(watching, &call) != 0)
-        note_failure(gpu, &call);
-    gpu_calls_are_ours = were_ours;
-    /* Also when it widens: a callback that was on its way when it narrowed has the later number. */
-    if (watching != gpu->watching)
-        atomic_fetch_add(&gpu->generation, 1);
-    gpu->traced = traced;
-    gpu->watching = watching;
-    atomic_store(&gpu->resumed, is_over ? SIDETRACE_GPU : wanted);
-    return traced != work;
-}
-
 int gpu_attach(struct gpu *gpu, struct sidetrace_source_call *call)
 {
     if (!gpu->launches)
@@ -68,14 +21,16 @@ int gpu_attach(struct gpu *gpu, struct sidetrace_source_call *call)
         gpu->devices = zeroed_pages(GPU_MAX_DEVICES * sizeof *gpu->devices);
     if (!gpu->shapes)
         gpu->shapes = zeroed_pages(GPU_SHAPES * sizeof *gpu->shapes);
-    if (!gpu->launches || !gpu->devices || !gpu->shapes)
+    if (!gpu->queue)
+        gpu->queue = zeroed_pages(sizeof *gpu->queue);
+    if (!gpu->launches || !gpu->devices || !gpu->shapes || !gpu->queue)
         return gpu_explain(call, "resources", "There is no memory for its tables.");
     gpu_intern_keys();
     gpu_forget_launches(gpu);
     gpu->was_attached = true;
     gpu->is_attached = gpu->vendor->attach(call) == 0;
     if (gpu->is_attached)
-        atomic_store(&gpu->epoch, gpu->sink->owner->collect_epoch);
+        atomic_store(&gpu->epoch, sink_epoch(gpu->sink));
     return gpu->is_attached ? 0 : -EIO;
 }
 
@@ -87,7 +42,7 @@ static bool attach_late(struct gpu *gpu)
         return true;
     if (gpu_attach(gpu, &call) == 0) {
         gpu_follow(gpu, true);
-        if (gpu->vendor->use() == USE_NO_WORK || !window_has_opened(gpu->sink->window))
+        if (gpu->vendor->use() == USE_NO_WORK || !sink_window_has_opened(gpu->sink))
             return true;
         gpu_explain(&call, "late",
                     "The job began to use %s during the capture, so its first work may be missing. "

@@ -1,13 +1,12 @@
 /* A GPU as a source: its part in each capture, and what it tells the report. */
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "capture/capture.h"
-#include "capture/sink.h"
+#include "capture/sink_private.h"
 #include "request/units.h"
 #include "runtime/hooks.h"
 #include "runtime/lock.h"
@@ -16,21 +15,13 @@
 #include "sources/libraries.h"
 
 #define DEFAULT_TIMEOUT_NS (5 * SECOND)
-#define LONGEST_TIMEOUT_NS (600 * SECOND)
+#define MAX_TIMEOUT_NS (600 * SECOND)
 /* What the vendor's own calls may take on top of that. */
 #define CALL_MARGIN_NS (4 * SECOND)
 
-static struct gpu *const gpus[] = {&cuda_gpu, &rocm_gpu};
+extern const struct gpu_vendor cupti_vendor, rocm_vendor;
 
-int gpu_explain(struct sidetrace_source_call *call, const char *reason, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    vsnprintf(call->message, sizeof call->message, format, args);
-    va_end(args);
-    COPY_STRING(call->reason, reason);
-    return -EIO;
-}
+static struct gpu *const gpus[] = {&cuda_gpu, &rocm_gpu};
 
 static bool is_absent(void *context, struct sidetrace_source_call *call)
 {
@@ -54,7 +45,10 @@ static void set_sink(struct gpu *gpu, sidetrace_sink *sink)
     HOLD(&gpu->work_lock);
     gpu->sink = sink;
     gpu->devices_are_recorded = false;
+    gpu->sink_changes++;
     map_free(&gpu->names);
+    string_table_free(&gpu->mangled_names);
+    gpu->mangled_names = (struct string_table){0};
 }
 
 static int prepare(void *context, struct sidetrace_source_call *call)
@@ -76,7 +70,7 @@ static int prepare(void *context, struct sidetrace_source_call *call)
     gpu->is_attached = false;
     atomic_store(&gpu->must_stop, false);
     set_sink(gpu, call->sink);
-    gpu->memory.bytes = pool_lend(call->sink->owner, &gpu->memory.size);
+    gpu->memory.bytes = sink_lend_memory(call->sink, &gpu->memory.size);
     int err = gpu->vendor->use() == USE_NONE ? 0 : gpu_attach(gpu, call);
     if (err)
         set_sink(gpu, NULL);
@@ -116,7 +110,7 @@ static int report_losses(struct gpu *gpu, struct sidetrace_source_call *call)
 {
     int64_t dropped = atomic_load(&gpu->vendor_dropped);
     int64_t untimed = atomic_load(&gpu->untimed);
-    atomic_fetch_add(&call->sink->owner->dropped, dropped + untimed + gpu->missing);
+    sidetrace_sink_lost(call->sink, dropped + untimed + gpu->missing);
     HOLD(&gpu->switch_lock);
     if (gpu->failure.reason[0])
         return gpu_explain(call, gpu->failure.reason, "%s", gpu->failure.message);
@@ -153,26 +147,6 @@ static int release(void *context, struct sidetrace_source_call *call)
     return 0;
 }
 
-void gpu_count_dropped(struct gpu *gpu, int64_t records)
-{
-    atomic_fetch_add(&gpu->vendor_dropped, records);
-}
-
-void gpu_run_dry(struct gpu *gpu)
-{
-    pool_run_dry(gpu->sink->owner, !window_has_opened(gpu->sink->window));
-}
-
-struct gpu_memory gpu_take_memory(struct gpu *gpu)
-{
-    return gpu->memory;
-}
-
-void gpu_abandon_memory(struct gpu *gpu)
-{
-    atomic_fetch_add(&gpu->sink->owner->references, 1);
-}
-
 static void forget_parent(void)
 {
     for (size_t at = 0; at < COUNT_OF(gpus); at++) {
@@ -193,7 +167,7 @@ static int64_t timeout_ns(void)
     int64_t wait_ns;
     if (!chosen || !*chosen)
         return DEFAULT_TIMEOUT_NS;
-    if (parse_duration(chosen, &wait_ns) == 0 && wait_ns >= 0 && wait_ns <= LONGEST_TIMEOUT_NS)
+    if (parse_duration(chosen, &wait_ns) == 0 && wait_ns >= 0 && wait_ns <= MAX_TIMEOUT_NS)
         return wait_ns;
     fputs("sidetrace: SIDETRACE_GPU_WAIT is not a time from 0 to 10m, so it is taken as 5s\n",
           stderr);
@@ -204,6 +178,12 @@ void gpu_register_sources(void)
 {
     KEEP_ERRNO();
     int64_t wait_ns = timeout_ns();
+#ifdef HAS_CUPTI
+    cuda_gpu.vendor = &cupti_vendor;
+#endif
+#ifdef HAS_ROCM
+    rocm_gpu.vendor = &rocm_vendor;
+#endif
     for (size_t at = 0; at < COUNT_OF(gpus); at++) {
         struct gpu *gpu = gpus[at];
         for (const char *const *file = gpu->device_files; *file; file++)

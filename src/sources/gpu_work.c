@@ -1,50 +1,13 @@
-/* Turns finished work into records, with the arguments that Kineto gives it. */
-#include <dlfcn.h>
+/* Hands finished work to the sink, with the arguments that Kineto gives it. */
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "capture/sink.h"
-#include "record/names.h"
 #include "runtime/lock.h"
 #include "sources/gpu_internal.h"
 
 /* A time further than this from the capture is a broken record, which would stretch the trace. */
-#define LARGEST_DRIFT_NS SECOND
-enum { MAX_ARGS = 12, TRIPLE_SIZE = 40 };
-
-sidetrace_name gpu_keys[GPU_KEYS];
-
-static char *(*demangle)(const char *name, char *out, size_t *length, int *status);
-
-static void intern_keys(void)
-{
-    static const char *const texts[GPU_KEYS] = {"cbid",
-                                                "correlation",
-                                                LAUNCH_FLOW,
-                                                "context",
-                                                "registers per thread",
-                                                "shared memory",
-                                                "blocks per SM",
-                                                "warps per SM",
-                                                "grid",
-                                                "block",
-                                                "est. achieved occupancy %",
-                                                "graph id",
-                                                "graph node id",
-                                                "bytes",
-                                                "memory bandwidth (GB/s)"};
-    for (size_t key = 0; key < GPU_KEYS; key++)
-        gpu_keys[key] = sidetrace_intern(texts[key]);
-    void *library = dlopen("libstdc++.so.6", RTLD_LAZY);
-    void *function = dlsym(library ? library : RTLD_DEFAULT, "__cxa_demangle");
-    memcpy((void *)&demangle, (void *)&function, sizeof function);
-}
-
-void gpu_intern_keys(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, intern_keys);
-}
+#define MAX_DRIFT_NS SECOND
+enum { TRIPLE_SIZE = 40 };
 
 bool gpu_begin_batch(struct gpu *gpu)
 {
@@ -53,35 +16,40 @@ bool gpu_begin_batch(struct gpu *gpu)
         lock_give(&gpu->work_lock);
         return false;
     }
-    lock_take(&gpu->sink->lock);
     gpu->batch_ns = monotonic_ns();
     return true;
 }
 
+/* The sink counts what it drops. */
+static void flush_queue(struct gpu *gpu)
+{
+    sidetrace_sink_work(gpu->sink, gpu->queue->work, gpu->queue->count);
+    gpu->queue->count = 0;
+}
+
 void gpu_end_batch(struct gpu *gpu)
 {
-    lock_give(&gpu->sink->lock);
+    if (gpu->queue) {
+        flush_queue(gpu);
+        atomic_fetch_add(&gpu->delivered, gpu->queue->delivered);
+        gpu->queue->delivered = 0;
+    }
     lock_give(&gpu->work_lock);
 }
 
-struct arg_list {
-    struct sidetrace_arg items[MAX_ARGS];
-    size_t count;
-};
-
-static inline void add_integer(struct arg_list *args, sidetrace_name key, int64_t value)
+static inline void add_integer(struct gpu_args *args, sidetrace_name key, int64_t value)
 {
     if (value != SIDETRACE_UNSET)
         args->items[args->count++] = (struct sidetrace_arg){key, SIDETRACE_ARG_INT, {value}, 0};
 }
 
-static inline void add_real(struct arg_list *args, enum gpu_key key, double value)
+static inline void add_real(struct gpu_args *args, enum gpu_key key, double value)
 {
     args->items[args->count++] =
         (struct sidetrace_arg){gpu_keys[key], SIDETRACE_ARG_DOUBLE, {.real = value}, 0};
 }
 
-static void add_triple(struct arg_list *args, enum gpu_key key, const uint32_t *values,
+static void add_triple(struct gpu_args *args, enum gpu_key key, const uint32_t *values,
                        char room[TRIPLE_SIZE])
 {
     char *at = room + TRIPLE_SIZE;
@@ -98,85 +66,90 @@ static void add_triple(struct arg_list *args, enum gpu_key key, const uint32_t *
 }
 
 /* The activities of its launch if it is to be kept, or else 0. */
-static uint64_t admit(struct gpu *gpu, const struct gpu_work *work, uint64_t activity)
+static inline uint64_t admit(struct gpu *gpu, const struct gpu_work *work, uint64_t activity)
 {
     uint64_t activities = gpu_settle_launch(gpu, work->correlation);
     if (!(activities & activity))
         return 0;
-    gpu->delivered++;
-    if (work->start_ns > 0 && work->start_ns >= gpu->began_ns - LARGEST_DRIFT_NS &&
-        work->end_ns >= work->start_ns && work->end_ns <= gpu->batch_ns + LARGEST_DRIFT_NS &&
+    gpu->queue->delivered++;
+    if (work->start_ns > 0 && work->start_ns >= gpu->began_ns - MAX_DRIFT_NS &&
+        work->end_ns >= work->start_ns && work->end_ns <= gpu->batch_ns + MAX_DRIFT_NS &&
         work->device < GPU_MAX_DEVICES)
         return activities;
     gpu->untimed++;
     return 0;
 }
 
-static void fill_fields(int64_t *fields, const struct gpu_work *work, uint64_t activities)
+/* Makes room for another item, and gives its empty arguments. */
+static inline struct gpu_args *next_args(struct gpu *gpu)
 {
-    fields[WORK_START_NS] = work->start_ns;
-    fields[WORK_DURATION_NS] = work->end_ns - work->start_ns;
-    fields[WORK_DEVICE] = work->device;
-    fields[WORK_STREAM] = work->stream < 0 ? SIDETRACE_UNSET : work->stream & UINT32_MAX;
-    fields[WORK_CORRELATION] = (int64_t)work->correlation;
-    fields[WORK_FLAGS] = activities & SIDETRACE_GPU_USER_ANNOTATION ? WORK_ANNOTATED : 0;
+    if (gpu->queue->count == GPU_QUEUE_SIZE)
+        flush_queue(gpu);
+    struct gpu_args *args = &gpu->queue->args[gpu->queue->count];
+    args->count = 0;
+    return args;
 }
 
-static int add(struct gpu *gpu, const struct gpu_work *work, uint64_t activities,
-               const struct record_draft *draft, struct arg_list *args)
+/* Adds an item with the arguments of next_args, for the caller to name. `launched` is what `admit`
+ * gave. What the item points to must last until the next flush. */
+static inline struct sidetrace_device_work *enqueue(struct gpu *gpu, const struct gpu_work *work,
+                                                    uint64_t activity, uint64_t launched,
+                                                    struct gpu_args *args)
 {
-    add_integer(args, gpu_keys[KEY_CONTEXT], work->context);
     if (work->graph != 0) {
         add_integer(args, gpu_keys[KEY_GRAPH], work->graph);
         add_integer(args, gpu_keys[KEY_GRAPH_NODE], (int64_t)work->graph_node);
     }
-    int64_t values[WORK_FIELDS];
-    struct sidetrace_arg fields[WORK_FIELDS];
-    fill_fields(values, work, activities);
-    for (size_t field = 0; field < WORK_FIELDS; field++)
-        fields[field] = record_field(values[field]);
-    struct record_draft whole = *draft;
-    whole.kind = RECORD_WORK;
-    whole.fields = fields;
-    whole.field_count = COUNT_OF(fields);
-    whole.args = args->items;
-    whole.arg_count = args->count;
-    return sink_add(gpu->sink, &whole);
+    struct sidetrace_device_work *item = &gpu->queue->work[gpu->queue->count++];
+    /* One by one, since the compiler would clear a whole structure first, with a slow instruction.
+     */
+    item->size = sizeof *item;
+    item->activity = activity;
+    item->name = NULL;
+    item->interned_name = 0;
+    item->flags = launched & SIDETRACE_GPU_USER_ANNOTATION ? SIDETRACE_WORK_ANNOTATED : 0;
+    item->start_ns = work->start_ns;
+    item->end_ns = work->end_ns;
+    item->device = work->device;
+    item->stream = work->stream < 0 ? SIDETRACE_UNSET : work->stream & UINT32_MAX;
+    item->correlation = work->correlation;
+    item->packed_args = NULL;
+    item->args = args->items;
+    item->arg_count = args->count;
+    return item;
 }
 
-static uint64_t name_key(const struct gpu_kernel *kernel)
+/* An address that stands for the name throughout the capture. NULL without memory. */
+static inline const char *stable_name(struct gpu *gpu, const struct gpu_kernel *kernel)
 {
-    return kernel->name_is_stable || !kernel->mangled_name
-               ? (uintptr_t)kernel->mangled_name
-               : hash_text(text_of(kernel->mangled_name));
+    if (!kernel->mangled_name)
+        return "kernel";
+    if (kernel->name_is_stable)
+        return kernel->mangled_name;
+    struct text with_nul = {kernel->mangled_name, strlen(kernel->mangled_name) + 1};
+    const struct text *copy = string_table_intern(&gpu->mangled_names, with_nul);
+    return copy ? copy->bytes : NULL;
 }
 
-/* Sets the draft's name. Returns what to free once it is recorded. */
-static char *name_kernel(struct gpu *gpu, const struct gpu_kernel *kernel,
-                         struct record_draft *draft)
+/* 0 if the table of names is full. */
+static sidetrace_name intern_kernel(struct gpu *gpu, const char *mangled)
 {
-    const char *mangled = kernel->mangled_name ? kernel->mangled_name : "kernel";
-    uint64_t key = name_key(kernel);
-    draft->interned_name = (sidetrace_name)map_get(&gpu->names, key);
-    if (draft->interned_name != 0)
-        return NULL;
-    int status;
-    char *plain = demangle && text_starts(text_of(mangled), "_Z")
-                      ? demangle(mangled, NULL, NULL, &status)
-                      : NULL;
-    draft->name = text_of(plain ? plain : mangled);
-    draft->interned_name = sidetrace_intern_bytes(draft->name.bytes, draft->name.length);
-    if (draft->interned_name != 0)
-        map_put(&gpu->names, key, draft->interned_name);
-    return plain;
+    sidetrace_name name = (sidetrace_name)map_get(&gpu->names, (uintptr_t)mangled);
+    if (name != 0)
+        return name;
+    char *plain = gpu_demangle(mangled);
+    name = sidetrace_intern(plain ? plain : mangled);
+    free(plain);
+    if (name != 0)
+        map_put(&gpu->names, (uintptr_t)mangled, name);
+    return name;
 }
 
-/* True if it was recorded with an interned name. */
-static bool describe_kernel(struct gpu *gpu, const struct gpu_work *work, uint64_t activities,
-                            const struct gpu_kernel *kernel)
+/* NULL without memory. */
+__attribute__((noinline)) static sidetrace_packed_args *
+describe_kernel(const struct gpu_device *device, const struct gpu_kernel *kernel, int64_t context)
 {
-    const struct gpu_device *device = &gpu->devices[work->device];
-    struct arg_list args;
+    struct gpu_args args;
     char triples[2][TRIPLE_SIZE];
     args.count = 0;
     add_integer(&args, gpu_keys[KEY_REGISTERS], kernel->registers);
@@ -195,96 +168,121 @@ static bool describe_kernel(struct gpu *gpu, const struct gpu_work *work, uint64
             add_integer(&args, gpu_keys[KEY_OCCUPANCY],
                         ((int64_t)(200 * gpu_occupancy(device, kernel, blocks)) + 1) / 2);
     }
-    struct record_draft draft = {.activity = __builtin_ctzll(SIDETRACE_KERNEL)};
-    char *owned = name_kernel(gpu, kernel, &draft);
-    int err = add(gpu, work, activities, &draft, &args);
-    free(owned);
-    return err == 0 && draft.interned_name != 0;
+    add_integer(&args, gpu_keys[KEY_CONTEXT], context);
+    sidetrace_packed_args *packed;
+    sidetrace_pack_args(args.items, args.count, &packed);
+    return packed;
 }
 
-static void repeat_kernel(struct gpu *gpu, const struct gpu_work *work, uint64_t activities,
-                          struct slot *head)
+static inline bool has_key(const struct gpu_shape *shape, const uint64_t key[SHAPE_WORDS])
 {
-    int64_t fields[WORK_FIELDS];
-    fill_fields(fields, work, activities);
-    for (size_t field = 0; field < WORK_FIELDS; field++)
-        head[1 + field].value = (uint64_t)fields[field];
-    if (work->graph != 0)
-        head[head->following].value = work->graph_node;
-    if (gpu->sink->pool)
-        appender_add_slots(&gpu->sink->appender, head);
+    uint64_t difference = 0;
+    for (size_t at = 0; at < SHAPE_WORDS; at++)
+        difference |= shape->key[at] ^ key[at];
+    return difference == 0;
+}
+
+/* NULL without memory. */
+static inline const struct gpu_shape *shape_of(struct gpu *gpu, const struct gpu_work *work,
+                                               const struct gpu_kernel *kernel, const char *mangled)
+{
+    const uint32_t *grid = kernel->grid;
+    const uint32_t *block = kernel->block;
+    const uint64_t key[SHAPE_WORDS] = {(uintptr_t)mangled,
+                                       (uint64_t)grid[1] << 32 | grid[0],
+                                       (uint64_t)block[0] << 32 | grid[2],
+                                       (uint64_t)block[2] << 32 | block[1],
+                                       (uint64_t)kernel->registers << 32 |
+                                           (uint32_t)kernel->shared_memory,
+                                       (uint64_t)work->context,
+                                       (uint64_t)gpu->sink_changes << 32 | work->device};
+    uint64_t hash = 0;
+    for (size_t at = 0; at < SHAPE_WORDS; at++)
+        hash = (hash + key[at]) * UINT64_C(0x9e3779b97f4a7c15);
+    /* Two places for each hash, or two shapes of one step could evict each other in every step. */
+    struct gpu_shape *pair = &gpu->shapes[2 * (hash / (UINT64_MAX / (GPU_SHAPES / 2) + 1))];
+    if (has_key(&pair[0], key))
+        return &pair[0];
+    if (has_key(&pair[1], key))
+        return &pair[1];
+    sidetrace_packed_args *args =
+        describe_kernel(&gpu->devices[work->device], kernel, work->context);
+    if (!args)
+        return NULL;
+    flush_queue(gpu); /* which may use the arguments that are released */
+    sidetrace_packed_args_release(pair[1].args);
+    pair[1] = pair[0];
+    pair[0] = (struct gpu_shape){.name = intern_kernel(gpu, mangled), .args = args};
+    memcpy(pair[0].key, key, sizeof key);
+    return &pair[0];
 }
 
 void gpu_add_kernel(struct gpu *gpu, const struct gpu_work *work, const struct gpu_kernel *kernel)
 {
-    uint64_t activities = admit(gpu, work, SIDETRACE_KERNEL);
-    if (activities == 0)
+    uint64_t launched = admit(gpu, work, SIDETRACE_KERNEL);
+    if (launched == 0)
         return;
-    const uint32_t *grid = kernel->grid;
-    const uint32_t *block = kernel->block;
-    const uint64_t key[SHAPE_WORDS] = {
-        name_key(kernel),
-        (uint64_t)grid[0] << 32 | grid[1],
-        (uint64_t)grid[2] << 32 | block[0],
-        (uint64_t)block[1] << 32 | block[2],
-        (uint64_t)kernel->registers << 32 | (uint32_t)kernel->shared_memory,
-        (uint64_t)work->context << 32 | work->graph,
-        (uint64_t)atomic_load_explicit(&gpu->epoch, memory_order_relaxed) << 32 | work->device};
-    uint64_t hash = 0;
-    for (size_t at = 0; at < COUNT_OF(key); at++)
-        hash = hash_add(hash, (int64_t)key[at]);
-    struct gpu_shape *shape = &gpu->shapes[hash % GPU_SHAPES];
-    if (memcmp(shape->key, key, sizeof key) == 0) {
-        repeat_kernel(gpu, work, activities, shape->slots);
-    } else if (describe_kernel(gpu, work, activities, kernel) &&
-               gpu->sink->appender.last->following < SHAPE_SLOTS) {
-        const struct slot *head = gpu->sink->appender.last;
-        memcpy(shape->key, key, sizeof key);
-        memcpy(shape->slots, head, (1 + (size_t)head->following) * sizeof *head);
+    const char *mangled = stable_name(gpu, kernel);
+    const struct gpu_shape *shape = mangled ? shape_of(gpu, work, kernel, mangled) : NULL;
+    if (!shape) {
+        sidetrace_sink_lost(gpu->sink, 1);
+        return;
+    }
+    struct sidetrace_device_work *item =
+        enqueue(gpu, work, SIDETRACE_KERNEL, launched, next_args(gpu));
+    item->interned_name = shape->name;
+    item->packed_args = shape->args;
+    if (UNLIKELY(shape->name == 0)) {
+        char *plain = gpu_demangle(mangled);
+        item->name = plain ? plain : mangled;
+        flush_queue(gpu);
+        free(plain);
     }
 }
 
 void gpu_add_transfer(struct gpu *gpu, const struct gpu_work *work, uint64_t activity,
                       sidetrace_name name, int64_t bytes)
 {
-    uint64_t activities = admit(gpu, work, activity);
-    if (activities == 0)
+    uint64_t launched = admit(gpu, work, activity);
+    if (launched == 0)
         return;
-    struct arg_list args;
-    args.count = 0;
-    add_integer(&args, gpu_keys[KEY_BYTES], bytes);
+    if (name == 0) {
+        sidetrace_sink_lost(gpu->sink, 1);
+        return;
+    }
+    struct gpu_args *args = next_args(gpu);
+    add_integer(args, gpu_keys[KEY_BYTES], bytes);
     if (bytes != SIDETRACE_UNSET)
-        add_real(&args, KEY_BANDWIDTH,
+        add_real(args, KEY_BANDWIDTH,
                  (double)bytes / (double)MAX(work->end_ns - work->start_ns, 1));
-    add(gpu, work, activities,
-        &(struct record_draft){.activity = (unsigned)__builtin_ctzll(activity),
-                               .interned_name = name},
-        &args);
+    add_integer(args, gpu_keys[KEY_CONTEXT], work->context);
+    enqueue(gpu, work, activity, launched, args)->interned_name = name;
 }
 
-void gpu_add_work(struct gpu *gpu, const struct gpu_work *work, uint64_t activity, struct text name,
+void gpu_add_work(struct gpu *gpu, const struct gpu_work *work, uint64_t activity, const char *name,
                   const struct sidetrace_arg *args, size_t count)
 {
-    uint64_t activities = admit(gpu, work, activity);
-    if (activities == 0)
+    uint64_t launched = admit(gpu, work, activity);
+    if (launched == 0)
         return;
-    struct arg_list all = {.count = count};
-    for (size_t at = 0; at < count; at++)
-        all.items[at] = args[at];
-    add(gpu, work, activities,
-        &(struct record_draft){.activity = (unsigned)__builtin_ctzll(activity), .name = name},
-        &all);
+    struct gpu_args *all = next_args(gpu);
+    for (; all->count < count; all->count++)
+        all->items[all->count] = args[all->count];
+    add_integer(all, gpu_keys[KEY_CONTEXT], work->context);
+    enqueue(gpu, work, activity, launched, all)->name = name;
+    flush_queue(gpu); /* the caller's strings need not outlast this call */
 }
 
 void gpu_add_overhead(struct gpu *gpu, const char *name, int64_t start_ns, int64_t end_ns)
 {
-    if (end_ns >= start_ns && end_ns <= gpu->batch_ns + LARGEST_DRIFT_NS)
-        sink_add_span(gpu->sink, &(struct sidetrace_timed_span){
-                                     .activity = SIDETRACE_OVERHEAD,
-                                     .name = name,
-                                     .row = sidetrace_intern("GPU tracing overhead"),
-                                     .start_ns = start_ns,
-                                     .end_ns = end_ns});
+    struct sidetrace_timed_span span = {.size = sizeof span,
+                                        .activity = SIDETRACE_OVERHEAD,
+                                        .name = name,
+                                        .row = sidetrace_intern("GPU tracing overhead"),
+                                        .start_ns = start_ns,
+                                        .end_ns = end_ns};
+    if (end_ns >= start_ns && end_ns <= gpu->batch_ns + MAX_DRIFT_NS)
+        sidetrace_sink_span(gpu->sink, &span);
 }
 
 void gpu_add_device(struct gpu *gpu, uint32_t index, const struct gpu_device *device)
@@ -301,7 +299,6 @@ static void record_device(struct gpu *gpu, size_t index)
         const char *key;
         int64_t value;
     } numbers[] = {
-        {"id", (int64_t)index},
         {"computeMinor", device->minor},
         {"computeMajor", device->major},
         {"totalGlobalMem", device->memory},
@@ -315,17 +312,17 @@ static void record_device(struct gpu *gpu, size_t index)
         {"sharedMemPerBlockOptin", device->shared_per_block_optin},
         {"sharedMemPerMultiprocessor", device->shared_per_processor},
     };
-    enum { MAY_BE_ZERO = 2 };
+    enum { MAY_BE_ZERO = 1 };
     struct sidetrace_arg args[COUNT_OF(numbers)];
-    struct record_draft draft = {.kind = RECORD_INSTANT,
-                                 .activity = ACTIVITY_DEVICE,
-                                 .name = text_of(device->name),
-                                 .args = args};
+    struct sidetrace_device description = {.size = sizeof description,
+                                           .index = (uint32_t)index,
+                                           .name = device->name,
+                                           .properties = args};
     for (size_t at = 0; at < COUNT_OF(numbers); at++)
         if (at < MAY_BE_ZERO || numbers[at].value != 0)
-            args[draft.arg_count++] = (struct sidetrace_arg){
+            args[description.property_count++] = (struct sidetrace_arg){
                 sidetrace_intern(numbers[at].key), SIDETRACE_ARG_INT, {numbers[at].value}, 0};
-    sink_add(gpu->sink, &draft);
+    sidetrace_sink_device(gpu->sink, &description);
 }
 
 void gpu_record_devices(struct gpu *gpu)

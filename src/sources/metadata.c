@@ -13,11 +13,9 @@ int sidetrace_add_metadata(const char *key, const char *json)
         return err;
     struct sidetrace_arg value = {
         sidetrace_intern("value"), SIDETRACE_ARG_JSON, {.text = json}, strlen(json)};
-    recorder_add(&(struct record_draft){.kind = RECORD_INSTANT,
-                                        .activity = ACTIVITY_METADATA,
-                                        .name = text_of(key),
-                                        .args = &value,
-                                        .arg_count = 1},
-                 0);
+    recorder_add(
+        &(struct record_draft){
+            .kind = RECORD_METADATA, .name = text_of(key), .args = &value, .arg_count = 1},
+        0);
     return 0;
 }

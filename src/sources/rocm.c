@@ -1,18 +1,11 @@
 /* The AMD source. It chooses one API for the life of the process, and passes each call on to it. */
 #include "sources/rocm.h"
 
-#include <stdatomic.h>
-
 #include "sources/libraries.h"
 
 #ifdef HAS_ROCM
 
-/* Copies and a graph's later kernels are not awaited one by one, so a silence stands for them. */
-#define SILENCE_NS (20 * MILLISECOND)
-
 static const struct gpu_vendor *api;
-/* From `trace` to the pump; NEVER while work is traced. Sequentially consistent. */
-static _Atomic int64_t untraced_ns;
 
 /* Leaves an explanation in `call` if it finds none. */
 static const struct gpu_vendor *choose_api(struct sidetrace_source_call *call)
@@ -65,21 +58,8 @@ static int watch(enum gpu_watch calls, struct sidetrace_source_call *call)
 
 static int trace(uint64_t activities, struct sidetrace_source_call *call)
 {
-    atomic_store(&untraced_ns, activities & ROCM_WORK ? NEVER : monotonic_ns());
+    rocm_note_traced(activities);
     return api->trace(activities, call);
-}
-
-bool rocm_expects_work(void)
-{
-    static int64_t delivered, busy_ns;
-    int64_t now_ns = monotonic_ns();
-    int64_t delivered_now = atomic_load(&rocm_gpu.delivered);
-    if (delivered != delivered_now ||
-        atomic_load(&rocm_gpu.awaited) > atomic_load(&rocm_gpu.vendor_dropped))
-        busy_ns = now_ns;
-    delivered = delivered_now;
-    int64_t since_ns = atomic_load(&untraced_ns);
-    return now_ns - MAX(busy_ns, since_ns) < SILENCE_NS && now_ns - since_ns < rocm_gpu.timeout_ns;
 }
 
 static bool collect(bool is_last)
@@ -92,16 +72,6 @@ static void detach(struct sidetrace_source_call *call)
     api->detach(call);
 }
 
-static const struct gpu_vendor either_api = {rocm_use, attach, watch, trace, collect, detach};
+const struct gpu_vendor rocm_vendor = {rocm_use, attach, watch, trace, collect, detach};
 
 #endif
-
-struct gpu rocm_gpu = {
-    .name = "rocm",
-    .title = "ROCm",
-    .runtime = ROCM_HIP,
-    .device_files = {"/dev/kfd"},
-#ifdef HAS_ROCM
-    .vendor = &either_api,
-#endif
-};

@@ -3,7 +3,6 @@
 
 #include "sources/gpu.h"
 
-#define ROCM_HIP "libamdhip64.so"
 #define ROCM_HSA "libhsa-runtime64.so"
 #define ROCM_ROCTRACER "libroctracer64.so"
 #define ROCM_ROCPROFILER "librocprofiler-sdk.so"
@@ -32,6 +31,10 @@ bool rocprofiler_has_tool(void);
 /* Without a tool: whether the SDK has started all the same. If so, it explains. */
 bool rocprofiler_explain_start(struct sidetrace_source_call *call);
 
+/* ---- rocm/pending_work.c ---- */
+
+/* Call it with each change of what is traced. */
+void rocm_note_traced(uint64_t activities);
 /* For `collect`: whether work is traced, or what was launched while it was may yet finish. */
 bool rocm_expects_work(void);
 

@@ -1,6 +1,7 @@
 /* Turns a journal's records into the event stream. */
 #pragma once
 
+#include "base/string_table.h"
 #include "journal/event_counts.h"
 #include "timeline/clock_map.h"
 #include "timeline/device_work.h"
@@ -13,6 +14,7 @@ struct step_start {
     uint64_t ticks;
     int64_t time_ns;
     uint64_t innermost;
+    int64_t index; /* of the step that began there */
 };
 
 struct assembler {
@@ -20,16 +22,18 @@ struct assembler {
     struct clock_map *clock_map;
     const struct event_counts *event_counts; /* of the whole journal */
     const int64_t *shifts_ns;                /* of each device */
+    bool is_described[RECORD_MAX_DEVICES];
     struct work work;
     struct spans spans;
     struct flows flows;
     struct step_start step;
     lane_group step_lanes;
     ARRAY(lane_group) timed_rows;
-    struct map timed_positions; /* from a title's hash to its position plus one */
+    struct string_table timed_titles;
+    struct map timed_positions; /* from the address of a title to its position plus one */
 };
 
-void assembler_init(struct assembler *assembler, struct event_consumer *sink, int64_t pid,
+void assembler_init(struct assembler *assembler, struct event_consumer *consumer, int64_t pid,
                     struct clock_map *clock_map, const struct event_counts *event_counts,
                     const int64_t *shifts_ns);
 /* The caller sees errors in assembler->emitter.error. */

@@ -1,8 +1,8 @@
 #include "timeline/child_events.h"
 
-static struct child_events *events_of(struct event_consumer *sink)
+static struct child_events *events_of(struct event_consumer *consumer)
 {
-    return (struct child_events *)((char *)sink - offsetof(struct child_events, sink));
+    return (struct child_events *)((char *)consumer - offsetof(struct child_events, consumer));
 }
 
 static int pass(struct child_events *events, struct trace_event event)
@@ -12,11 +12,11 @@ static int pass(struct child_events *events, struct trace_event event)
     return events->parent ? events->parent->event(events->parent, &event) : 0;
 }
 
-static int name_process(struct event_consumer *sink, const struct trace_info *info)
+static int name_process(struct event_consumer *consumer, const struct trace_info *info)
 {
-    return pass(events_of(sink), (struct trace_event){.kind = EVENT_CHILD_NAME,
-                                                      .name = text_of(info->process.name),
-                                                      .pid = info->report.pid});
+    return pass(events_of(consumer), (struct trace_event){.kind = EVENT_CHILD_NAME,
+                                                          .name = text_of(info->process.name),
+                                                          .pid = info->report.pid});
 }
 
 static bool is_inside(const struct child_events *events, const struct trace_event *event)
@@ -24,10 +24,10 @@ static bool is_inside(const struct child_events *events, const struct trace_even
     return event->start_ns >= events->start_ns && event->start_ns <= events->end_ns;
 }
 
-static int filter(struct event_consumer *sink, const struct trace_event *event)
+static int filter(struct event_consumer *consumer, const struct trace_event *event)
 {
-    struct child_events *events = events_of(sink);
-    if (event->kind == EVENT_FLOW_START) { /* its end comes next, and its texts last until then */
+    struct child_events *events = events_of(consumer);
+    if (event->kind == EVENT_FLOW_START) { /* its end comes next, and its strings last until then */
         events->flow_start = *event;
         return 0;
     }
@@ -48,6 +48,6 @@ static int filter(struct event_consumer *sink, const struct trace_event *event)
 
 struct event_consumer *child_events_sink(struct child_events *events)
 {
-    events->sink = (struct event_consumer){.begin = name_process, .event = filter};
-    return &events->sink;
+    events->consumer = (struct event_consumer){.begin = name_process, .event = filter};
+    return &events->consumer;
 }

@@ -10,10 +10,10 @@ struct child_events {
     int64_t end_ns;
     int64_t id_offset;
 
-    struct event_consumer sink;
+    struct event_consumer consumer;
     int64_t count; /* of those that a report counts */
     struct trace_event flow_start;
 };
 
-/* The sink to read the child's journal into. */
+/* The consumer to read the child's journal into. */
 struct event_consumer *child_events_sink(struct child_events *events);

@@ -3,13 +3,13 @@
 #include <stdlib.h>
 
 /* Far beyond real values, and small enough that no sum of times overflows. */
-#define LONGEST_UPTIME_NS (INT64_C(1) << 59)
-#define LATEST_UNIX_NS (INT64_C(1) << 62)
+#define MAX_UPTIME_NS (INT64_C(1) << 59)
+#define MAX_UNIX_NS (INT64_C(1) << 62)
 
 int clock_map_add(struct clock_map *clock_map, const struct checkpoint *checkpoint)
 {
-    if ((uint64_t)checkpoint->monotonic_ns > LONGEST_UPTIME_NS ||
-        (uint64_t)checkpoint->unix_ns > LATEST_UNIX_NS || checkpoint->dropped < 0)
+    if ((uint64_t)checkpoint->monotonic_ns > MAX_UPTIME_NS ||
+        (uint64_t)checkpoint->unix_ns > MAX_UNIX_NS || checkpoint->dropped < 0)
         return -EBADMSG;
     if (clock_map->opened_ticks == 0) {
         clock_map->unix_offset_ns = checkpoint->unix_ns - checkpoint->monotonic_ns;
@@ -53,7 +53,7 @@ static void choose_line(struct clock_map *clock_map, uint64_t ticks)
 
 int64_t clock_map_from_monotonic(const struct clock_map *clock_map, int64_t monotonic)
 {
-    return clock_map->unix_offset_ns + MAX(MIN(monotonic, LONGEST_UPTIME_NS), 0);
+    return clock_map->unix_offset_ns + MAX(MIN(monotonic, MAX_UPTIME_NS), 0);
 }
 
 int64_t clock_map_unix_ns(struct clock_map *clock_map, uint64_t ticks)
@@ -61,7 +61,7 @@ int64_t clock_map_unix_ns(struct clock_map *clock_map, uint64_t ticks)
     if (UNLIKELY(ticks - clock_map->origin.ticks >= clock_map->length))
         choose_line(clock_map, ticks);
     double offset = (double)(int64_t)(ticks - clock_map->origin.ticks) * clock_map->ns_per_tick;
-    offset = MAX(MIN(offset, (double)LONGEST_UPTIME_NS), -(double)LONGEST_UPTIME_NS);
+    offset = MAX(MIN(offset, (double)MAX_UPTIME_NS), -(double)MAX_UPTIME_NS);
     return clock_map_from_monotonic(clock_map, clock_map->origin.monotonic_ns + (int64_t)offset);
 }
 

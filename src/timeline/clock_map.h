@@ -1,7 +1,7 @@
 /* Maps ticks to Unix time, by straight lines between a journal's checkpoints.
  *
  * The lines follow the monotonic clock, and the wall clock is read once, at the window's opening.
- * So a wall clock that is stepped changes no duration. A zeroed timeline is empty. */
+ * So a wall clock that is stepped changes no duration. A zeroed map is empty. */
 #pragma once
 
 #include "base/buffer.h"

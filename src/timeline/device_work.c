@@ -14,7 +14,7 @@ static void send_annotations(struct work *work)
         struct trace_event *annotation = &work->annotations.items[at];
         annotation->start_ns -= 1; /* so that viewers put it around its work */
         annotation->duration_ns += 2;
-        streams_send_as_placed(&work->streams, annotation);
+        emitter_send_as_placed(work->streams.emitter, annotation);
     }
     work->annotations.count = 0;
     map_free(&work->annotation_positions);
@@ -68,11 +68,10 @@ static void send_flow(struct work *work, struct launch *launch, const struct tra
     point.pid = span->pid;
     point.tid = span->tid;
     point.start_ns = span->start_ns;
-    streams_send_as_placed(&work->streams, &point);
+    emitter_send_as_placed(work->streams.emitter, &point);
 }
 
-void work_add(struct work *work, const struct journal_record *record,
-              const struct trace_event *span)
+void work_add(struct work *work, const struct journal_record *record, struct trace_event *span)
 {
     const int64_t *fields = record->fields;
     struct trace_arg args[RECORD_MAX_ARGS];
@@ -94,6 +93,8 @@ void work_add(struct work *work, const struct journal_record *record,
     if (launch && launch->origin.annotation_id != 0 && !is_wait &&
         (fields[WORK_FLAGS] & WORK_ANNOTATED))
         widen_annotation(work, launch, &placed);
+    span->pid = placed.pid;
+    span->tid = placed.tid;
 }
 
 void work_finish(struct work *work)

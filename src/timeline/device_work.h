@@ -13,8 +13,7 @@ struct work {
     int64_t extra_flows;
 };
 
-/* `span` is the record as an event, with its times. */
-void work_add(struct work *work, const struct journal_record *record,
-              const struct trace_event *span);
+/* `span` is the record as an event, with its times. This sets its pid and tid. */
+void work_add(struct work *work, const struct journal_record *record, struct trace_event *span);
 /* Sends what is left, and frees it. */
 void work_finish(struct work *work);

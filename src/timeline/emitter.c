@@ -11,11 +11,16 @@ void emitter_fail(struct emitter *emitter, int error)
         emitter->error = error;
 }
 
+void emitter_send_as_placed(struct emitter *emitter, const struct trace_event *event)
+{
+    if (emitter->error == 0)
+        emitter->error = emitter->consumer->event(emitter->consumer, event);
+}
+
 void emitter_send(struct emitter *emitter, struct trace_event *event)
 {
     event->pid = emitter->pid;
-    if (emitter->error == 0)
-        emitter->error = emitter->sink->event(emitter->sink, event);
+    emitter_send_as_placed(emitter, event);
 }
 
 void emitter_name_row(struct emitter *emitter, int64_t tid, struct text title)

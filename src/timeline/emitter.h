@@ -1,4 +1,4 @@
-/* Hands events to the sink, and finds rows for spans that do not nest on a thread's own. */
+/* Hands events to the consumer, and finds rows for spans that do not nest on a thread's own. */
 #pragma once
 
 #include "base/buffer.h"
@@ -9,7 +9,7 @@
 #define TIME_GAP_NS 4
 
 struct emitter {
-    struct event_consumer *sink;
+    struct event_consumer *consumer;
     int64_t pid;
     int64_t made_rows;
     int error; /* the first; no event is sent after it */
@@ -31,6 +31,8 @@ typedef struct {
 
 void emitter_fail(struct emitter *emitter, int error);
 void emitter_send(struct emitter *emitter, struct trace_event *event);
+/* The same for an event whose pid is set, such as one on a device's row. */
+void emitter_send_as_placed(struct emitter *emitter, const struct trace_event *event);
 void emitter_name_row(struct emitter *emitter, int64_t tid, struct text title);
 /* Gives the tid of a new row. */
 int64_t emitter_add_row(struct emitter *emitter, struct text title);

@@ -1,4 +1,4 @@
-/* Joins the two ends of flows, in bounded memory. Only whole flows reach the sink. */
+/* Joins the two ends of flows, in bounded memory. Only whole flows reach the consumer. */
 #pragma once
 
 #include "timeline/emitter.h"
@@ -6,15 +6,17 @@
 struct flow_point {
     struct text name; /* lasts as long as the flows */
     uint64_t value;
+    int64_t pid;
     int64_t tid;
     int64_t time_ns;
 };
 
 /* A zeroed one is empty. */
 struct flows {
-    struct flow_point *starts; /* a table in which newer starts replace older ones */
+    struct flow_point *starts;     /* a table in which newer starts replace older ones */
+    struct flow_point *early_ends; /* likewise, for starts that a sink may yet deliver */
     ARRAY(struct flow_point) waiting_ends;
-    size_t ripe_count; /* the first of them, which have waited through a whole round */
+    size_t due_count; /* the first of them, which have waited through a whole round */
     int64_t last_id;
 };
 

@@ -1,7 +1,7 @@
 /* Remembers recent calls that queued work on a device, until that work is read. */
 #pragma once
 
-#include "timeline/spans.h"
+#include "timeline/span_state.h"
 
 struct launch {
     uint64_t correlation;
@@ -18,8 +18,8 @@ struct launches {
     struct launch *table;
 };
 
-/* The argument that makes a record a launch, or NULL. */
-const struct trace_arg *launch_mark_of(const struct journal_record *record);
+/* False unless the record is a launch. That of a span is its last argument. */
+bool launch_correlation_of(const struct journal_record *record, uint64_t *correlation);
 /* False without memory. */
 bool launches_add(struct launches *launches, const struct launch *launch);
 struct launch *launches_find(const struct launches *launches, uint64_t correlation);

@@ -1,7 +1,7 @@
 /* A span whose end has not been read yet, and its self time. */
 #pragma once
 
-#include "timeline/spans.h"
+#include "timeline/span_state.h"
 
 /* Bounds memory where spans are never ended. Past it, open spans are sent as unfinished. */
 enum { MAX_OPEN = 1 << 16 };
@@ -16,10 +16,10 @@ struct open_span {
     struct text name;
     struct span_origin origin; /* of what begins inside it */
     unsigned activity;
-    bool is_aside;   /* a call that goes on the row of calls */
+    bool is_on_calls_row;
     size_t task_row; /* from tasks_begin */
     unsigned arg_count;
-    struct trace_arg *args; /* owned, with the texts that lay in the block after them */
+    struct trace_arg *args; /* owned, with the strings that lay in the block after them */
 };
 
 static inline bool span_is_call(const struct open_span *span)

@@ -21,6 +21,7 @@ struct extent {
  * needs before its events. The second sends the events. */
 struct reader {
     int fd;
+    uint32_t version;
     int depth; /* a child's journal lies inside its parent's */
     struct extent extent;
     ARRAY(struct extent) children;
@@ -122,7 +123,7 @@ static int survey_records(struct reader *reader)
     struct event_counts event_counts = reader->event_counts;
     struct journal_thread thread;
     struct journal_record record;
-    decoder_begin_block(&reader->decoder, buffer_text(&reader->payload), &thread);
+    decoder_begin_block(&reader->decoder, reader->version, buffer_text(&reader->payload), &thread);
     while (decoder_next(&reader->decoder, &record)) {
         if (clock_shift_add(&reader->clock_shift, &reader->clock_map, &record) != 0)
             return -ENOMEM;
@@ -145,6 +146,8 @@ static int survey_block(struct reader *reader, uint32_t type)
         return survey_child(reader);
     if (type == BLOCK_INFO)
         return info_decode(buffer_text(&reader->payload), reader->info);
+    if (type & BLOCK_OPTIONAL)
+        return 0;
     struct checkpoint checkpoint;
     if (type != BLOCK_CHECKPOINT || reader->payload.length != sizeof checkpoint)
         return -EBADMSG;
@@ -218,7 +221,8 @@ static void assemble_records(struct reader *reader, struct assembler *assembler)
 {
     struct journal_thread identity;
     struct journal_record record;
-    decoder_begin_block(&reader->decoder, buffer_text(&reader->payload), &identity);
+    decoder_begin_block(&reader->decoder, reader->version, buffer_text(&reader->payload),
+                        &identity);
     struct thread_row *thread = spans_thread(&assembler->spans, &identity);
     while (thread && assembler->emitter.error == 0 && decoder_next(&reader->decoder, &record))
         assembler_add(assembler, thread, &record);
@@ -297,6 +301,7 @@ static int check_header(struct reader *reader, const char *path, struct error *e
                          "%s is a journal of version %" PRIu32 ", and sidetrace " SIDETRACE_VERSION
                          " reads up to version %d; upgrade sidetrace",
                          path, header.version, JOURNAL_VERSION);
+    reader->version = header.version;
     return 0;
 }
 

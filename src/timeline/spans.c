@@ -61,7 +61,7 @@ int64_t thread_row_step(struct thread_row *thread, int64_t time_ns)
 {
     for (size_t at = thread->stack.count;
          at > 0 && thread->stack.items[at - 1].start_ns > thread->step_start_ns; at--)
-        thread->stack.items[at - 1].is_aside |= span_is_call(&thread->stack.items[at - 1]);
+        thread->stack.items[at - 1].is_on_calls_row |= span_is_call(&thread->stack.items[at - 1]);
     thread->has_stepped = true;
     thread->step_start_ns = thread_row_stamp(thread, time_ns);
     return thread->step_start_ns;
@@ -119,16 +119,16 @@ static void send_from_stack(struct spans *spans, struct open_span *span, struct 
     struct thread_row *thread = span->thread;
     if (span_is_call(span) && !event->is_unfinished && span->start_ns < thread->step_start_ns) {
         if (thread->has_stepped)
-            span->is_aside = true;
+            span->is_on_calls_row = true;
         else /* the first step, if there is one, can still begin around it */
             thread->step_start_ns = span->start_ns - TIME_GAP_NS;
     }
-    if (span->is_aside && thread->calls_tid == 0) {
+    if (span->is_on_calls_row && thread->calls_tid == 0) {
         char title[sizeof thread->title + 8];
         snprintf(title, sizeof title, "%s calls", thread->title);
         thread->calls_tid = emitter_add_row(spans->emitter, text_of(title));
     }
-    if (span->is_aside) {
+    if (span->is_on_calls_row) {
         event->tid = thread->calls_tid;
         emitter_send(spans->emitter, event);
     } else {
@@ -150,7 +150,7 @@ static void send_innermost(struct spans *spans, struct thread_row *thread, int64
 }
 
 /* Takes a span off the thread's row. What ran inside it stays, as part of its parent. */
-static void make_async_span(struct spans *spans, struct thread_row *thread, size_t depth)
+static void make_async(struct spans *spans, struct thread_row *thread, size_t depth)
 {
     struct open_span *span = &thread->stack.items[depth];
     async_spans_add(spans, span);
@@ -159,8 +159,8 @@ static void make_async_span(struct spans *spans, struct thread_row *thread, size
     tidy_stack(thread);
 }
 
-/* Ends a span that others, begun inside it, outlive. Those of its own kind become async_spans.
- * Between a call and a span of another kind, the call goes aside. */
+/* Ends a span that others, begun inside it, outlive. Those of its own kind become async spans.
+ * Between a call and a span of another kind, the call moves to the row of calls. */
 static void send_outlived(struct spans *spans, struct thread_row *thread, size_t depth,
                           int64_t end_ns)
 {
@@ -172,7 +172,7 @@ static void send_outlived(struct spans *spans, struct thread_row *thread, size_t
             inner->thread = NULL;
             thread->holes++;
         } else if (inner->thread) {
-            (span_is_call(span) ? span : inner)->is_aside = true;
+            (span_is_call(span) ? span : inner)->is_on_calls_row = true;
         }
     }
     close_holes(thread, depth + 1);
@@ -227,7 +227,7 @@ void spans_begin(struct spans *spans, struct thread_row *thread, const struct jo
 {
     if (thread->stack.count - thread->holes == MAX_OPEN)
         while (thread->stack.count > 0)
-            make_async_span(spans, thread, thread->stack.count - 1);
+            make_async(spans, thread, thread->stack.count - 1);
     struct span_origin origin = thread_row_origin(thread);
     uint64_t activity = UINT64_C(1) << begin->activity;
     bool has_id = activity != SIDETRACE_PYTHON_FUNCTION && begin->activity != ACTIVITY_GC;
@@ -258,7 +258,7 @@ void spans_begin(struct spans *spans, struct thread_row *thread, const struct jo
             tasks_begin(&thread->tasks, spans->emitter, thread->title, begin, span->index, time_ns);
     spans->has_paused |= begin->activity == ACTIVITY_PAUSE;
     if (begin->activity == ACTIVITY_PAUSE || span->task_row != 0)
-        make_async_span(spans, thread, thread->stack.count - 1);
+        make_async(spans, thread, thread->stack.count - 1);
 }
 
 void spans_add_gc_result(struct thread_row *thread, const struct journal_record *instant)
@@ -293,7 +293,7 @@ static bool try_end_foreign(struct spans *spans, const struct foreign_end *end)
         return false;
     size_t depth = depth_of(thread, end->index);
     if (depth < thread->stack.count)
-        make_async_span(spans, thread, depth);
+        make_async(spans, thread, depth);
     async_spans_end(spans, thread, end->index, end->time_ns);
     return true;
 }
@@ -314,9 +314,9 @@ void spans_next_round(struct spans *spans)
     struct foreign_end *ends = spans->waiting_ends.items;
     size_t left = 0;
     for (size_t at = 0; at < spans->waiting_ends.count; at++)
-        if (!try_end_foreign(spans, &ends[at]) && at >= spans->ripe_count)
+        if (!try_end_foreign(spans, &ends[at]) && at >= spans->due_count)
             ends[left++] = ends[at];
-    spans->ripe_count = spans->waiting_ends.count = left;
+    spans->due_count = spans->waiting_ends.count = left;
 }
 
 static void send_unfinished_from(struct spans *spans, struct thread_row *thread, int64_t start_ns)

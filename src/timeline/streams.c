@@ -86,14 +86,6 @@ void streams_send(struct streams *streams, struct stream_place place, struct tra
     emitter->pid = host_pid;
 }
 
-void streams_send_as_placed(struct streams *streams, struct trace_event *event)
-{
-    int64_t host_pid = streams->emitter->pid;
-    streams->emitter->pid = event->pid;
-    emitter_send(streams->emitter, event);
-    streams->emitter->pid = host_pid;
-}
-
 void streams_free(struct streams *streams)
 {
     for (size_t at = 0; at < streams->rows.count; at++) {

@@ -23,6 +23,4 @@ struct stream_place {
 
 /* Sets the span's pid and tid. */
 void streams_send(struct streams *streams, struct stream_place place, struct trace_event *span);
-/* Sends an event whose pid and tid are set, whatever it overlaps. */
-void streams_send_as_placed(struct streams *streams, struct trace_event *event);
 void streams_free(struct streams *streams);

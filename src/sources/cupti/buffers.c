@@ -16,8 +16,8 @@ struct lent_buffer {
 };
 
 /* Guards what follows. No call into CUPTI is made under it. A fork may copy it held, so the
- * child leaves it alone. */
-static struct lock lock = LOCK_INIT(LOCK_LEAF);
+ * child leaves it alone. Like the sink's, only the window's lock is taken under it. */
+static struct lock lock = LOCK_INIT(LOCK_SINK);
 static struct lent_buffer buffers[MAX_BUFFERS + MAX_SPARES];
 static struct lent_buffer *const spares = buffers + MAX_BUFFERS;
 static size_t count;
@@ -71,17 +71,17 @@ static struct lent_buffer *first_free(struct lent_buffer *from, size_t among)
     return NULL;
 }
 
-void buffers_lend(uint8_t **bytes, size_t *size, size_t *most_records)
+void buffers_lend(uint8_t **bytes, size_t *size, size_t *max_records)
 {
     KEEP_ERRNO();
     *bytes = NULL;
-    *size = *most_records = 0;
+    *size = *max_records = 0;
     if (cuda_gpu.is_inherited)
         return;
     HOLD(&lock);
     struct lent_buffer *buffer = first_free(buffers, count);
     if (!buffer && is_open)
-        gpu_run_dry(&cuda_gpu);
+        gpu_report_buffer_full(&cuda_gpu);
     if (!buffer && cupti.version < CUPTI_12_9 && (buffer = first_free(spares, MAX_SPARES)))
         buffer->bytes = calloc(1, SPARE_SIZE);
     *bytes = buffer ? buffer->bytes : NULL;

@@ -9,7 +9,7 @@ void buffers_begin(struct gpu_memory memory);
 bool buffers_end(void);
 
 /* CUPTI's callbacks, from any thread. */
-void buffers_lend(uint8_t **bytes, size_t *size, size_t *most_records);
+void buffers_lend(uint8_t **bytes, size_t *size, size_t *max_records);
 void buffers_take_back(CUcontext context, uint32_t stream, uint8_t *bytes, size_t size,
                        size_t used);
 

@@ -73,10 +73,10 @@ static void on_call(void *unused, CUpti_CallbackDomain domain_id, CUpti_Callback
 /* Without the release that a runtime function came with: cudaMalloc_v3020, but cuMemAlloc_v2. */
 static struct text without_release(const char *name)
 {
-    const char *ending = strrchr(name, '_');
-    bool is_release = ending && ending[1] == 'v' && strlen(ending + 2) >= 4 &&
-                      strspn(ending + 2, "0123456789") == strlen(ending + 2);
-    return (struct text){name, is_release ? (size_t)(ending - name) : strlen(name)};
+    const char *suffix = strrchr(name, '_');
+    bool is_release = suffix && suffix[1] == 'v' && strlen(suffix + 2) >= 4 &&
+                      strspn(suffix + 2, "0123456789") == strlen(suffix + 2);
+    return (struct text){name, is_release ? (size_t)(suffix - name) : strlen(name)};
 }
 
 static void learn_functions(void)

@@ -212,7 +212,8 @@ static void add_wait(const CUpti_ActivitySynchronization *wait)
                             .device = MAX(device_plus_one, 1) - 1,
                             .context = wait->contextId,
                             .stream = on_stream ? (int64_t)wait->streamId : SIDETRACE_UNSET};
-    gpu_add_work(&cuda_gpu, &work, SIDETRACE_CUDA_SYNC, name, args, for_event ? COUNT_OF(args) : 1);
+    gpu_add_work(&cuda_gpu, &work, SIDETRACE_CUDA_SYNC, name.bytes, args,
+                 for_event ? COUNT_OF(args) : 1);
 }
 
 void records_end_round(void)

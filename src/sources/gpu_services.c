@@ -1,0 +1,37 @@
+/* What a vendor's code may ask of the capture, apart from recording. */
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "capture/sink_private.h"
+#include "sources/gpu.h"
+
+int gpu_explain(struct sidetrace_source_call *call, const char *reason, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    vsnprintf(call->message, sizeof call->message, format, args);
+    va_end(args);
+    COPY_STRING(call->reason, reason);
+    return -EIO;
+}
+
+void gpu_count_dropped(struct gpu *gpu, int64_t records)
+{
+    atomic_fetch_add(&gpu->vendor_dropped, records);
+}
+
+void gpu_report_buffer_full(struct gpu *gpu)
+{
+    sink_report_buffer_full(gpu->sink);
+}
+
+struct gpu_memory gpu_take_memory(struct gpu *gpu)
+{
+    return gpu->memory;
+}
+
+void gpu_abandon_memory(struct gpu *gpu)
+{
+    sink_abandon_memory(gpu->sink);
+}
