@@ -54,8 +54,9 @@ def test_python_examples(page):
 
 
 def test_c_examples():
-    program, plugin = blocks("docs/c.md", "c")
+    program, source, plugin = blocks("docs/c.md", "c")
     compiler = ["cc", "-Wall", "-Werror", f"-I{PACKAGE}/include", "-xc", "-", "-xnone"]
+    run([*compiler, "-c", "-o", "source.o"], input=source)
     run([*compiler, "-shared", "-fPIC", "-o", "sensor.so"], input=plugin)
     run([*compiler, PACKAGE / "libsidetrace.so.0", f"-Wl,-rpath,{PACKAGE}"], input=program)
     run(["./a.out"], env={"SIDETRACE_PLUGINS": str(Path("sensor.so").absolute())})
