@@ -45,8 +45,8 @@ endif()
 include(cmake/vendors.cmake)
 
 # A target for each directory. A file may include only from its own and those before it.
-set(library_layers base record model request runtime journal timeline writers capture ring children
-                   sources protocol client flight server dynolog)
+set(library_layers base record model journal request runtime timeline writers capture ring children
+                   sources protocol client flight dispatch server dynolog)
 set(tool_layers readers analysis findings rewrite web render)
 set(command_layers sidecar cli)
 

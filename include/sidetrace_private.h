@@ -7,6 +7,10 @@
 extern "C" {
 #endif
 
+/* In the mask while Python's calls are asked for. SIDETRACE_PYTHON_FUNCTION only lets them through.
+ */
+#define SIDETRACE_PRIVATE_CALLS (UINT64_C(1) << 32)
+
 /* Changes when a window or a warm-up opens; 0 while none is open. */
 SIDETRACE_API uint32_t sidetrace_private_epoch(void);
 /* Gives 0 early enough that generated names cannot use up the program's own. */
@@ -41,6 +45,11 @@ SIDETRACE_API void sidetrace_private_end_gc(sidetrace_span span, int64_t collect
 
 /* Has every later report name a hook into another package that is off, and say why. */
 SIDETRACE_API void sidetrace_private_hook_is_off(const char *message);
+
+/* As sidetrace_link_processes, but the child of a fork starts no thread until it needs one. */
+SIDETRACE_API void sidetrace_private_link_dormant(void);
+/* The program has imported sidetrace, or a framework that it records. */
+SIDETRACE_API void sidetrace_private_note_instrumented(void);
 
 /* All that the library does at exit, of which sidetrace_finish is the first part. */
 SIDETRACE_API void sidetrace_private_exit(void);

@@ -106,7 +106,7 @@ __attribute__((noinline)) static void catch_up(struct call_stack *stack, bool sk
 /* Brings the stack up to date, and says whether calls are being recorded. */
 static inline bool follow_window(struct call_stack *stack, bool is_entering_python)
 {
-    bool is_recording = sidetrace_is_recording(SIDETRACE_PYTHON_FUNCTION);
+    bool is_recording = sidetrace_is_recording(SIDETRACE_PRIVATE_CALLS);
     uint32_t epoch = sidetrace_private_epoch();
     if (UNLIKELY(epoch != stack->epoch)) {
         stack->epoch = epoch;

@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include "record/record.h"
+#include "sidetrace_private.h"
 #include "task.h"
 
 enum { ARGS_ON_STACK = 8, TASK_ARGS = 2 };
@@ -325,7 +326,7 @@ static PyObject *step(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ss
 
 static PyObject *records_spans(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
-    return PyBool_FromLong(sidetrace_is_recording(SIDETRACE_USER_ANNOTATION));
+    return PyBool_FromLong(sidetrace_is_recording(SIDETRACE_USER_ANNOTATION) && sidetrace_private_epoch() != 0);
 }
 
 static PyMethodDef span_methods[] = {

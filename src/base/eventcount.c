@@ -33,3 +33,11 @@ bool eventcount_wait(struct eventcount *events, uint32_t count, int64_t deadline
             deadline_ns == NEVER ? NULL : &deadline, NULL, FUTEX_BITSET_MATCH_ANY);
     return true;
 }
+
+bool eventcount_await_zero(struct eventcount *events, const _Atomic int *work, int64_t deadline_ns)
+{
+    for (uint32_t seen = eventcount_read(events); atomic_load(work) > 0; seen = eventcount_read(events))
+        if (!eventcount_wait(events, seen, deadline_ns))
+            return false;
+    return true;
+}

@@ -16,3 +16,5 @@ uint32_t eventcount_read(struct eventcount *events);
 void eventcount_notify(struct eventcount *events);
 /* False once the monotonic deadline (or NEVER) has passed. It may return true early. */
 bool eventcount_wait(struct eventcount *events, uint32_t count, int64_t deadline_ns);
+/* For a count of work that is notified as it falls. False if the deadline came first. */
+bool eventcount_await_zero(struct eventcount *events, const _Atomic int *work, int64_t deadline_ns);

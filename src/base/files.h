@@ -13,6 +13,9 @@ int read_small_file(const char *path, char *contents, size_t size, size_t *lengt
 /* Makes the missing directories above the last component of `path`. */
 int make_parent_directories(const char *path, mode_t mode, struct error *error);
 
+/* A file in memory that cannot shrink; or -1, as where that size would raise SIGXFSZ. */
+int memory_file_create(const char *name, size_t size);
+
 /* Up to the hard limit. Not in a job, whose own children would inherit it. */
 void raise_descriptor_limit(void);
 

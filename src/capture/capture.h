@@ -4,6 +4,10 @@
 #include <limits.h>
 
 #include "base/error.h"
+#include "base/eventcount.h"
+#include "capture/schedule.h"
+#include "model/outcome.h"
+#include "runtime/steps.h"
 #include "sidetrace_source.h"
 
 /* How far a host's wall clock is ahead of the requester's. */
@@ -12,27 +16,22 @@ struct clock_offset {
     int64_t error_ns; /* 0 if it was not measured */
 };
 
-/* Why the flight recorder is being read. Without a trigger, because a request asks for the past. */
-struct snapshot_reason {
-    char trigger[16];
-    char message[256];
-    /* For a request's last_steps. Both are step numbers plus one, so that 0 is none. */
-    int64_t until_step;
-    int64_t slow_step;
-};
+struct capture_kind;
+struct pool;
 
 struct capture_options {
+    const struct capture_kind *kind;
+    const void *state; /* what the state of the kind's first hooks starts as, or NULL */
+    /* The submitter's own, or NULL. Nothing then drains it, and nobody hears of the capture. */
+    struct pool *pool;
+    const _Atomic uint64_t *gate; /* see struct pool */
+    enum reason refusal;          /* it is only to be reported */
+    const char *id;               /* the requester's own, or NULL */
     struct clock_offset clock;
     bool hold;            /* the sources start, but the window waits for capture_commit */
-    bool is_for_parent;   /* which reads the report */
-    bool opens_at_once;   /* the sources follow */
     bool add_rank;        /* several ranks answer this request */
     bool client_converts; /* the requester will write the trace, and reads the report */
-    bool output_is_file;  /* whatever its ending */
-    struct snapshot_reason reason;
-    const char *refusal; /* why a snapshot must not be saved, or NULL */
-    struct pool *ring;   /* it is a segment of the flight recorder, into this */
-    const char *id;      /* the requester's own, or NULL */
+    bool output_is_file;  /* whatever its extension */
 };
 
 int capture_submit(const struct sidetrace_request *request, struct capture_options options,
@@ -54,7 +53,7 @@ struct capture_progress {
     bool is_cancelled;
     bool is_held;
     bool is_ready; /* its sources run */
-    int64_t step;
+    struct step_position step;
     int64_t step_ns;        /* 0 if not known */
     char journal[PATH_MAX]; /* empty until it exists */
     struct sidetrace_report report;
@@ -66,8 +65,23 @@ void capture_read_progress(sidetrace_capture *capture, struct capture_progress *
 void capture_end_client_conversion(sidetrace_capture *capture,
                                    const struct sidetrace_report *final);
 
-/* Lets a held capture start: at that step, or else at that time, or else as its request says. */
-void capture_commit(sidetrace_capture *capture, int64_t start_step, int64_t start_at_ns);
+/* Lets a held capture start. */
+void capture_commit(sidetrace_capture *capture, struct agreed_start start);
+
+struct capture_state {
+    bool was_admitted;
+    bool is_open;
+    bool has_sources;      /* some record, or soon will */
+    bool sources_are_ready;
+    uint64_t closed_ticks; /* 0 until it closes */
+};
+struct capture_state capture_read_state(sidetrace_capture *capture);
+
+/* While this is not NULL, background captures want the sources whenever no other needs them. It is
+ * notified when that may have changed. */
+void captures_set_background(struct eventcount *wakeup);
+/* To be notified when a submitter's own pool runs dry. */
+struct eventcount *captures_dry_wakeup(void);
 
 /* Called whenever a capture has progress. It must not block, nor call back into captures. */
 void captures_watch(void (*on_progress)(void));

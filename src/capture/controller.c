@@ -4,7 +4,6 @@
 
 #include "capture/drain.h"
 #include "capture/sources.h"
-#include "flight/recorder.h"
 #include "record/recorder.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
@@ -33,8 +32,7 @@ static void report_source(const struct visit *visit, unsigned index, enum sidetr
         return;
     COPY_STRING(source->reason, reason);
     COPY_STRING(source->message, message);
-    if (status == SIDETRACE_STATUS_ERROR && capture->source_error_stage == SIDETRACE_STAGE_DONE)
-        capture->source_error_stage = schedule_last_stage(&visit->window.schedule);
+    facts_add_source(&capture->facts, source, schedule_last_stage(&visit->window.schedule));
 }
 
 static void report_failed_call(const struct visit *visit, unsigned index, enum source_call call)
@@ -78,13 +76,22 @@ static void set_aside(const struct visit *visit, unsigned index, enum source_cal
         source_at(index)->is_hung = true;
 }
 
+static bool runs_since_fork(const sidetrace_capture *capture, unsigned index)
+{
+    return capture->kind->opens_at_once && source_at(index)->runs_since_fork;
+}
+
 static void seal(const struct visit *visit)
 {
     sidetrace_capture *capture = visit->capture;
     for (unsigned index = 0; index < capture->sources_seen; index++) {
         if (capture->lifecycle.sources[index].state == SOURCE_ABSENT)
             continue;
-        if (capture->uses[index].has_started)
+        if (capture->uses[index].is_late)
+            report_source(visit, index, SIDETRACE_STATUS_ERROR, "late",
+                          "It started after the window had opened, so its first events are "
+                          "missing. Ask again.");
+        else if (capture->uses[index].has_started || runs_since_fork(capture, index))
             report_source(visit, index, SIDETRACE_STATUS_OK, "", "");
         else
             report_source(visit, index, SIDETRACE_STATUS_ERROR, "not_ready",
@@ -92,16 +99,17 @@ static void seal(const struct visit *visit)
     }
     atomic_store(&capture->must_seal, true);
     eventcount_notify(&capture->pool->drain_wakeup);
-    if (capture->is_segment)
+    if (!capture->has_drain) {
         sink_close(&capture->sink);
-    if (!capture->has_drain || capture->is_segment) {
-        capture_settle(capture, &(struct capture_facts){0});
+        capture_settle(capture, &(struct report_facts){0});
         capture->drain_is_done = true;
     }
 }
 
 static void call_source(const struct visit *visit, unsigned index, enum source_call call)
 {
+    if (call == CALL_STOP)
+        source_at(index)->is_started = source_at(index)->runs_since_fork = false;
     if (!captures.has_finished) /* else the source may have been unloaded */
         source_begin_call(source_at(index), call, visit->window.recorded, &visit->capture->sink,
                           &visit->capture->request);
@@ -201,10 +209,10 @@ static void collect_call(struct visit *visit, unsigned index)
         report_remark(visit, index);
     if (call == CALL_START && !has_failed) {
         capture->uses[index].has_started = true;
-        if (visit->window.opened_ticks != 0 && !capture->is_for_parent && !capture->is_segment)
-            report_source(visit, index, SIDETRACE_STATUS_ERROR, "late",
-                          "It was added after the window had opened, so its first events are "
-                          "missing. Ask again.");
+        capture->uses[index].is_late = visit->window.opened_ticks != 0 &&
+                                       capture->kind->window != WINDOW_BACKGROUND &&
+                                       !runs_since_fork(capture, index);
+        source->is_started = true;
     }
     feed(visit, (struct lifecycle_event){
                     .kind = LIFECYCLE_CALL_RETURNED, .source = index, .has_failed = has_failed});
@@ -218,14 +226,15 @@ static void collect_call(struct visit *visit, unsigned index)
 /* Making a thread can wait for another's dlopen, so the lock is let go meanwhile. */
 static void start_threads(sidetrace_capture *capture)
 {
-    if (!capture->has_drain && capture->start_error.code == 0) {
+    if (capture->has_own_pool && !capture->has_drain && !capture->has_start_failed) {
+        struct error error;
         lock_give(&captures_lock);
         int err = drain_start(capture);
         lock_take(&captures_lock);
         capture->has_drain = err == 0;
         if (err) {
-            error_system(&capture->start_error, -EAGAIN, "cannot start a thread");
-            window_close(&capture->window, END_ERROR);
+            error_system(&error, -EAGAIN, "cannot start a thread");
+            capture_fail_start(capture, &error);
         }
     }
     for (unsigned index = capture->sources_seen; index < sources_count(); index++) {
@@ -252,8 +261,8 @@ static void follow_window(struct visit *visit)
     if (schedule->phase != capture->told_phase || schedule->is_due != was_due ||
         visit->window.recorded != capture->told_activities)
         eventcount_notify(&capture->pool->drain_wakeup);
-    if (schedule->phase != capture->told_phase)
-        flight_wake();
+    if (schedule->phase != capture->told_phase && captures.background_wakeup)
+        eventcount_notify(captures.background_wakeup);
     capture->told_activities = visit->window.recorded;
     capture->told_phase = schedule->phase;
 }
@@ -266,8 +275,8 @@ static int64_t visit_capture(sidetrace_capture *capture)
     start_threads(capture);
     int64_t window_ns = window_advance_and_copy(&capture->window, &visit.window);
     int64_t stages_ns = capture_show_stages(capture, &visit.window);
-    /* The flight recorder keeps the sources until this one's start is near. */
-    if (visit.window.schedule.is_due || !flight_recording_pool())
+    /* Background captures keep the sources until this one's start is near. */
+    if (visit.window.schedule.is_due || !captures.background_wakeup)
         add_new_sources(&visit);
     follow_window(&visit);
     for (unsigned index = 0; index < capture->sources_seen; index++) {
@@ -278,7 +287,7 @@ static int64_t visit_capture(sidetrace_capture *capture)
     }
     feed(&visit, (struct lifecycle_event){.kind = capture->drain_is_done ? LIFECYCLE_WRITTEN
                                                                          : LIFECYCLE_TICK});
-    if (!capture->is_ready && stages_ns == NEVER && capture->start_error.code == 0 &&
+    if (!capture->is_ready && stages_ns == NEVER && !capture->has_start_failed &&
         lifecycle_is_ready(&capture->lifecycle)) {
         capture->is_ready = true;
         capture_announce(capture);
@@ -301,7 +310,7 @@ static void *run_controller(void *unused)
             int64_t next_visit_ns = visit_capture(capture);
             deadline_ns = MIN(deadline_ns, next_visit_ns);
             if (capture->lifecycle.is_retired) {
-                unused_pool = capture->is_segment ? NULL : capture->pool;
+                unused_pool = capture->has_own_pool ? capture->pool : NULL;
                 capture_free_if_unused(capture);
                 break; /* it has acted, so the others are visited next */
             }

@@ -11,19 +11,6 @@
 /* For a source that is still preparing or was set aside. No trace depends on it. */
 #define STRAGGLER_TIMEOUT_NS SECOND
 
-/* A plain fact, which orders nothing. */
-static _Atomic int64_t progress_ns;
-static struct eventcount progressed;
-static _Atomic bool is_awaited;
-
-void captures_note_progress(void)
-{
-    atomic_store(&progress_ns, monotonic_ns());
-    /* If this misses the flag, sidetrace_finish has yet to look, and sees what has changed. */
-    if (atomic_load(&is_awaited))
-        eventcount_notify(&progressed);
-}
-
 bool captures_are_finishing(void)
 {
     HOLD(&captures_lock);
@@ -73,13 +60,9 @@ static void leave_the_rest(void)
 
 static void finish_captures(void)
 {
-    atomic_store(&is_awaited, true);
     end_windows();
-    for (bool is_waiting = true; is_waiting;) {
-        uint32_t seen = eventcount_read(&progressed);
-        int64_t timeout = timeout_ns();
-        is_waiting = eventcount_wait(&progressed, seen, atomic_load(&progress_ns) + timeout);
-    }
+    for (uint32_t seen = 0; captures_await_progress(&seen, timeout_ns());)
+        continue;
     leave_the_rest();
 }
 

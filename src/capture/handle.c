@@ -1,4 +1,5 @@
 /* What the holder of a capture can do with it, from any thread. */
+#include "capture/sources.h"
 #include "capture/state.h"
 #include "model/report.h"
 #include "runtime/callbacks.h"
@@ -93,18 +94,16 @@ int sidetrace_capture_wait_ready(sidetrace_capture *capture, int64_t timeout_ms)
 int sidetrace_capture_report(sidetrace_capture *capture, struct sidetrace_report *report)
 {
     KEEP_ERRNO();
-    if (!capture || !report || report->size < sizeof report->size)
+    if (!capture)
         return -EINVAL;
     struct sidetrace_report whole;
     HOLD(&captures_lock);
     capture_snapshot(capture, &whole);
-    capture->is_seen |= capture->is_finished;
     if (!is_ours(capture) && !capture->is_finished)
-        report_set_outcome(
-            &whole, SIDETRACE_OUTCOME_REJECTED, whole.stage, "forked",
-            "This process was forked from the one that holds the capture. Ask there.");
-    whole.size = MIN(report->size, sizeof whole);
-    memcpy(report, &whole, whole.size);
+        report_settle_as(&whole, REASON_FORKED, whole.stage, "");
+    if (!report_export(report, &whole))
+        return -EINVAL;
+    capture->is_seen |= capture->is_finished;
     return 0;
 }
 
@@ -129,9 +128,9 @@ void capture_read_progress(sidetrace_capture *capture, struct capture_progress *
     progress->is_cancelled = atomic_load(&capture->is_cancelled);
     progress->is_held = capture->is_held;
     progress->is_ready = capture->is_ready && capture->lifecycle.is_armed;
-    struct moment moment = window_step_status().moment;
-    progress->step = moment.step;
-    progress->step_ns = moment.step_ns;
+    struct step_status steps = window_step_status();
+    progress->step = steps.position;
+    progress->step_ns = steps.moment.step_ns;
     COPY_STRING(progress->journal, capture->journal);
     if (progress->awaits_conversion)
         progress->report = capture->final;
@@ -151,15 +150,49 @@ void capture_end_client_conversion(sidetrace_capture *capture, const struct side
     eventcount_notify(&capture->changed);
 }
 
-void capture_commit(sidetrace_capture *capture, int64_t start_step, int64_t start_at_ns)
+void capture_commit(sidetrace_capture *capture, struct agreed_start start)
 {
     HOLD(&captures_lock);
     if (!capture->is_held)
         return;
     capture->is_held = false;
-    window_commit(&capture->window, start_step, start_at_ns);
+    if (start.is_out_of_step)
+        facts_add(&capture->facts, REASON_OUT_OF_STEP, SIDETRACE_STAGE_PENDING);
+    window_commit(&capture->window, start);
     capture_announce(capture);
     eventcount_notify(&controller_wakeup);
+}
+
+struct capture_state capture_read_state(sidetrace_capture *capture)
+{
+    HOLD(&captures_lock);
+    struct window window;
+    window_advance_and_copy(&capture->window, &window);
+    struct capture_state state = {.was_admitted = capture->pool != NULL, .is_open = capture->pool && window.schedule.phase == WINDOW_OPEN,
+                                  .sources_are_ready = true,
+                                  .closed_ticks = window.closed_ticks};
+    for (unsigned index = 0; capture->pool && index < sources_count(); index++) {
+        const struct source_use *use = &capture->uses[index];
+        bool is_expected =
+            use->is_wanted &&
+            (index >= capture->sources_seen ||
+             capture->report.sources[use->report_index].status == SIDETRACE_STATUS_RUNNING);
+        state.has_sources |= is_expected || use->has_started;
+        state.sources_are_ready &= !is_expected || use->has_started;
+    }
+    return state;
+}
+
+void captures_set_background(struct eventcount *wakeup)
+{
+    HOLD(&captures_lock);
+    captures.background_wakeup = wakeup;
+    eventcount_notify(&controller_wakeup);
+}
+
+struct eventcount *captures_dry_wakeup(void)
+{
+    return &controller_wakeup;
 }
 
 void captures_watch(void (*on_progress)(void))
@@ -172,10 +205,9 @@ static sidetrace_capture *newest_unfinished(bool only_of_the_present)
 {
     sidetrace_capture *newest = NULL;
     for (sidetrace_capture *capture = captures.oldest; capture; capture = capture->next)
-        newest = capture->is_finished || capture->is_segment ||
-                         (only_of_the_present && capture->looks_back)
-                     ? newest
-                     : capture;
+        if (!capture->is_finished && capture->has_own_pool &&
+            !(only_of_the_present && capture->kind->window == WINDOW_PAST))
+            newest = capture;
     return newest;
 }
 

@@ -1,5 +1,7 @@
 #include "capture/schedule.h"
 
+#include "request/fields.h"
+
 /* Sources start this far ahead of the window: early enough for an unpaced loop, and late enough
  * that a distant start costs the job nothing meanwhile. */
 #define LEAD_NS SECOND
@@ -18,12 +20,6 @@ static bool has_start_step(const struct schedule *schedule)
 static bool has_warmup(const struct schedule *schedule)
 {
     return schedule->request.warmup_steps > 0 || schedule->request.warmup_ns > 0;
-}
-
-bool request_starts_at_a_step(const struct sidetrace_request *request)
-{
-    return request->steps > 0 || request->start_step != SIDETRACE_UNSET || request->align > 0 ||
-           request->warmup_steps > 0;
 }
 
 static void enter(struct schedule *schedule, enum window_phase phase, int64_t now_ns)
@@ -60,15 +56,17 @@ void schedule_set_ready(struct schedule *schedule, bool is_ready, int64_t now_ns
     schedule->is_ready = is_ready;
 }
 
-void schedule_commit(struct schedule *schedule, int64_t start_step, int64_t start_at_ns,
-                     int64_t now_ns, int64_t unix_ns)
+void schedule_commit(struct schedule *schedule, struct agreed_start start, int64_t now_ns, int64_t unix_ns)
 {
+    int64_t start_step = start.step;
+    int64_t start_at_ns = start.unix_ns;
     struct sidetrace_request *request = &schedule->request;
     schedule->is_held = false;
     schedule->is_agreed = start_step != SIDETRACE_UNSET;
     if (!schedule->is_agreed && start_at_ns == 0)
         return;
     request->start_step = start_step;
+    schedule->is_by_index = schedule->is_agreed && start.is_index;
     request->start_at_ns = schedule->is_agreed ? 0 : start_at_ns;
     request->delay_ns = request->align = 0;
     schedule->earliest_ns = now_ns + (schedule->is_agreed ? 0 : start_at_ns - unix_ns);
@@ -88,17 +86,23 @@ static int64_t warmup_begins_ns(const struct schedule *schedule, const struct mo
            MAX(schedule->request.warmup_ns, time_for_steps(schedule->request.warmup_steps, moment));
 }
 
+/* What the start step is compared with. */
+static int64_t step_of(const struct schedule *schedule, const struct moment *moment)
+{
+    return schedule->is_by_index ? moment->index : moment->step;
+}
+
 /* Steps until the one at which the warm-up, or else the window, can begin. */
 static int64_t steps_to_go(const struct schedule *schedule, const struct moment *moment)
 {
     const struct sidetrace_request *request = &schedule->request;
+    int64_t stride = schedule->is_by_index ? 1 : MAX(moment->stride, 1);
+    int64_t distance = request->start_step - step_of(schedule, moment);
     if (has_start_step(schedule))
-        return request->start_step - request->warmup_steps - moment->step;
-    if (request->align > 0)
-        return (request->align -
-                (moment->step % request->align + request->warmup_steps) % request->align) %
-               request->align;
-    return 0;
+        return (distance > 0 ? (distance - 1) / stride + 1 : distance) - request->warmup_steps;
+    if (request->align == 0 || stride > 1 || schedule->unaligned_steps > request->align)
+        return 0;
+    return (request->align - (moment->step % request->align + request->warmup_steps) % request->align) % request->align;
 }
 
 static bool is_near(const struct schedule *schedule, const struct moment *moment)
@@ -135,9 +139,20 @@ static int64_t warmup_ends_ns(const struct schedule *schedule)
 
 static bool is_at_start_step(const struct schedule *schedule, const struct moment *moment)
 {
-    /* Step 0 has no boundary before it. */
-    return moment->step == schedule->request.start_step &&
-           (moment->at_boundary || !moment->has_stepped);
+    int64_t start = schedule->request.start_step;
+    if (!moment->at_boundary) /* step 0 has no boundary before it */
+        return !moment->has_stepped && step_of(schedule, moment) == start;
+    /* Numbers that jump over it start the window too. */
+    return step_of(schedule, moment) == start ||
+           (!schedule->is_by_index && moment->previous < start && start < moment->step);
+}
+
+/* Numbers may jump over a multiple, or never reach one. */
+static bool is_aligned(const struct schedule *schedule, const struct moment *moment)
+{
+    int64_t align = MAX(schedule->request.align, 1);
+    return moment->step % align == 0 || moment->step / align > moment->previous / align ||
+           schedule->unaligned_steps > align;
 }
 
 static bool may_open(const struct schedule *schedule, const struct moment *moment)
@@ -152,7 +167,7 @@ static bool may_open(const struct schedule *schedule, const struct moment *momen
     if (moment->now_ns < MAX(schedule->earliest_ns, warmup_ends_ns(schedule)))
         return false;
     return !request_starts_at_a_step(&schedule->request) ||
-           (moment->at_boundary && moment->step % MAX(request->align, 1) == 0);
+           (moment->at_boundary && is_aligned(schedule, moment));
 }
 
 static int64_t start_at_missed_ns(const struct schedule *schedule)
@@ -165,7 +180,7 @@ static int64_t start_at_missed_ns(const struct schedule *schedule)
 static bool has_missed_start(const struct schedule *schedule, const struct moment *moment)
 {
     if (has_start_step(schedule))
-        return moment->has_stepped && moment->step >= schedule->request.start_step;
+        return moment->has_stepped && step_of(schedule, moment) >= schedule->request.start_step;
     return moment->now_ns >= start_at_missed_ns(schedule);
 }
 
@@ -197,7 +212,7 @@ static void advance_to_start(struct schedule *schedule, const struct moment *mom
 {
     schedule->is_due = schedule->is_due || is_near(schedule, moment);
     bool has_fixed_start = has_start_step(schedule) || schedule->request.start_at_ns != 0;
-    if (schedule->is_held || (schedule->awaits_children && !has_fixed_start))
+    if (schedule->is_held || (schedule->awaits_drain && !has_fixed_start))
         return;
     if (schedule->is_ready && may_open(schedule, moment))
         enter(schedule, WINDOW_OPEN, moment->now_ns);
@@ -216,6 +231,9 @@ void schedule_advance(struct schedule *schedule, const struct moment *moment)
         return;
     if (moment->at_boundary) {
         schedule->steps_in_phase++;
+        schedule->unaligned_steps++;
+        if (moment->step % MAX(schedule->request.align, 1) == 0)
+            schedule->unaligned_steps = 0;
         schedule->quiet_since_ns = moment->now_ns;
     }
     bool has_all_steps =

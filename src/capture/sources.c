@@ -140,6 +140,8 @@ void sources_forget_parent(void)
 {
     for (struct source *source = sources; source < sources + count; source++) {
         source->holder = NULL;
+        source->runs_since_fork |= source->is_started;
+        source->is_started = false;
         source->is_hung = source->has_thread = false;
         atomic_store(&source->call, CALL_NONE);
         atomic_store(&source->has_returned, false);

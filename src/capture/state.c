@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "capture/window_facts.h"
 #include "model/report.h"
 #include "runtime/callbacks.h"
 #include "runtime/identity.h"
@@ -13,6 +14,27 @@
 struct lock captures_lock = LOCK_INIT(LOCK_CAPTURES);
 struct captures captures;
 struct eventcount controller_wakeup;
+
+/* A plain fact, which orders nothing. */
+static _Atomic int64_t progress_ns;
+static struct eventcount progressed;
+static _Atomic bool is_awaited;
+
+void captures_note_progress(void)
+{
+    atomic_store(&progress_ns, monotonic_ns());
+    /* If this misses the flag, the waiter has yet to look, and sees what has changed. */
+    if (atomic_load(&is_awaited))
+        eventcount_notify(&progressed);
+}
+
+bool captures_await_progress(uint32_t *seen, int64_t timeout_ns)
+{
+    bool may_go_on = !atomic_exchange(&is_awaited, true) ||
+                     eventcount_wait(&progressed, *seen, atomic_load(&progress_ns) + timeout_ns);
+    *seen = eventcount_read(&progressed);
+    return may_go_on;
+}
 
 void capture_announce(sidetrace_capture *capture)
 {
@@ -37,7 +59,7 @@ int64_t capture_show_stages(sidetrace_capture *capture, const struct window *win
 {
     const struct schedule *schedule = &window->schedule;
     int64_t timeout_at_ns = schedule->entered_ns[WINDOW_WAITING] + JOURNAL_TIMEOUT_NS;
-    if (capture->start_error.code != 0 || capture->is_finished || capture->is_segment)
+    if (capture->has_start_failed || capture->is_finished || !capture->has_own_pool)
         return NEVER;
     if (!capture->journal[0] && monotonic_ns() < timeout_at_ns)
         return timeout_at_ns;
@@ -60,26 +82,46 @@ void capture_snapshot(const sidetrace_capture *capture, struct sidetrace_report 
         report->stages[report->stage].duration_ns = monotonic_ns() - capture->stage_began_ns;
 }
 
-void capture_settle(sidetrace_capture *capture, struct capture_facts *facts)
+void capture_fail_start(sidetrace_capture *capture, const struct error *error)
 {
-    window_advance_and_copy(&capture->window, &facts->window);
-    capture_show_stages(capture, &facts->window);
-    facts->start_error = capture->start_error;
-    facts->dryness = atomic_load(&capture->pool->dryness);
-    facts->is_cancelled = atomic_load(&capture->is_cancelled);
-    facts->source_error_stage = capture->source_error_stage;
+    int code = -error->code;
+    bool is_scarce = code == ENOMEM || code == EAGAIN || code == EMFILE || code == ENFILE;
+    bool is_io = code == ENOSPC || code == EDQUOT || code == EFBIG || code == EIO || code == ESTALE;
+    facts_add_detail(&capture->facts,
+                     is_scarce ? REASON_START_RESOURCES
+                     : is_io   ? REASON_START_IO
+                               : REASON_BAD_OUTPUT,
+                     capture->report.stage, "%s", error->text);
+    capture->has_start_failed = true;
+    window_close(&capture->window, END_ERROR);
+}
+
+void capture_settle(sidetrace_capture *capture, const struct report_facts *given)
+{
+    struct window window;
+    window_advance_and_copy(&capture->window, &window);
+    capture_show_stages(capture, &window);
+    struct report_facts facts = capture->facts;
+    facts_merge(&facts, given);
+    window_add_facts(&window, &facts);
+    if (window.schedule.end == END_CANCELLED ||
+        (atomic_load(&capture->is_cancelled) &&
+         schedule_last_stage(&window.schedule) != SIDETRACE_STAGE_PENDING))
+        facts_add(&facts, REASON_CANCELLED, capture->report.stage);
     capture->report.rank = process_identify().rank;
     capture_snapshot(capture, &capture->final);
-    outcome_settle(&capture->final, facts);
+    report_settle(&capture->final, &facts);
+    /* A trace embeds its report as it stood before the write stage. */
+    if (outcome_has_trace(capture->final.outcome))
+        capture->final.stages[SIDETRACE_STAGE_WRITE] = (struct sidetrace_stage_report){0};
 }
 
 static void log_outcome(sidetrace_capture *capture)
 {
     const struct sidetrace_report *report = &capture->report;
     capture->is_seen = true;
-    if (capture->reason.trigger[0] && outcome_has_trace(report->outcome))
-        notify_log(SIDETRACE_LOG_WARNING, "%s The flight recorder saved %s",
-                   report->trigger_message, report->output);
+    if (capture->kind->log)
+        capture->kind->log(report);
     if (report->outcome == SIDETRACE_OUTCOME_COMPLETE)
         notify_log(SIDETRACE_LOG_INFO, "capture %.8s complete: %s", report->id, report->output);
     else
@@ -99,7 +141,7 @@ void capture_log_if_unseen(sidetrace_capture *capture)
 void capture_publish(sidetrace_capture *capture)
 {
     capture->report = capture->final;
-    if (capture->is_segment) {
+    if (!capture->has_own_pool) {
         capture->is_finished = true;
         captures_note_progress();
         return;
@@ -111,7 +153,7 @@ void capture_publish(sidetrace_capture *capture)
                    capture->report.id, capture->journal);
     }
     capture->is_finished = true;
-    capture->is_seen = capture->converted_by != CONVERTED_BY_JOB || capture->is_for_parent;
+    capture->is_seen = capture->converted_by != CONVERTED_BY_JOB || capture->kind->is_unlogged;
     int64_t began_ns = capture->pool ? capture->window.schedule.entered_ns[WINDOW_WAITING] : 0;
     if (began_ns > captures.latest_began_ns) {
         captures.latest = capture->report;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "capture/capture.h"
+#include "capture/kind.h"
 #include "capture/lifecycle.h"
-#include "capture/outcome.h"
 #include "capture/sink.h"
 #include "record/clock.h"
 #include "runtime/lock.h"
@@ -15,6 +15,7 @@ struct source_use {
     bool is_wanted; /* it has a requested activity, and was registered before the window closed */
     bool is_queued; /* its prepare waits for an earlier capture to release the source */
     bool has_started;
+    bool is_late; /* it started after the window had opened */
     size_t report_index;
 };
 
@@ -22,12 +23,11 @@ struct sidetrace_capture {
     /* Fixed once admitted. */
     struct sidetrace_request request;
     char output[PATH_MAX];
+    const struct capture_kind *kind;
+    void *states[MAX_DRAIN_HOOKS]; /* they lie after this structure */
     bool add_rank;
-    bool is_for_parent;
     bool output_is_file;
-    bool is_segment; /* of the flight recorder: it has no drain, and nobody hears of it */
-    bool looks_back; /* it has no sources, and its window is over from the start */
-    struct snapshot_reason reason;
+    bool has_own_pool; /* else it has no drain, and nobody hears of it */
     struct clock_pair asked;
     unsigned fork_depth;
     struct pool *pool;
@@ -48,8 +48,8 @@ struct sidetrace_capture {
     unsigned sources_seen;
     uint64_t told_activities;
     enum window_phase told_phase;
-    enum sidetrace_stage source_error_stage;
-    struct error start_error;
+    struct report_facts facts;
+    bool has_start_failed;
     char journal[PATH_MAX];
     int64_t stage_began_ns;
     uint64_t revision;
@@ -74,6 +74,7 @@ extern struct captures {
     bool is_finishing;
     bool has_finished;
     void (*on_progress)(void);
+    struct eventcount *background_wakeup;
     struct sidetrace_report latest; /* of the newest capture that has finished */
     int64_t latest_began_ns;
 } captures;
@@ -87,8 +88,10 @@ void capture_announce(sidetrace_capture *capture);
 /* Brings the visible stage up to the window's. Returns NEVER, or when to try again if the
  * journal is still awaited. */
 int64_t capture_show_stages(sidetrace_capture *capture, const struct window *window);
-/* Makes `final` from the visible report and these facts, to which it adds the capture's own. */
-void capture_settle(sidetrace_capture *capture, struct capture_facts *facts);
+/* The journal, or its thread, could not be made. */
+void capture_fail_start(sidetrace_capture *capture, const struct error *error);
+/* Makes `final` from the visible report, the capture's own facts and these. */
+void capture_settle(sidetrace_capture *capture, const struct report_facts *facts);
 /* Makes `final` the visible report. */
 void capture_publish(sidetrace_capture *capture);
 void capture_snapshot(const sidetrace_capture *capture, struct sidetrace_report *report);
@@ -97,5 +100,8 @@ void capture_log_if_unseen(sidetrace_capture *capture);
 void capture_free_if_unused(sidetrace_capture *capture);
 
 /* These need no lock. */
+
 /* Tells a process that is exiting that the work goes on. */
 void captures_note_progress(void);
+/* Waits for more, unless it has come since `seen`. False once there has been none for that long. */
+bool captures_await_progress(uint32_t *seen, int64_t timeout_ns);

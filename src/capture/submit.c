@@ -8,8 +8,6 @@
 #include "capture/controller.h"
 #include "capture/sources.h"
 #include "capture/state.h"
-#include "children/parent_side.h"
-#include "flight/recorder.h"
 #include "model/report.h"
 #include "request/fields.h"
 #include "runtime/callbacks.h"
@@ -19,7 +17,7 @@
 #include "runtime/thread.h"
 
 /* Bounds memory and threads while a disk is stalled. */
-enum { MAX_UNFINISHED = 32, MAX_LOOKING_BACK = 4 };
+enum { MAX_UNFINISHED = 32 };
 
 void capture_name_report(struct sidetrace_report *report)
 {
@@ -50,74 +48,112 @@ static bool note_if_wanted(sidetrace_capture *capture, unsigned index)
         capture->uses[index].is_wanted = true;
         return true;
     }
-    struct sidetrace_source_report *entry =
-        &capture->report.sources[capture->report.source_count++];
-    entry->status = SIDETRACE_STATUS_UNAVAILABLE;
-    COPY_STRING(entry->name, source->name);
-    COPY_STRING(entry->reason, why.reason);
-    COPY_STRING(entry->message, why.message);
+    struct sidetrace_source_report entry = {.status = SIDETRACE_STATUS_UNAVAILABLE};
+    COPY_STRING(entry.name, source->name);
+    COPY_STRING(entry.reason, why.reason);
+    COPY_STRING(entry.message, why.message);
+    report_add_source(&capture->report, &entry);
     return false;
 }
 
-static void refuse(sidetrace_capture *capture, const char *reason, const char *message)
+/* Needs captures_lock. */
+static void check_room(const struct capture_kind *kind, struct report_facts *refusal)
 {
-    capture->final = capture->report;
-    report_set_outcome(&capture->final, SIDETRACE_OUTCOME_REJECTED, SIDETRACE_STAGE_PENDING, reason,
-                       "%s", message);
-    capture->pool = NULL;
-    capture->lifecycle.is_retired = true;
-    capture_publish(capture);
+    unsigned unfinished = 0;
+    unsigned of_kind = 0;
+    for (const sidetrace_capture *other = captures.oldest; other; other = other->next) {
+        unfinished += !other->is_finished;
+        of_kind += !other->is_finished && other->kind == kind;
+    }
+    if (unfinished >= MAX_UNFINISHED)
+        facts_add_detail(refusal, REASON_TOO_MANY_UNWRITTEN, SIDETRACE_STAGE_PENDING,
+                         "%u earlier captures", unfinished);
+    if (kind->max_unfinished != 0 && of_kind >= kind->max_unfinished)
+        facts_add_detail(refusal, REASON_TOO_MANY_UNWRITTEN, SIDETRACE_STAGE_PENDING, "%u %s",
+                         of_kind, kind->plural);
+    if (captures.is_finishing)
+        facts_add(refusal, REASON_EXITING, SIDETRACE_STAGE_PENDING);
 }
 
 /* False if the capture was refused, and so does not keep the pool. */
-static bool admit(sidetrace_capture *capture, const struct capture_options *options,
-                  bool has_controller)
+static bool admit(sidetrace_capture *capture, struct window_waits waits, enum reason refusal)
 {
+    const struct capture_kind *kind = capture->kind;
+    struct report_facts facts = {.reason = refusal};
     HOLD(&captures_lock);
-    size_t unfinished = 0;
-    size_t looking_back = 0;
+    check_room(kind, &facts);
     sidetrace_capture **tail = &captures.oldest;
-    for (; *tail; tail = &(*tail)->next) {
-        unfinished += !(*tail)->is_finished;
-        looking_back += !(*tail)->is_finished && (*tail)->looks_back;
-    }
+    while (*tail)
+        tail = &(*tail)->next;
     *tail = capture;
     /* With no source to wait for, the window can begin before any other thread has run. */
-    bool has_sources = false;
-    for (unsigned index = 0; index < sources_count() && !capture->looks_back; index++)
-        has_sources |= note_if_wanted(capture, index);
-    if (!capture->is_segment)
+    for (unsigned index = 0; index < sources_count() && kind->window != WINDOW_PAST; index++)
+        waits.for_sources |= note_if_wanted(capture, index) && !kind->opens_at_once;
+    if (capture->has_own_pool)
         notify_stage(SIDETRACE_STAGE_PENDING, &capture->report);
-    struct window_waits waits = {.for_sources = has_sources && !options->opens_at_once,
-                                 .gives_way = capture->is_segment,
-                                 .for_ranks = capture->is_held,
-                                 .for_children = children_exist() && !options->opens_at_once};
+    if (facts.reason == REASON_NONE &&
+        window_admit(&capture->window, kind->window, &capture->request, capture->pool, waits))
+        return true;
+    facts_add(&facts, REASON_BUSY, SIDETRACE_STAGE_PENDING);
+    capture->final = capture->report;
+    report_settle(&capture->final, &facts);
+    capture->pool = NULL;
+    capture->lifecycle.is_retired = true;
+    capture_publish(capture);
+    return false;
+}
 
-    if (captures.is_finishing)
-        refuse(capture, "exit", "The job is exiting.");
-    else if (!capture->pool)
-        refuse(capture, "resources",
-               "There is no memory for the buffer. Ask again with a smaller buffer_size.");
-    else if (!has_controller)
-        refuse(capture, "resources",
-               "The job cannot start a thread. Raise its limits and ask again.");
-    else if (unfinished >= MAX_UNFINISHED)
-        refuse(capture, "busy",
-               "32 earlier captures are still being written. Wait for them, and check the disk.");
-    else if (capture->looks_back && !flight_ring())
-        refuse(capture, "no_flight",
-               "The flight recorder is off. Start the job with 'sidetrace run --flight'.");
-    else if (options->refusal)
-        refuse(capture, "limit", options->refusal);
-    else if (capture->looks_back && looking_back >= MAX_LOOKING_BACK &&
-             strcmp(capture->reason.trigger, "crash") != 0)
-        refuse(capture, "busy", "4 snapshots are still being written. Wait for them.");
-    else if (capture->looks_back)
-        window_init_past(&capture->window, &capture->request, capture->pool);
-    else if (!window_admit(&capture->window, &capture->request, capture->pool, waits))
-        refuse(capture, "busy",
-               "Another capture is under way in this process. Wait for it, or stop it.");
-    return !capture->is_finished;
+static size_t state_size(const struct drain_hooks *hooks)
+{
+    size_t unit = _Alignof(max_align_t);
+    return hooks ? (hooks->state_size + unit - 1) / unit * unit : 0;
+}
+
+static sidetrace_capture *allocate(const struct capture_options *options)
+{
+    const struct capture_kind *kind = options->kind;
+    size_t size = sizeof(sidetrace_capture);
+    for (size_t at = 0; at < MAX_DRAIN_HOOKS; at++)
+        size += state_size(kind->hooks[at]);
+    sidetrace_capture *capture = calloc(1, size);
+    if (!capture)
+        return NULL;
+    char *state = (char *)(capture + 1);
+    for (size_t at = 0; at < MAX_DRAIN_HOOKS; state += state_size(kind->hooks[at++]))
+        capture->states[at] = state;
+    if (options->state)
+        memcpy(capture->states[0], options->state, kind->hooks[0]->state_size);
+    return capture;
+}
+
+static void take_options(sidetrace_capture *capture, const struct capture_options *options)
+{
+    capture->kind = options->kind;
+    capture->add_rank = options->add_rank;
+    capture->output_is_file = options->output_is_file;
+    capture->has_own_pool = !options->pool;
+    capture->converted_by = options->client_converts ? CLIENT_EXPECTED : CONVERTED_BY_JOB;
+    capture->fork_depth = fork_depth();
+    capture->has_handle = true;
+    capture->is_seen = !capture->has_own_pool;
+    capture->is_held = options->hold && options->kind->window == WINDOW_REQUESTED;
+    capture->stage_began_ns = monotonic_ns();
+    capture->asked = clock_pair_now();
+    capture_name_report(&capture->report);
+    capture->report.clock_offset_ns = options->clock.offset_ns;
+    capture->report.clock_error_ns = options->clock.error_ns;
+    if (options->id)
+        COPY_STRING(capture->report.id, options->id);
+}
+
+static struct window_waits waits_of(const sidetrace_capture *capture)
+{
+    struct window_waits waits = {.for_ranks = capture->is_held};
+    for (size_t at = 0; at < MAX_DRAIN_HOOKS; at++) {
+        const struct drain_hooks *hooks = capture->kind->hooks[at];
+        waits.for_drain |= hooks && hooks->delays_start && hooks->delays_start();
+    }
+    return waits;
 }
 
 int capture_submit(const struct sidetrace_request *request, struct capture_options options,
@@ -126,7 +162,7 @@ int capture_submit(const struct sidetrace_request *request, struct capture_optio
     struct sidetrace_request accepted;
     if (request_accept(&accepted, request, error) != 0)
         return error->code;
-    sidetrace_capture *capture = calloc(1, sizeof *capture);
+    sidetrace_capture *capture = allocate(&options);
     if (!capture)
         return error_system(error, -ENOMEM, "cannot start a capture");
     int err = path_absolute(capture->output, accepted.output ? accepted.output : ".");
@@ -138,51 +174,23 @@ int capture_submit(const struct sidetrace_request *request, struct capture_optio
     }
     capture->request = accepted;
     capture->request.output = capture->output;
-    capture->is_for_parent = options.is_for_parent;
-    capture->add_rank = options.add_rank;
-    capture->output_is_file = options.output_is_file;
-    capture->converted_by = options.client_converts ? CLIENT_EXPECTED : CONVERTED_BY_JOB;
-    capture->fork_depth = fork_depth();
-    capture->has_handle = true;
-    capture->source_error_stage = SIDETRACE_STAGE_DONE;
-    capture->stage_began_ns = monotonic_ns();
-    capture->asked = clock_pair_now();
-    capture->reason = options.reason;
-    capture->looks_back = request_looks_back(&accepted) || options.reason.trigger[0];
-    capture->is_held = options.hold && !capture->looks_back;
-    capture->is_segment = capture->has_drain = capture->is_seen = options.ring != NULL;
-    capture_name_report(&capture->report);
-    capture->report.clock_offset_ns = options.clock.offset_ns;
-    capture->report.clock_error_ns = options.clock.error_ns;
-    if (options.id)
-        COPY_STRING(capture->report.id, options.id);
+    take_options(capture, &options);
     hooks_run_at_exit();
-    bool has_controller = controller_start() == 0;
-    struct pool *pool =
-        options.ring ? options.ring
-                     : pool_create(capture->looks_back ? POOL_MIN_SIZE : accepted.buffer_size,
-                                   &controller_wakeup);
+    int64_t size = options.kind->window == WINDOW_PAST ? POOL_MIN_SIZE : accepted.buffer_size;
+    struct pool *pool = options.pool ? options.pool : pool_create(size, &controller_wakeup);
+    if (pool && options.gate)
+        pool->gate = options.gate;
     capture->pool = pool;
     sink_init(&capture->sink, pool, &capture->window);
-    if (admit(capture, &options, has_controller))
+    enum reason refusal = !pool                     ? REASON_NO_BUFFER
+                          : controller_start() != 0 ? REASON_NO_THREAD
+                                                    : options.refusal;
+    if (admit(capture, waits_of(capture), refusal))
         eventcount_notify(&controller_wakeup);
-    else if (pool && !options.ring)
+    else if (pool && !options.pool)
         pool_destroy(pool);
     *handle = capture;
     return 0;
-}
-
-int sidetrace_capture_start(const struct sidetrace_request *request, sidetrace_capture **capture)
-{
-    KEEP_ERRNO();
-    if (!capture)
-        return -EINVAL;
-    *capture = NULL;
-    struct error error = {0};
-    process_read_environment();
-    if (capture_submit(request, (struct capture_options){0}, capture, &error) != 0)
-        notify_log(SIDETRACE_LOG_INFO, "request refused: %s", error.text);
-    return error.code;
 }
 
 int capture_add_source(const struct sidetrace_source *source, source_absence *is_absent)
@@ -216,6 +224,7 @@ static void forget_parent(void)
     captures.controller = 0;
     captures.is_finishing = captures.has_finished = false;
     captures.on_progress = NULL;
+    captures.background_wakeup = NULL;
     captures.latest_began_ns = 0;
     sources_forget_parent();
 }

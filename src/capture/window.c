@@ -5,6 +5,7 @@
 #include "record/recorder.h"
 #include "runtime/hooks.h"
 #include "runtime/lock.h"
+#include "runtime/role.h"
 #include "sidetrace_source.h"
 
 /* Guards what follows, and every struct window. It is held for microseconds, never across I/O, and
@@ -12,20 +13,14 @@
 static struct lock lock = LOCK_INIT(LOCK_WINDOW);
 
 static struct window *requested;
-/* The flight recorder's. It is closed as soon as the requested one's start is near. */
 static struct window *background;
+static void (*idle_hook)(void);
+static uint64_t requested_windows;
+static uint64_t unrecorded_steps;
 
+static struct step_counter counter;
 static struct {
-    uint64_t count;
-    struct timed_step items[STEP_HISTORY];
-} history;
-
-static struct {
-    int64_t number;
-    int64_t began_ns; /* 0 until the job steps */
-    int64_t recent_ns;
     bool is_explicit;
-    bool is_own; /* taken in this process */
     char source[64];
 } step;
 
@@ -40,9 +35,11 @@ static struct {
 static struct moment moment_now(void)
 {
     return (struct moment){.now_ns = monotonic_ns(),
-                           .step = step.number,
-                           .step_ns = step.recent_ns,
-                           .has_stepped = step.began_ns != 0};
+                           .step = counter.number,
+                           .index = counter.index,
+                           .stride = counter.stride,
+                           .step_ns = counter.recent_ns,
+                           .has_stepped = counter.began_ns != 0};
 }
 
 /* The window that the recorder follows, or NULL. */
@@ -68,17 +65,25 @@ static void show_pause(uint64_t activities)
                                 0);
 }
 
+static void set_mask(const struct window *window, uint64_t activities)
+{
+    bool has_calls = window->schedule.request.stacks && (activities & SIDETRACE_PYTHON_FUNCTION);
+    recorder_set_mask(activities | (has_calls ? SIDETRACE_PRIVATE_CALLS : 0));
+}
+
 static void apply_toggles(struct window *window)
 {
     uint64_t wanted = window->schedule.request.activities;
     enum window_phase phase = window->schedule.phase;
     window->recorded = wanted & ~(toggles.off | toggles.paused);
-    if (window != leading())
+    if (window->mirror)
+        atomic_store(window->mirror, window->recorded);
+    if (window != leading() || phase == WINDOW_WAITING)
         return;
     /* In this order, a paused interval never covers the start of an event that was recorded. */
-    recorder_set_mask(phase == WINDOW_WAITING ? 0 : window->recorded & ~toggles.shown);
+    set_mask(window, window->recorded & ~toggles.shown);
     show_pause(phase == WINDOW_OPEN ? wanted & ~window->recorded : 0);
-    recorder_set_mask(phase == WINDOW_WAITING ? 0 : window->recorded);
+    set_mask(window, window->recorded);
 }
 
 static void add_boundary(struct window *window, uint64_t ticks, int64_t ended, unsigned flags)
@@ -88,9 +93,9 @@ static void add_boundary(struct window *window, uint64_t ticks, int64_t ended, u
     struct sidetrace_arg fields[STEP_FIELDS] = {
         [STEP_ENDED] = record_field(ended),
         [STEP_ENDED_BEGAN_TICKS] = record_field((int64_t)window->step_began_ticks),
-        [STEP_BEGUN] = record_field(step.number),
+        [STEP_BEGUN] = record_field(counter.number),
         [STEP_FLAGS] = record_field(flags),
-        [STEP_INDEX] = record_field(ended),
+        [STEP_INDEX] = record_field(counter.index - 1),
     };
     struct sidetrace_arg usage[USAGE_MAX_ARGS];
     size_t usage_count = step_rusage_advance(&window->usage, usage);
@@ -117,8 +122,10 @@ static void follow_schedule(struct window *window, enum window_phase before,
 {
     enum window_phase phase = window->schedule.phase;
     uint64_t ticks = clock_ticks();
-    if (phase != before && phase != WINDOW_CLOSED)
+    if (phase != before && phase != WINDOW_CLOSED) {
+        requested_windows += window == requested && before == WINDOW_WAITING;
         recorder_open(window->pool, phase == WINDOW_WARMING);
+    }
     if (phase != before && phase == WINDOW_OPEN) {
         window->opened_ticks = window->step_began_ticks = ticks;
         window->step_is_clipped = window->schedule.request.start_step != 0;
@@ -181,23 +188,31 @@ static void unlock_and_notify(struct eventcount *wakeup)
         eventcount_notify(wakeup);
 }
 
-bool window_admit(struct window *window, const struct sidetrace_request *request, struct pool *pool,
+bool window_admit(struct window *window, enum window_kind kind,
+                  const struct sidetrace_request *request, struct pool *pool,
                   struct window_waits waits)
 {
     HOLD(&lock);
-    if (waits.gives_way ? background || (requested && requested->schedule.is_due)
-                        : requested != NULL)
+    if (kind == WINDOW_REQUESTED ? requested != NULL
+                                 : kind == WINDOW_BACKGROUND &&
+                                       (background || (requested && requested->schedule.is_due)))
         return false;
     struct moment moment = moment_now();
     *window = (struct window){.pool = pool};
     schedule_init(&window->schedule, request, &moment, clock_ns(CLOCK_REALTIME));
+    if (kind == WINDOW_PAST) {
+        window->schedule.entered_ns[WINDOW_OPEN] = moment.now_ns;
+        schedule_close(&window->schedule, END_REACHED, moment.now_ns);
+        note_steps(window, &moment);
+        return true;
+    }
     window->schedule.is_held = waits.for_ranks;
-    window->schedule.awaits_children = waits.for_children;
+    window->schedule.awaits_drain = waits.for_drain;
     schedule_set_ready(&window->schedule, !waits.for_sources, moment.now_ns);
     schedule_advance(&window->schedule, &moment);
-    *(waits.gives_way ? &background : &requested) = window;
+    *(kind == WINDOW_BACKGROUND ? &background : &requested) = window;
     make_way_for(window, moment);
-    if (!waits.gives_way || !requested)
+    if (kind == WINDOW_REQUESTED || !requested)
         toggles.off = 0;
     if (background && background != window)
         apply_toggles(background);
@@ -206,16 +221,20 @@ bool window_admit(struct window *window, const struct sidetrace_request *request
     return true;
 }
 
-void window_init_past(struct window *window, const struct sidetrace_request *request,
-                      struct pool *pool)
+void window_mirror_activities(struct window *window, _Atomic uint64_t *mirror)
 {
     HOLD(&lock);
-    struct moment moment = moment_now();
-    *window = (struct window){.pool = pool};
-    schedule_init(&window->schedule, request, &moment, 0);
-    window->schedule.entered_ns[WINDOW_OPEN] = moment.now_ns;
-    schedule_close(&window->schedule, END_REACHED, moment.now_ns);
-    note_steps(window, &moment);
+    window->mirror = mirror;
+    atomic_store(mirror, window->recorded);
+}
+
+void window_replace_idle_hook(void (*expected)(void), uint64_t activities, void (*hook)(void))
+{
+    HOLD(&lock);
+    if (idle_hook && idle_hook != expected)
+        return;
+    idle_hook = hook;
+    recorder_set_idle_hook(activities, hook);
 }
 
 void window_place_past(struct window *window, uint64_t opened_ticks, uint64_t closed_ticks)
@@ -228,11 +247,7 @@ void window_place_past(struct window *window, uint64_t opened_ticks, uint64_t cl
 size_t window_read_history(uint64_t *cursor, struct timed_step steps[STEP_HISTORY])
 {
     HOLD(&lock);
-    size_t count = (size_t)MIN(history.count - *cursor, STEP_HISTORY);
-    for (size_t at = 0; at < count; at++)
-        steps[at] = history.items[(history.count - count + at) % STEP_HISTORY];
-    *cursor = history.count;
-    return count;
+    return steps_read_history(&counter, cursor, steps);
 }
 
 int64_t window_advance_and_copy(struct window *window, struct window *copy)
@@ -247,21 +262,20 @@ int64_t window_advance_and_copy(struct window *window, struct window *copy)
     return schedule_deadline(&copy->schedule, &moment);
 }
 
-void window_stop_awaiting_children(struct window *window)
+void window_stop_awaiting_drain(struct window *window)
 {
     lock_take(&lock);
-    window->schedule.awaits_children = false;
+    window->schedule.awaits_drain = false;
     struct moment moment = moment_now();
     advance(window, &moment, 0, END_NONE);
     unlock_and_notify(window->pool->on_dry);
 }
 
-void window_commit(struct window *window, int64_t start_step, int64_t start_at_ns)
+void window_commit(struct window *window, struct agreed_start start)
 {
     HOLD(&lock);
     if (window == requested)
-        schedule_commit(&window->schedule, start_step, start_at_ns, monotonic_ns(),
-                        clock_ns(CLOCK_REALTIME));
+        schedule_commit(&window->schedule, start, monotonic_ns(), clock_ns(CLOCK_REALTIME));
 }
 
 void window_set_ready(struct window *window, bool is_ready)
@@ -292,12 +306,6 @@ bool window_covers(struct window *window, int64_t time_ns)
            (entered_ns[WINDOW_CLOSED] == 0 || time_ns <= entered_ns[WINDOW_CLOSED]);
 }
 
-bool window_has_stepped_here(void)
-{
-    HOLD(&lock);
-    return step.is_own;
-}
-
 bool window_bounds(struct window *window, int64_t *opened_ns, int64_t *closed_ns)
 {
     HOLD(&lock);
@@ -310,13 +318,24 @@ struct step_status window_step_status(void)
 {
     HOLD(&lock);
     struct step_status status = {.moment = moment_now(),
-                                 .began_ns = step.began_ns,
+                                 .position = steps_position(&counter),
+                                 .began_ns = counter.began_ns,
                                  .has_window = requested != NULL,
-                                 .is_taken = requested && requested->schedule.is_due};
-    if (requested)
-        status.silenced = requested->schedule.request.activities & ~requested->recorded;
+                                 .is_taken = requested && requested->schedule.is_due,
+                                 .requested_windows = requested_windows,
+                                 .unrecorded_steps = unrecorded_steps};
+    if (requested) {
+        const _Atomic uint64_t *gate = requested->pool->gate;
+        uint64_t recorded = requested->recorded & (gate ? atomic_load(gate) : SIDETRACE_ALL);
+        status.silenced = requested->schedule.request.activities & ~recorded;
+    }
     memcpy(status.source, step.source, sizeof status.source);
     return status;
+}
+
+static bool is_any_open(void)
+{
+    return leading() && leading()->schedule.phase == WINDOW_OPEN;
 }
 
 /* `inferred_by` is NULL when the program itself steps. */
@@ -330,24 +349,20 @@ static void take_step(int64_t number, const char *inferred_by)
     if (!step.is_explicit)
         COPY_STRING(step.source, inferred_by ? inferred_by : "step");
     step.is_explicit = !inferred_by;
-    int64_t ended = step.number;
-    struct moment moment = moment_now();
-    if (moment.has_stepped) {
-        /* It follows a faster pace at once, since that decides how early sources must start. */
-        int64_t took_ns = MAX(moment.now_ns - step.began_ns, 1);
-        history.items[history.count++ % STEP_HISTORY] = (struct timed_step){ended, took_ns};
-        step.recent_ns = step.recent_ns == 0 || took_ns < step.recent_ns / 2
-                             ? took_ns
-                             : (3 * step.recent_ns + took_ns) / 4;
-    }
-    step.began_ns = moment.now_ns;
-    step.is_own = true;
-    step.number = number != SIDETRACE_UNSET ? number : ended + 1;
-    moment = (struct moment){moment.now_ns, step.number, step.recent_ns, .has_stepped = true,
-                             .at_boundary = true};
+    int64_t ended = counter.number;
+    bool is_first = counter.began_ns == 0;
+    bool was_open = is_any_open();
+    int64_t now_ns = monotonic_ns();
+    steps_advance(&counter, number, now_ns);
+    struct moment moment = {
+        now_ns,         counter.number,    counter.index,       ended,
+        counter.stride, counter.recent_ns, .has_stepped = true, .at_boundary = true};
     struct eventcount *background_wakeup = advance(background, &moment, ended, END_NONE);
     struct eventcount *wakeup = advance(requested, &moment, ended, END_NONE);
+    unrecorded_steps += !was_open && !is_any_open();
     unlock_and_notify(wakeup ? wakeup : background_wakeup);
+    if (UNLIKELY(is_first))
+        role_note_training();
 }
 
 void sidetrace_step(void)
@@ -417,7 +432,8 @@ static void forget_parent(void)
 {
     lock_reset(&lock);
     requested = background = NULL;
-    step.is_own = false;
+    idle_hook = NULL;
+    counter.began_ns = counter.recent_ns = 0;
     toggles.shown = 0;
     toggles.span = (sidetrace_span){0};
     recorder_forget_parent();

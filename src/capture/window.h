@@ -1,13 +1,13 @@
-/* Counts steps, keeps the toggles, and switches the recorder as the one requested window's schedule
- * says.
+/* Takes the steps, keeps the toggles, and switches the recorder as the windows' schedules say.
  *
  * This runs on whichever thread steps, toggles or stops, so that windows are exact. It calls no
- * source: it rings the pool's on_dry, and the controller looks at the window. */
+ * source: it wakes the controller, which looks at the window. */
 #pragma once
 
 #include "capture/schedule.h"
 #include "record/pool.h"
 #include "runtime/step_rusage.h"
+#include "runtime/steps.h"
 
 /* Read it through window_advance_and_copy. */
 struct window {
@@ -21,35 +21,46 @@ struct window {
     uint64_t recorded;         /* the requested activities that are neither off nor paused */
     struct moment last_moment; /* as of the last look, or of the closing */
     char step_source[64];
+    _Atomic uint64_t *mirror;
 };
 
 struct step_status {
     struct moment moment;
+    struct step_position position;
     char source[64];  /* empty until the job steps */
     int64_t began_ns; /* of the present step; 0 until the job steps */
     bool has_window;
     bool is_taken;     /* a request has the sources, or soon will */
     uint64_t silenced; /* the window's activities that are toggled off or paused */
+    /* Counts, since the process began. */
+    uint64_t requested_windows; /* that have recorded, if only a warm-up */
+    uint64_t unrecorded_steps;  /* boundaries that no window saw */
+};
+
+enum window_kind {
+    WINDOW_REQUESTED,  /* there is one at a time */
+    WINDOW_BACKGROUND, /* it records until the start of a requested one is near */
+    WINDOW_PAST,       /* it is over from the start, and has no sources */
 };
 
 struct window_waits {
     bool for_sources;
     bool for_ranks;
-    bool for_children;
-    bool
-        gives_way; /* it is the flight recorder's, which stands beside a requested one that waits */
+    bool for_drain;
 };
 
-/* Makes this the requested window and resets the toggles. False if another is requested. */
-bool window_admit(struct window *window, const struct sidetrace_request *request, struct pool *pool,
+/* False if another of its kind is in the way. A requested one resets the toggles. */
+bool window_admit(struct window *window, enum window_kind kind,
+                  const struct sidetrace_request *request, struct pool *pool,
                   struct window_waits waits);
-void window_stop_awaiting_children(struct window *window);
-/* A window that is over already, and later its place in time. */
-void window_init_past(struct window *window, const struct sidetrace_request *request,
-                      struct pool *pool);
+void window_stop_awaiting_drain(struct window *window);
+/* Gives a past window its place in time. */
 void window_place_past(struct window *window, uint64_t opened_ticks, uint64_t closed_ticks);
-/* See schedule_commit. */
-void window_commit(struct window *window, int64_t start_step, int64_t start_at_ns);
+void window_commit(struct window *window, struct agreed_start start);
+/* Keeps `recorded` in that place too, from now until the window closes. */
+void window_mirror_activities(struct window *window, _Atomic uint64_t *mirror);
+/* recorder_set_idle_hook, if `expected` is the present hook or there is none. */
+void window_replace_idle_hook(void (*expected)(void), uint64_t activities, void (*hook)(void));
 /* Advances the window to the present, and copies it. Returns when to look again. */
 int64_t window_advance_and_copy(struct window *window, struct window *copy);
 void window_set_ready(struct window *window, bool is_ready);
@@ -61,16 +72,6 @@ bool window_covers(struct window *window, int64_t time_ns);
 /* False unless it has opened and closed. */
 bool window_bounds(struct window *window, int64_t *opened_ns, int64_t *closed_ns);
 
-/* In this very process, not before a fork. */
-bool window_has_stepped_here(void);
 struct step_status window_step_status(void);
-
-struct timed_step {
-    int64_t number;
-    int64_t duration_ns;
-};
-
-enum { STEP_HISTORY = 1024 };
-
-/* The steps that have ended since the last call with this cursor, as far as they are kept. */
+/* See steps_read_history. */
 size_t window_read_history(uint64_t *cursor, struct timed_step steps[STEP_HISTORY]);

@@ -1,39 +1,94 @@
-/* The child's side: it records whenever its parent's board says so. */
+#include "children/child_side.h"
+
+#include <inttypes.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "base/files.h"
 #include "capture/capture.h"
-#include "capture/drain.h"
-#include "capture/window.h"
-#include "children/parent_side.h"
+#include "capture/kind.h"
+#include "children/membership.h"
 #include "request/fields.h"
 #include "runtime/hooks.h"
-#include "runtime/identity.h"
 #include "runtime/lock.h"
+#include "runtime/role.h"
 #include "runtime/thread.h"
 
 #define LOOK_EVERY_NS SECOND
+#define SAVE_TIMEOUT_NS SECOND
 enum { START_TIMEOUT_MS = 1000, END_TIMEOUT_MS = 5000 };
 
-/* Guards what follows, until the thread runs; then it is the thread's. captures_lock comes after.
- */
+struct posted {
+    struct post *post;
+    uint64_t serial;
+};
+
+/* Guards `follower` until the thread runs; then it is the thread's. */
 static struct lock lock = LOCK_INIT(LOCK_CHILD);
-static struct shared_page_handle parent = {.file = {-1, 0}};
-static struct process_slot *slot;
-static sidetrace_capture *capture;
-static bool has_family;
+static struct follower {
+    const struct membership *self;
+    sidetrace_capture *capture;
+    struct posted joined;
+    uint64_t answered[PAGE_POSTS]; /* the serial of each post that it has dealt with */
+} follower;
+
+/* Sequentially consistent, and safe in a signal handler. */
+static _Atomic bool is_awake;
+static struct post *_Atomic unsaved_post; /* until this process is counted as saved in it */
+static _Atomic uint64_t unsaved_serial;
+static _Atomic bool has_saved_all;
+static struct eventcount rounds_saved;
+
+static void count(struct posted posted, enum post_count which)
+{
+    if (atomic_load(&posted.post->serial) == posted.serial)
+        atomic_fetch_add(&posted.post->counts[which], 1);
+}
+
+static void count_as_saved(void)
+{
+    struct post *post = atomic_exchange(&unsaved_post, NULL);
+    if (post)
+        count((struct posted){post, atomic_load(&unsaved_serial)}, COUNT_SAVED);
+}
+
+static void note_round(void *state, bool is_last)
+{
+    if (((struct posted *)state)->serial != atomic_load(&unsaved_serial))
+        return;
+    atomic_store(&has_saved_all, is_last);
+    eventcount_notify(&rounds_saved);
+}
+
+static void note_end(void *state, const struct drain *drain, const struct sidetrace_report *report)
+{
+    (void)drain;
+    if (report->output[0] && ((struct posted *)state)->serial == atomic_load(&unsaved_serial))
+        count_as_saved();
+}
+
+static const struct drain_hooks hooks = {
+    .state_size = sizeof(struct posted), .saved = note_round, .done = note_end};
+static const struct capture_kind kinds[] = {
+    {.is_unlogged = true, .hooks = {&hooks}},
+    {.is_unlogged = true, .hooks = {&hooks}, .opens_at_once = true},
+};
 
 /* A pool ends its workers this way as soon as their results are in. */
-static void drain_and_die(int number)
+static void save_and_die(int number)
 {
     if (lock_is_held()) { /* the drain may need that lock */
         lock_defer_signal(number);
         return;
     }
-    drain_await_round();
+    /* The first round to end may have begun before the signal. */
+    uint32_t first = eventcount_read(&rounds_saved);
+    int64_t deadline_ns = monotonic_ns() + SAVE_TIMEOUT_NS;
+    bool is_saved = false;
+    for (uint32_t seen = first; !(is_saved = seen - first >= 2 || atomic_load(&has_saved_all)) &&
+                                eventcount_wait(&rounds_saved, seen, deadline_ns);)
+        seen = eventcount_read(&rounds_saved);
+    if (is_saved)
+        count_as_saved();
     signal(number, SIG_DFL);
     raise(number);
 }
@@ -45,126 +100,187 @@ static void replace_termination(void (*expected)(int), void (*wanted)(int))
         sigaction(SIGTERM, &(struct sigaction){.sa_handler = wanted}, NULL);
 }
 
-/* A rank is captured for itself, and often in the same request as its parent. */
-static bool is_a_rank(void)
+static void raise_to_now(_Atomic int64_t *time_ns)
 {
-    struct process_identity process = process_identify();
-    return window_has_stepped_here() || process.has_own_rank ||
-           (process.rank_origin == RANK_FROM_ENVIRONMENT && process.rank != parent.page->rank);
+    int64_t now_ns = monotonic_ns();
+    for (int64_t known = 0; known < now_ns;)
+        if (atomic_compare_exchange_strong(time_ns, &known, now_ns))
+            return;
 }
 
-static void begin(uint64_t serial, bool opens_at_once)
+/* A process that `is_new` has had no event yet, and cannot wait for its sources. */
+static void join(struct posted posted, bool is_new)
 {
-    const struct shared_page *shared_page = parent.page;
+    struct post *post = posted.post;
     char output[PATH_MAX];
-    struct sidetrace_request request = request_details_of(&shared_page->request);
+    struct sidetrace_request request = request_details_of(&post->request);
     request.output = output;
-    atomic_store(&slot->joined, serial);
-    if (path_format(output, "%.*s/%d.sidetrace", (int)sizeof shared_page->directory - 1,
-                    shared_page->directory, getpid()) != 0 ||
-        atomic_load(&shared_page->capture) != serial || is_a_rank())
+    int err = path_format(output, "%.*s/%" PRIx64 ".sidetrace", (int)sizeof post->directory - 1,
+                          post->directory, follower.self->id);
+    atomic_store(&follower.self->slot->joined, posted.serial);
+    if (atomic_load(&post->open) != posted.serial) {
+        if (!is_new) /* the window came and went while this thread did not run */
+            count(posted, COUNT_ABSENT);
         return;
-    struct capture_options options = {.is_for_parent = true, .opens_at_once = opens_at_once};
-    drain_expect_rounds();
-    if (capture_submit(&request, options, &capture, &(struct error){0}) != 0)
-        capture = NULL;
-    if (!capture || sidetrace_capture_wait(capture, SIDETRACE_STAGE_COLLECT,
-                                           opens_at_once ? 0 : START_TIMEOUT_MS) == -ECANCELED)
-        atomic_fetch_add(&parent.page->absent, !captures_are_finishing());
-    replace_termination(SIG_DFL, drain_and_die);
+    }
+    count(posted, COUNT_JOINED);
+    follower.joined = posted;
+    atomic_store(&has_saved_all, false);
+    atomic_store(&unsaved_serial, posted.serial);
+    atomic_store(&unsaved_post, post);
+    struct capture_options options = {&kinds[is_new], &posted, .gate = &post->activities};
+    if (err || capture_submit(&request, options, &follower.capture, &(struct error){0}) != 0)
+        return;
+    replace_termination(SIG_DFL, save_and_die);
+    if (sidetrace_capture_wait(follower.capture, SIDETRACE_STAGE_COLLECT,
+                               is_new ? 0 : START_TIMEOUT_MS) == -ECANCELED &&
+        captures_are_finishing())
+        count_as_saved();
+    else if (!is_new)
+        raise_to_now(&post->last_start_ns);
 }
 
-static void follow(bool opens_at_once)
+static void leave_if_over(void)
 {
-    struct shared_page *shared_page = parent.page;
-    bool is_orphan = capture && kill((pid_t)shared_page->pid, 0) != 0;
-    uint64_t serial = is_orphan ? 0 : atomic_load(&shared_page->capture);
-    if (capture && serial != atomic_load(&slot->joined)) {
-        sidetrace_capture_stop(capture);
-        sidetrace_capture_wait(capture, SIDETRACE_STAGE_DONE, END_TIMEOUT_MS);
-        sidetrace_capture_release(capture);
-        capture = NULL;
-        replace_termination(drain_and_die, SIG_DFL);
+    const struct page_handle *handle = &follower.self->handle;
+    const struct post *post = follower.joined.post;
+    const struct process_slot *owner = shared_page_find_slot(handle->page, atomic_load(&post->owner));
+    /* Without the descriptor it cannot tell whether the owner lives. */
+    bool is_orphan = !owner || (own_fd_is_intact(handle->file) && !shared_page_slot_is_held(handle, owner));
+    if (atomic_load(&post->open) == follower.joined.serial && !is_orphan)
+        return;
+    sidetrace_capture_stop(follower.capture);
+    sidetrace_capture_wait(follower.capture, SIDETRACE_STAGE_DONE, END_TIMEOUT_MS);
+    sidetrace_capture_release(follower.capture);
+    follower.capture = NULL;
+    replace_termination(save_and_die, SIG_DFL);
+}
+
+static void follow(bool is_new)
+{
+    const struct membership *self = follower.self;
+    struct shared_page *page = self->handle.page;
+    uint64_t posts_made = atomic_load(&page->posts_made);
+    bool is_rank = role_of(role_facts()) == PROCESS_RANK;
+    atomic_store(&self->slot->state, is_rank ? SLOT_RANK : SLOT_WORKER);
+    if (follower.capture)
+        leave_if_over();
+    for (size_t at = 0; at < PAGE_POSTS; at++) {
+        struct posted posted = {&page->posts[at], atomic_load(&page->posts[at].open)};
+        if (posted.serial == 0 || posted.serial == follower.answered[at] ||
+            !shared_page_works_for(page, &self->ancestry, atomic_load(&posted.post->owner)))
+            continue;
+        follower.answered[at] = posted.serial;
+        if (is_rank || follower.capture)
+            count(posted, is_rank ? COUNT_RANKS : COUNT_ABSENT);
+        else
+            join(posted, is_new);
     }
-    if (serial > atomic_load(&slot->answered)) {
-        begin(serial, opens_at_once);
-        atomic_store(&slot->answered, serial);
-    }
-    uint64_t activities = atomic_load(&shared_page->activities);
-    if (capture) {
-        sidetrace_toggle(activities, true);
-        sidetrace_toggle(~activities, false);
-    } else {
-        atomic_store(&slot->joined, 0);
-    }
-    eventcount_notify(&shared_page->replied);
+    if (!follower.capture)
+        atomic_store(&self->slot->joined, 0);
+    atomic_store(&self->slot->posts_seen, posts_made);
+    eventcount_notify(&page->replied);
 }
 
 static void *run_follower(void *unused)
 {
     thread_become_background("sidetrace-child");
-    for (;;) {
-        uint32_t seen = eventcount_read(&parent.page->posted);
+    for (struct eventcount *posted = &follower.self->handle.page->posted;;) {
+        uint32_t seen = eventcount_read(posted);
         follow(false);
-        eventcount_wait(&parent.page->posted, seen,
-                        capture ? monotonic_ns() + LOOK_EVERY_NS : NEVER);
+        eventcount_wait(posted, seen, follower.capture ? monotonic_ns() + LOOK_EVERY_NS : NEVER);
     }
     return unused;
 }
 
-static void join_parent(void)
+static void tell_ancestors(const struct membership *self)
 {
-    const char *place = secure_getenv(SHARED_PAGE_VARIABLE);
-    if (!parent.page && !(place && shared_page_open(&parent, place)))
-        return;
-    slot = parent.page->pid != getpid() ? shared_page_take_slot(&parent) : NULL;
-    if (slot)
-        follow(true); /* here, so that its very first events are recorded */
-    if (!slot || thread_start(run_follower, NULL) != 0) {
-        atomic_fetch_add(&parent.page->absent, 1);
-        shared_page_close(&parent);
+    bool is_instrumented = role_is_instrumented();
+    if (self->slot)
+        atomic_store(&self->slot->is_instrumented, is_instrumented);
+    for (size_t at = 0; at < self->ancestry.count; at++) {
+        uint64_t id = self->ancestry.ids[at];
+        struct process_slot *above = shared_page_find_slot(self->handle.page, id);
+        if (!above || !shared_page_works_for(self->handle.page, &self->ancestry, id))
+            continue;
+        raise_to_now(&above->follower_began_ns);
+        if (is_instrumented && role_of(role_facts()) != PROCESS_RANK)
+            raise_to_now(&above->recorder_began_ns);
     }
 }
 
-bool process_is_a_worker(void)
+static void wake_for_event(void)
 {
+    KEEP_ERRNO();
+    if (!lock_is_held()) /* else it is a signal handler's, inside the library */
+        child_wake();
+}
+
+void child_wake(void)
+{
+    if (atomic_load(&is_awake))
+        return;
+    const struct membership *self = membership_get();
+    if (!self || self->ancestry.count == 0)
+        return;
     HOLD(&lock);
-    return parent.page && !is_a_rank();
+    if (atomic_load(&is_awake))
+        return;
+    tell_ancestors(self);
+    follower.self = self;
+    if (self->slot)
+        follow(true); /* here, so that its very first events are recorded */
+    if (!self->slot || thread_start(run_follower, NULL) != 0)
+        shared_page_count_absent(self->handle.page, &self->ancestry);
+    atomic_store(&is_awake, true);
+    window_replace_idle_hook(wake_for_event, 0, NULL);
 }
 
 void sidetrace_link_processes(void)
 {
     KEEP_ERRNO();
-    HOLD(&lock);
-    const char *choice = getenv("SIDETRACE_CHILDREN");
-    if (has_family || (choice && strcmp(choice, "0") == 0))
-        return;
-    has_family = true;
     process_read_environment();
-    struct process_identity process = process_identify();
-    /* First, since its own children join through it. */
-    bool has_shared_page = shared_page_create(
-        &own_shared_page, process.rank_origin == RANK_NONE ? SIDETRACE_UNSET : process.rank);
-    join_parent();
-    char place[64];
-    snprintf(place, sizeof place, "/proc/%d/fd/%d", getpid(), own_shared_page.file.fd);
-    if (has_shared_page)
-        setenv(SHARED_PAGE_VARIABLE, place, 1);
+    membership_establish();
+    child_wake();
+}
+
+/* Python's calls are no events until a capture has hooked them, so they cannot wake it. */
+static bool is_asked_for_calls(const struct membership *self)
+{
+    struct shared_page *page = self->handle.page;
+    for (const struct post *post = page->posts; post < page->posts + PAGE_POSTS; post++)
+        if (atomic_load(&post->open) != 0 && post->request.stacks &&
+            shared_page_works_for(page, &self->ancestry, atomic_load(&post->owner)))
+            return true;
+    return false;
+}
+
+void sidetrace_private_link_dormant(void)
+{
+    KEEP_ERRNO();
+    membership_establish();
+    const struct membership *self = membership_get();
+    if (self && is_asked_for_calls(self))
+        child_wake();
+}
+
+void sidetrace_private_note_instrumented(void)
+{
+    KEEP_ERRNO();
+    role_note_instrumented();
+    if (atomic_load(&is_awake))
+        tell_ancestors(membership_get());
 }
 
 static void become_child(void)
 {
-    KEEP_ERRNO();
     lock_reset(&lock);
-    if (own_shared_page.page) {
-        shared_page_close(&parent);
-        parent = own_shared_page;
-        own_shared_page = (struct shared_page_handle){.file = NO_FD};
-    }
-    if (capture)
-        replace_termination(drain_and_die, SIG_DFL);
-    capture = NULL;
-    has_family = false;
+    replace_termination(save_and_die, SIG_DFL);
+    follower = (struct follower){0};
+    atomic_store(&is_awake, false);
+    atomic_store(&unsaved_post, NULL);
+    if (membership_become_child())
+        window_replace_idle_hook(NULL, SIDETRACE_ALL, wake_for_event);
 }
 
 ON_FORK(FORK_CHILDREN, become_child)

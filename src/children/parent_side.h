@@ -1,27 +1,12 @@
-/* The parent's side: a capture's drain has the children record too, and takes in their journals. */
+/* The side of the process that captures: its drain has the workers below it record too, and takes
+ * in their journals. */
 #pragma once
 
-#include "children/shared_page.h"
-#include "journal/writer.h"
+#include "capture/kind.h"
 
-/* A zeroed one has not told them anything. */
-struct children {
-    uint64_t serial;
-    char directory[PATH_MAX];
-};
+#define CHILDREN_SOURCE "children"
 
-/* This process's board. It is made before any drain uses it, and again in the child of a fork. */
-extern struct shared_page_handle own_shared_page;
+extern const struct drain_hooks children_hooks;
 
-/* Whether this process records for a parent, and shows no sign of being a rank. */
-bool process_is_a_worker(void);
-
-bool children_exist(void);
-/* The first call waits a moment for them to begin. */
-void children_record(struct children *children, const struct sidetrace_request *request,
-                     uint64_t activities, const char *journal);
-void children_stop(const struct children *children);
-/* Appends their journals, unless `writer` is NULL, and removes them. Names the result, unless no
- * child took part. */
-void children_collect(const struct children *children, struct journal_writer *writer,
-                      struct sidetrace_source_report *result);
+/* Whether a worker that can have events has run at any time since then. */
+bool children_may_have_recorded(int64_t since_ns);

@@ -5,86 +5,123 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/util.h"
+#include "base/files.h"
 
-static bool map_page(struct shared_page_handle *handle, int fd)
+#define PAGE_MAGIC "sidetrace page 2"
+#define FILE_NAME "sidetrace-children"
+
+/* Without `is_in_file`, the file only holds the slots' locks. */
+static bool map_page(struct page_handle *handle, int fd, bool is_in_file)
 {
-    struct stat file;
-    void *page = fd >= 0 && fstat(fd, &file) == 0 && file.st_size == sizeof *handle->page
-                     ? mmap(NULL, sizeof *handle->page, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
-                     : MAP_FAILED;
-    *handle = (struct shared_page_handle){page != MAP_FAILED ? page : NULL, own_fd_adopt(fd)};
+    void *page = fd < 0 ? MAP_FAILED
+                        : mmap(NULL, sizeof *handle->page, PROT_READ | PROT_WRITE,
+                               is_in_file ? MAP_SHARED : MAP_SHARED | MAP_ANONYMOUS,
+                               is_in_file ? fd : -1, 0);
+    *handle = (struct page_handle){page != MAP_FAILED ? page : NULL, own_fd_keep(fd)};
     own_fd_share(handle->file);
     if (!handle->page)
-        shared_page_close(handle);
+        own_fd_close(&handle->file);
     return handle->page != NULL;
 }
 
-bool shared_page_create(struct shared_page_handle *handle, int64_t rank)
+bool shared_page_create(struct page_handle *handle)
 {
-    int fd = memfd_create("sidetrace-board", MFD_CLOEXEC);
-    if (fd >= 0 && ftruncate(fd, sizeof *handle->page) != 0) {
-        close(fd);
-        fd = -1;
-    }
-    if (!map_page(handle, fd))
+    int fd = memory_file_create(FILE_NAME, sizeof *handle->page);
+    if (!map_page(handle, fd >= 0 ? fd : memory_file_create(FILE_NAME, 0), fd >= 0))
         return false;
-    COPY_STRING(handle->page->magic, SHARED_PAGE_MAGIC);
-    handle->page->pid = getpid();
-    handle->page->rank = rank;
-    handle->page->posted.is_shared = handle->page->replied.is_shared = true;
+    struct shared_page *page = handle->page;
+    COPY_STRING(page->magic, PAGE_MAGIC);
+    page->last_id = page->first_id = (hash_add((uint64_t)getpid(), monotonic_ns()) >> 16) + 1;
+    page->posted.is_shared = page->replied.is_shared = true;
     return true;
 }
 
-bool shared_page_open(struct shared_page_handle *handle, const char *place)
+bool shared_page_open(struct page_handle *handle, const char *path, uint64_t first_id)
 {
-    /* The parent may be long gone, and its numbers another's. */
+    /* The process in the path may be long gone, and its numbers another's. */
     char target[64] = "";
-    if (readlink(place, target, sizeof target - 1) < 0 ||
-        !text_starts(text_of(target), "/memfd:sidetrace-board"))
+    struct stat file;
+    if (readlink(path, target, sizeof target - 1) < 0 ||
+        !text_starts(text_of(target), "/memfd:" FILE_NAME) || stat(path, &file) != 0 ||
+        file.st_size != sizeof *handle->page ||
+        !map_page(handle, open(path, O_RDWR | O_CLOEXEC), true))
         return false;
-    if (map_page(handle, open(place, O_RDWR | O_CLOEXEC)) &&
-        strncmp(handle->page->magic, SHARED_PAGE_MAGIC, sizeof handle->page->magic) != 0)
-        shared_page_close(handle);
-    return handle->page != NULL;
-}
-
-void shared_page_close(struct shared_page_handle *handle)
-{
-    if (handle->page)
-        munmap(handle->page, sizeof *handle->page);
+    if (strncmp(handle->page->magic, PAGE_MAGIC, sizeof handle->page->magic) == 0 &&
+        handle->page->first_id == first_id)
+        return true;
+    munmap(handle->page, sizeof *handle->page);
     handle->page = NULL;
     own_fd_close(&handle->file);
+    return false;
+}
+
+uint64_t shared_page_new_id(struct shared_page *page)
+{
+    return atomic_fetch_add(&page->last_id, 1) + 1;
 }
 
 static struct flock lock_of(size_t index)
 {
-    return (struct flock){
-        .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = (off_t)index, .l_len = 1};
+    return (struct flock){.l_type = F_WRLCK, .l_start = (off_t)index, .l_len = 1};
 }
 
-struct process_slot *shared_page_take_slot(const struct shared_page_handle *handle)
+struct process_slot *shared_page_take_slot(const struct page_handle *handle, uint64_t id,
+                                           const struct ancestry *ancestry)
 {
-    for (uint32_t index = 0; index < SHARED_PAGE_SLOTS && own_fd_is_intact(handle->file); index++) {
+    struct shared_page *page = handle->page;
+    for (uint32_t index = 0; index < PAGE_SLOTS && own_fd_is_intact(handle->file); index++) {
         struct flock lock = lock_of(index);
         if (fcntl(handle->file.fd, F_SETLK, &lock) != 0)
             continue;
-        struct process_slot *slot = &handle->page->slots[index];
-        atomic_store(&slot->joined, 0);
-        atomic_store(&slot->answered, 0);
-        uint32_t used = atomic_load(&handle->page->slots_used);
-        while (used <= index &&
-               !atomic_compare_exchange_weak(&handle->page->slots_used, &used, index + 1))
+        struct process_slot *slot = &page->slots[index];
+        atomic_store(&slot->id, 0);
+        slot->ancestry = *ancestry;
+        slot->state = SLOT_DORMANT;
+        slot->is_instrumented = false;
+        slot->posts_seen = slot->joined = 0;
+        slot->follower_began_ns = slot->recorder_began_ns = 0;
+        atomic_store(&slot->id, id);
+        uint32_t used = atomic_load(&page->slots_used);
+        while (used <= index && !atomic_compare_exchange_weak(&page->slots_used, &used, index + 1))
             continue;
         return slot;
     }
     return NULL;
 }
 
-bool shared_page_slot_is_held(const struct shared_page_handle *handle, size_t first, size_t count)
+struct process_slot *shared_page_find_slot(struct shared_page *page, uint64_t id)
 {
-    struct flock lock = lock_of(first);
-    lock.l_len = (off_t)count;
+    for (size_t index = 0, count = shared_page_slot_count(page); index < count; index++)
+        if (atomic_load(&page->slots[index].id) == id)
+            return &page->slots[index];
+    return NULL;
+}
+
+bool shared_page_slot_is_held(const struct page_handle *handle, const struct process_slot *slot)
+{
+    struct flock lock = lock_of((size_t)(slot - handle->page->slots));
     return own_fd_is_intact(handle->file) && fcntl(handle->file.fd, F_GETLK, &lock) == 0 &&
            lock.l_type != F_UNLCK;
+}
+
+bool shared_page_works_for(struct shared_page *page, const struct ancestry *ancestry, uint64_t id)
+{
+    size_t count = MIN(ancestry->count, MAX_GENERATIONS);
+    size_t at = 0;
+    while (at < count && ancestry->ids[at] != id)
+        at++;
+    for (size_t below = at + 1; below < count; below++) {
+        const struct process_slot *slot = shared_page_find_slot(page, ancestry->ids[below]);
+        if (slot && atomic_load(&slot->state) == SLOT_RANK)
+            return false;
+    }
+    return at < count;
+}
+
+void shared_page_count_absent(struct shared_page *page, const struct ancestry *ancestry)
+{
+    for (struct post *post = page->posts; post < page->posts + PAGE_POSTS; post++)
+        if (atomic_load(&post->open) != 0 &&
+            shared_page_works_for(page, ancestry, atomic_load(&post->owner)))
+            atomic_fetch_add(&post->counts[COUNT_ABSENT], 1);
 }

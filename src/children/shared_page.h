@@ -1,7 +1,9 @@
-/* A page that a process shares with its children, on which it says when they should record.
+/* The page that a whole tree of processes shares. A capture posts its request there, and the workers
+ * below its process record too. One page, and not one for each parent, keeps a grandchild in reach
+ * when the process between them has ended.
  *
- * Children find it by fork or through SIDETRACE_PARENT. Each holds a lock on the byte of its slot,
- * which the kernel lets go when it dies. */
+ * Each process holds a lock on the byte of its slot, which the kernel lets go when it dies. The
+ * atomics are sequentially consistent. */
 #pragma once
 
 #include <limits.h>
@@ -10,46 +12,89 @@
 #include "base/own_fds.h"
 #include "sidetrace.h"
 
-#define SHARED_PAGE_VARIABLE "SIDETRACE_PARENT"
-#define SHARED_PAGE_MAGIC "sidetrace board 1"
-enum { SHARED_PAGE_SLOTS = 1024 };
+enum { PAGE_SLOTS = 1024, PAGE_POSTS = 64, MAX_GENERATIONS = 32 };
 
-/* The atomics are sequentially consistent, and the eventcounts work between processes. */
-struct shared_page {
-    char magic[24];
-    int64_t pid;
-    int64_t rank; /* from the environment, as the children's is */
-
-    /* The parent's. A child copies the request and directory, and then checks that `capture`
-     * stands.
-     */
-    _Atomic uint64_t capture; /* the serial number of the one to join, or 0 */
-    _Atomic uint64_t activities;
-    struct sidetrace_request request;
-    char directory[PATH_MAX];
-    struct eventcount posted;
-
-    /* The children's. */
-    struct process_slot {
-        _Atomic uint64_t answered; /* the last capture that it has joined or declined */
-        _Atomic uint64_t joined;   /* the one whose journal it is still writing, or 0 */
-    } slots[SHARED_PAGE_SLOTS];
-    _Atomic uint32_t slots_used;
-    _Atomic uint32_t absent; /* children that should have joined this capture, and could not */
-    struct eventcount replied;
+/* The ids of the processes above one, the first process first. */
+struct ancestry {
+    uint32_t count;
+    uint64_t ids[MAX_GENERATIONS];
 };
 
-struct shared_page_handle {
+enum slot_state {
+    SLOT_DORMANT, /* it has no thread, and starts one at its first event */
+    SLOT_WORKER,
+    SLOT_RANK,
+};
+
+struct process_slot {
+    _Atomic uint64_t id; /* stored after `ancestry`; 0 meanwhile */
+    struct ancestry ancestry;
+    _Atomic enum slot_state state;
+    _Atomic bool is_instrumented;
+    _Atomic uint64_t posts_seen; /* the page's `posts_made`, when it last acted on the posts */
+    _Atomic uint64_t joined;     /* the capture whose journal it is still writing, or 0 */
+    /* When a process below it last began to follow: any, and an instrumented one. */
+    _Atomic int64_t follower_began_ns;
+    _Atomic int64_t recorder_began_ns;
+};
+
+enum post_count {
+    COUNT_JOINED,
+    COUNT_SAVED,  /* of those, with all that they recorded in their journals */
+    COUNT_ABSENT, /* they should have joined, and could not */
+    COUNT_RANKS,  /* they are captured for themselves */
+    POST_COUNTS
+};
+
+/* The owner fills it in and then sets `open`. A worker copies it, and checks that `open` stands. */
+struct post {
+    _Atomic uint64_t owner;  /* a process's id, or 0 while it is free */
+    _Atomic uint64_t serial; /* of its capture */
+    _Atomic uint64_t open;   /* the same while workers should record; else 0 */
+    _Atomic uint64_t activities;
+    _Atomic uint32_t counts[POST_COUNTS];
+    _Atomic int64_t last_start_ns; /* of the workers that ran before they heard of it */
+    struct sidetrace_request request;
+    char directory[PATH_MAX];
+};
+
+struct shared_page {
+    char magic[24];
+    uint64_t first_id; /* random, so that it also tells one page from another */
+    _Atomic uint64_t last_id;
+    _Atomic uint64_t posts_made;
+    _Atomic uint32_t slots_used;
+    struct eventcount posted;
+    struct eventcount replied;
+    struct process_slot slots[PAGE_SLOTS];
+    struct post posts[PAGE_POSTS];
+};
+
+struct page_handle {
     struct shared_page *page; /* NULL if there is none */
     struct own_fd file;
 };
 
-/* False if it cannot be had. */
-bool shared_page_create(struct shared_page_handle *handle, int64_t rank);
-/* From the variable's value. */
-bool shared_page_open(struct shared_page_handle *handle, const char *place);
-void shared_page_close(struct shared_page_handle *handle);
-/* The slot, or NULL if all are taken. */
-struct process_slot *shared_page_take_slot(const struct shared_page_handle *handle);
-/* Whether any of those slots is taken. It never waits. */
-bool shared_page_slot_is_held(const struct shared_page_handle *handle, size_t first, size_t count);
+/* Both are false if it cannot be had. */
+bool shared_page_create(struct page_handle *handle);
+bool shared_page_open(struct page_handle *handle, const char *path, uint64_t first_id);
+
+/* For a process or a capture. */
+uint64_t shared_page_new_id(struct shared_page *page);
+/* NULL if all are taken. */
+struct process_slot *shared_page_take_slot(const struct page_handle *handle, uint64_t id,
+                                           const struct ancestry *ancestry);
+/* The slot that has or last had that id, or NULL. */
+struct process_slot *shared_page_find_slot(struct shared_page *page, uint64_t id);
+/* Whether another process holds it. It never waits. */
+bool shared_page_slot_is_held(const struct page_handle *handle, const struct process_slot *slot);
+/* Whether that process is among the ancestors, with no rank in between. */
+bool shared_page_works_for(struct shared_page *page, const struct ancestry *ancestry, uint64_t id);
+/* For a process that cannot record: the posts of its ancestors learn of it. */
+void shared_page_count_absent(struct shared_page *page, const struct ancestry *ancestry);
+
+static inline size_t shared_page_slot_count(struct shared_page *page)
+{
+    uint32_t used = atomic_load(&page->slots_used);
+    return used < PAGE_SLOTS ? used : PAGE_SLOTS;
+}

@@ -16,19 +16,19 @@ struct visit {
     struct command command;
     struct answer answer;
     struct error error;
-    const char *reason; /* of the fault */
+    enum reason reason; /* of the error */
 };
 
 static int receive(struct visit *visit, struct line_stream *stream, int64_t timeout_ns)
 {
     int err = client_receive(stream, &visit->answer, monotonic_ns() + timeout_ns, &visit->error);
-    visit->reason = err == -EPROTO || err == -EMSGSIZE ? "protocol" : "unreachable";
+    visit->reason = err == -EPROTO || err == -EMSGSIZE ? REASON_NOT_UNDERSTOOD : REASON_NOT_REACHED;
     if (err || visit->answer.type != ANSWER_ERROR)
         return err;
     if (strcmp(visit->answer.reason, "denied") == 0)
-        visit->reason = "denied";
+        visit->reason = REASON_DENIED;
     else if (strcmp(visit->answer.reason, "protocol") == 0)
-        visit->reason = "protocol";
+        visit->reason = REASON_NOT_UNDERSTOOD;
     return error_set(&visit->error, -EACCES, "%.700s", visit->answer.message);
 }
 
@@ -36,20 +36,20 @@ static int ask(struct visit *visit, struct line_stream *stream, enum operation o
                enum answer_type expected)
 {
     visit->command.operation = operation;
-    visit->reason = "unreachable";
+    visit->reason = REASON_NOT_REACHED;
     if (client_send(stream, &visit->command, &visit->error) != 0 ||
         receive(visit, stream, ANSWER_TIMEOUT_NS) != 0)
         return visit->error.code;
-    visit->reason = "protocol";
+    visit->reason = REASON_NOT_UNDERSTOOD;
     return visit->answer.type == expected
                ? 0
                : error_set(&visit->error, -EPROTO, "its answer is of the wrong type");
 }
 
 /* The token goes only to something that has answered as sidetrace does. */
-static int open_link(struct visit *visit, struct line_stream *stream)
+static int open_stream(struct visit *visit, struct line_stream *stream)
 {
-    visit->reason = "unreachable";
+    visit->reason = REASON_NOT_REACHED;
     visit->error.code = 0;
     stream->fd = tcp_connect(visit->address, &visit->error);
     if (stream->fd < 0)
@@ -59,7 +59,7 @@ static int open_link(struct visit *visit, struct line_stream *stream)
         return error_set(&visit->error, err,
                          "it does not answer; is it stopped, or not sidetrace?");
     if (err && err != -EACCES) {
-        visit->reason = "protocol";
+        visit->reason = REASON_NOT_UNDERSTOOD;
         return error_set(&visit->error, err,
                          "what is on that port does not answer as sidetrace does");
     }
@@ -128,13 +128,13 @@ static void visit_host(void *context, size_t index)
     struct visit visit = {.address = &tour->hosts->items[index], .token = &tour->token};
     struct line_stream stream = {.fd = -1};
     struct clock_offset clock = {0};
-    bool is_reached = open_link(&visit, &stream) == 0 &&
+    bool is_reached = open_stream(&visit, &stream) == 0 &&
                       measure_clock(&visit, &stream, &clock) == 0 &&
                       list_ranks(&visit, &stream, found) == 0;
     client_close(&stream);
     if (!is_reached) {
         process_list_free(found);
-        if (tour->token_error.code != 0 && strcmp(visit.reason, "denied") == 0)
+        if (tour->token_error.code != 0 && visit.reason == REASON_DENIED)
             visit.error = tour->token_error;
         if (add_absentee(found, SIDETRACE_UNSET))
             COPY_STRING(found->items->status.process.host, visit.address->host);
@@ -147,7 +147,7 @@ static void visit_host(void *context, size_t index)
         bool is_wanted =
             process->error.code == 0 && rank_list_has(tour->ranks, process->status.process.rank);
         if (!is_reached ||
-            (is_wanted && (open_link(&visit, &process->stream) != 0 ||
+            (is_wanted && (open_stream(&visit, &process->stream) != 0 ||
                            ask(&visit, &process->stream, OP_ATTACH, ANSWER_OK) != 0))) {
             process->error = visit.error;
             process->reason = visit.reason;

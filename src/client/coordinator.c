@@ -155,14 +155,28 @@ static void follow(struct run *run)
     tend_writers(run, true);
 }
 
-/* One more than the last step that every target has ended, so that all look back at the same. */
-static int64_t common_step(const process_list *targets)
+/* Where a look back by steps ends, so that it is the same for all: before the step of the rank that
+ * is furthest behind. */
+struct common_end {
+    int64_t step; /* see step_offset; INT64_MAX if there is none */
+    bool by_number;
+};
+
+static struct common_end find_common_end(const struct coordinator *coordinator)
 {
-    int64_t step = INT64_MAX;
+    const process_list *targets = coordinator->targets;
+    struct common_end end = {INT64_MAX, true};
+    if (coordinator->command.request.last_steps == 0 || targets->count < 2)
+        return end;
     for (size_t at = 0; at < targets->count; at++)
-        if (targets->items[at].status.step > 0)
-            step = MIN(step, targets->items[at].status.step);
-    return step == INT64_MAX ? 0 : step;
+        end.by_number &=
+            targets->items[at].status.step < 0 || targets->items[at].status.position.is_consecutive;
+    for (size_t at = 0; at < targets->count; at++) {
+        struct step_position position = targets->items[at].status.position;
+        if (position.index > 0)
+            end.step = MIN(end.step, position.index + step_offset(position, end.by_number));
+    }
+    return end;
 }
 
 static int begin(struct run *run)
@@ -174,8 +188,7 @@ static int begin(struct run *run)
         return -errno;
     coordinator->command.operation = OP_CAPTURE;
     coordinator->command.add_rank = coordinator->targets->count > 1;
-    if (coordinator->command.request.last_steps != 0 && coordinator->targets->count > 1)
-        coordinator->command.reason.until_step = common_step(coordinator->targets);
+    struct common_end end = find_common_end(coordinator);
     start_agreement_init(&run->start_agreement, &coordinator->command, coordinator->clients,
                          coordinator->targets->count);
     for (size_t index = 0; index < coordinator->targets->count; index++) {
@@ -183,6 +196,11 @@ static int begin(struct run *run)
         client->process = &coordinator->targets->items[index];
         client->detach = coordinator->command.detach;
         client->observer = index == 0 ? coordinator->observer : NULL;
+        if (end.step != INT64_MAX)
+            coordinator->command.reason = (struct snapshot_reason){
+                .until_step =
+                    MAX(end.step - step_offset(client->process->status.position, end.by_number), 1),
+                .is_by_index = true};
         rank_client_begin(client, &coordinator->command);
         if (client->state == RANK_FOLLOWING &&
             epoll_ctl(run->poller, EPOLL_CTL_ADD, client->process->stream.fd,

@@ -1,21 +1,9 @@
 #include "client/discovery.h"
 
 #include <dirent.h>
-#include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/files.h"
-#include "protocol/sockets.h"
-
-int64_t parent_of(int64_t pid)
-{
-    char path[PATH_MAX];
-    char status[512];
-    path_format(path, "/proc/%" PRId64 "/stat", pid);
-    read_small_file(path, status, sizeof status, NULL);
-    const char *name_end = strrchr(status, ')'); /* "pid (name) S parent ..." */
-    return name_end && strlen(name_end) > 4 ? strtoll(name_end + 4, NULL, 10) : 0;
-}
+#include "protocol/restore.h"
 
 static int connect_all(process_list *found, const char *directory, struct error *error)
 {
@@ -34,7 +22,8 @@ static int connect_all(process_list *found, const char *directory, struct error 
             continue;
         }
         process->stream.fd = fd;
-        process->status.process.pid = pid;
+        process->status.process.pid = process->inner_pid = pid;
+        COPY_STRING(process->socket, entry->d_name);
         process->status.process.rank = process->status.step = SIDETRACE_UNSET;
         if (fd < 0)
             error_system(&process->error, fd, "cannot connect");
@@ -60,7 +49,12 @@ static void collect_answers(process_list *found)
             else
                 error_set(&process->error, -EPROTO, "%.700s", answer.message);
         }
-        process->parent = parent_of(process->status.process.pid);
+        int pid = process->stream.fd >= 0 ? socket_peer_pid(process->stream.fd) : 0;
+        process->is_visible = pid > 0;
+        if (process->is_visible) {
+            process->status.process.pid = pid;
+            process->parent = parent_of(pid);
+        }
         if (process->error.code == -EPIPE)
             client_close(&process->stream);
         else
@@ -75,34 +69,57 @@ static struct found_process *nearest_ancestor(const process_list *found,
     int64_t pid = process->parent;
     for (int generation = 0; pid > 0 && generation < 64; generation++, pid = parent_of(pid))
         for (size_t at = 0; at < found->count; at++)
-            if (found->items[at].status.process.pid == pid)
+            if (found->items[at].status.process.pid == pid && found->items[at].is_visible)
                 return &found->items[at];
     return NULL;
 }
 
-static bool is_surely_a_rank(const struct found_process *process)
+static bool trains(const struct found_process *process)
 {
     return process->status.step >= 0 || process->status.process.rank_origin == RANK_FROM_PROGRAM;
 }
 
-/* Every Python process under `sidetrace run` listens, and children inherit their parent's RANK. */
-static void mark_auxiliaries(process_list *found)
+/* A process of 0.1.0 does not say what it is, so its facts are gathered from outside. */
+static void infer_roles(process_list *found)
 {
     for (struct found_process *process = found->items; process < found->items + found->count;
          process++) {
-        struct found_process *ancestor = nearest_ancestor(found, process);
-        if (!ancestor || strcmp(ancestor->status.job, process->status.job) != 0 ||
-            !process->status.job[0])
+        struct found_process *ancestor =
+            process->status.has_role ? NULL : nearest_ancestor(found, process);
+        if (!ancestor || strcmp(ancestor->status.job, process->status.job) != 0)
             continue;
         const struct process_identity *own = &process->status.process;
         const struct process_identity *above = &ancestor->status.process;
-        bool has_own_rank = own->rank_origin != RANK_NONE &&
+        enum process_role role = role_of((struct role_facts){
+            .trains = trains(process),
+            .has_own_rank = own->rank_origin != RANK_NONE &&
                             above->rank_origin != RANK_FROM_PROGRAM &&
-                            (above->rank_origin == RANK_NONE || own->rank != above->rank);
-        if (!is_surely_a_rank(process) && !has_own_rank)
-            process->is_auxiliary = true;
-        else if (!is_surely_a_rank(ancestor))
-            ancestor->is_auxiliary = true;
+                            (above->rank_origin == RANK_NONE || own->rank != above->rank),
+            .has_parent = true});
+        if (role != PROCESS_RANK)
+            process->status.role = role;
+        else if (!trains(ancestor) && !ancestor->status.has_role)
+            ancestor->status.role = PROCESS_BYSTANDER;
+    }
+}
+
+/* Every Python process under `sidetrace run` listens; any other has asked to be reached. Until a
+ * job has a rank, its topmost processes are listed. The list is in the order of jobs. */
+static void mark_auxiliaries(process_list *found)
+{
+    for (size_t first = 0, end = 0; first < found->count; first = end) {
+        bool has_rank = false;
+        bool has_bystander = false;
+        for (; end < found->count && found->items[end].job == found->items[first].job; end++) {
+            has_rank |= found->items[end].status.role == PROCESS_RANK;
+            has_bystander |= found->items[end].status.role == PROCESS_BYSTANDER;
+        }
+        enum process_role listed = has_rank        ? PROCESS_RANK
+                                   : has_bystander ? PROCESS_BYSTANDER
+                                                   : PROCESS_WORKER;
+        for (struct found_process *process = found->items + first; process < found->items + end;
+             process++)
+            process->is_auxiliary = process->status.job[0] && process->status.role != listed;
     }
 }
 
@@ -135,7 +152,7 @@ static int by_job_and_rank(const void *left, const void *right)
 static void group_into_jobs(process_list *found)
 {
     for (size_t at = 0; at < found->count; at++)
-        found->items[at].job = (size_t)found->items[at].status.process.pid;
+        found->items[at].job = (size_t)found->items[at].status.process.pid * found->count + at;
     for (struct found_process *process = found->items; process < found->items + found->count;
          process++) {
         for (const struct found_process *other = found->items; other < process; other++) {
@@ -150,24 +167,34 @@ static void group_into_jobs(process_list *found)
     qsort(found->items, found->count, sizeof *found->items, by_job_and_rank);
 }
 
-int discover(process_list *found, struct error *error)
-{
-    char directory[PATH_MAX];
-    int err = sockets_directory(directory, false, error);
-    if (err == 0)
-        err = discover_in(directory, found, error);
-    return err == -ENOENT ? 0 : err;
-}
-
-int discover_in(const char *directory, process_list *found, struct error *error)
+static int list_processes(const char *directory, process_list *found, struct error *error)
 {
     int err = connect_all(found, directory, error);
     if (err != 0 || found->count == 0)
         return err;
     collect_answers(found);
-    mark_auxiliaries(found);
+    infer_roles(found);
     group_into_jobs(found);
+    mark_auxiliaries(found);
     return 0;
+}
+
+int discover(process_list *found, struct error *error)
+{
+    char directory[PATH_MAX];
+    if (sockets_directory_name(directory, error) != 0)
+        return error->code;
+    restore_missing_sockets(directory);
+    int err = sockets_directory_check(directory, sockets_directory_is_chosen(), false, error);
+    if (err == 0)
+        err = list_processes(directory, found, error);
+    return err == -ENOENT ? 0 : err;
+}
+
+int discover_in(const char *directory, process_list *found, struct error *error)
+{
+    restore_missing_sockets(directory);
+    return list_processes(directory, found, error);
 }
 
 void process_list_free(process_list *found)

@@ -12,16 +12,25 @@
 
 #define CHECK_NS (100 * MILLISECOND)
 
-static void fail(struct rank_client *client, enum sidetrace_outcome outcome, const char *reason,
-                 const char *cause)
+/* `code` is the one that the job gave, or empty. */
+static void fail_with_code(struct rank_client *client, enum reason reason, const char *code,
+                           const char *cause)
 {
+    struct sidetrace_report *report = &client->progress.report;
     const char *address = client->process->address;
-    report_set_outcome(&client->progress.report, outcome,
-                       MIN(client->progress.report.stage, SIDETRACE_STAGE_WRITE), reason, "%s%s%s",
-                       address, address[0] ? ": " : "", cause);
+    struct report_facts facts = {0};
+    facts_add_detail(&facts, reason, report->stage, "%s%s%s", address, address[0] ? ": " : "",
+                     cause);
+    COPY_STRING(facts.code, code);
+    report_settle(report, &facts);
     client->state = RANK_DONE;
     if (client->download)
         unlink(client->download->journal);
+}
+
+static void fail(struct rank_client *client, enum reason reason, const char *cause)
+{
+    fail_with_code(client, reason, "", cause);
 }
 
 /* The caller names the file, and the job's paths mean nothing here. */
@@ -51,7 +60,7 @@ void rank_client_begin(struct rank_client *client, const struct command *capture
     report->rank = process->status.process.rank;
     if (process->error.code == 0 && process->address[0]) {
         if (claim_download(client, capture, &error) != 0) {
-            fail(client, SIDETRACE_OUTCOME_REJECTED, "invalid", error.text);
+            fail(client, REASON_BAD_DOWNLOAD_PATH, error.text);
             return;
         }
         own.request.output = NULL;
@@ -61,7 +70,7 @@ void rank_client_begin(struct rank_client *client, const struct command *capture
             own.request.start_at_ns += process->clock.offset_ns;
     }
     if (process->error.code != 0 || client_send(&process->stream, &own, &process->error) != 0)
-        fail(client, SIDETRACE_OUTCOME_REJECTED, process->reason ? process->reason : "unreachable",
+        fail(client, process->reason != REASON_NONE ? process->reason : REASON_NOT_REACHED,
              process->error.text);
 }
 
@@ -87,7 +96,7 @@ static void recover(struct rank_client *client)
     }
     if (progress->journal[0])
         unlink(progress->journal);
-    fail(client, SIDETRACE_OUTCOME_FAILED, "killed", "The job died before anything was recorded.");
+    fail(client, REASON_DIED_EARLY, "");
 }
 
 static void lose_connection(struct rank_client *client, const char *cause)
@@ -96,7 +105,7 @@ static void lose_connection(struct rank_client *client, const char *cause)
         lseek(client->download->file.fd, 0, SEEK_CUR) > 0)
         recover(client);
     else
-        fail(client, SIDETRACE_OUTCOME_FAILED, "unreachable", cause);
+        fail(client, REASON_CONNECTION_LOST, cause);
 }
 
 void rank_client_give_up(struct rank_client *client)
@@ -126,7 +135,7 @@ static void download(struct rank_client *client)
                   : -EBADF;
         if (err) {
             error_system(&error, err, "cannot write %s", client->download->journal);
-            fail(client, SIDETRACE_OUTCOME_FAILED, "io", error.text);
+            fail(client, REASON_DOWNLOAD_IO, error.text);
             return;
         }
         client->bytes_left -= (int64_t)bytes.length;
@@ -152,8 +161,7 @@ static void take_progress(struct rank_client *client, const struct capture_progr
             unlink(progress->journal);
         }
         if (progress->is_finished && progress->report.outcome <= SIDETRACE_OUTCOME_TRUNCATED)
-            fail(client, SIDETRACE_OUTCOME_FAILED, "protocol",
-                 "It finished without sending a trace.");
+            fail(client, REASON_PROTOCOL_BROKEN, "It finished without sending a trace.");
     }
     if (progress->is_finished || (client->detach && progress->journal[0] && !progress->is_held))
         client->state = RANK_DONE;
@@ -172,14 +180,13 @@ void rank_client_advance(struct rank_client *client)
         if (err == -EPIPE && !client->download) {
             recover(client);
         } else if (err == -EPROTO || err == -EMSGSIZE) {
-            fail(client, SIDETRACE_OUTCOME_FAILED, "protocol", error.text);
+            fail(client, REASON_PROTOCOL_BROKEN, error.text);
         } else if (err) {
             lose_connection(client,
                             "The connection was lost: the job has ended, or the network failed.");
         } else if (answer.type == ANSWER_ERROR) {
-            fail(client,
-                 client->progress_count > 0 ? SIDETRACE_OUTCOME_FAILED : SIDETRACE_OUTCOME_REJECTED,
-                 answer.reason, answer.message);
+            fail_with_code(client, client->progress_count > 0 ? REASON_ABORTED : REASON_REFUSED,
+                           answer.reason, answer.message);
         } else if (answer.type == ANSWER_PROGRESS) {
             take_progress(client, &answer.progress);
         } else if (answer.type == ANSWER_FILE && client->download) {
@@ -240,11 +247,8 @@ void rank_client_write(struct rank_client *client, struct writing *writing)
     convert_capture(&conversion, &written.report, monotonic_ns());
     if (atomic_load(writing->must_leave) && written.report.outcome == SIDETRACE_OUTCOME_FAILED)
         return;
-    if (client->is_out_of_step && written.report.outcome == SIDETRACE_OUTCOME_COMPLETE)
-        report_set_outcome(&written.report, SIDETRACE_OUTCOME_PARTIAL, SIDETRACE_STAGE_PENDING,
-                           "out_of_step",
-                           "This rank is too far behind the others to record the same steps, so it "
-                           "recorded its own. Raise step_timeout to wait for it.");
+    if (client->is_out_of_step) /* a job of 0.1.0 does not say so itself */
+        report_settle_as(&written.report, REASON_OUT_OF_STEP, SIDETRACE_STAGE_PENDING, "");
     if (!client->download)
         tell_job(client, &written);
     client->progress.report = written.report;
@@ -257,8 +261,7 @@ void rank_client_end(struct rank_client *client)
     if (!client->download)
         return;
     if (client->state < RANK_WRITABLE)
-        fail(client, SIDETRACE_OUTCOME_CANCELLED, "cancelled",
-             "Its requester left before the trace had come.");
+        fail(client, REASON_REQUESTER_LEFT, "");
     destination_release(client->download);
     free(client->download);
     client->download = NULL;

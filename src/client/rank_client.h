@@ -11,7 +11,7 @@ enum rank_client_state {
     RANK_DONE,
 };
 
-/* Set the first three clients and zero the rest. */
+/* Set the first three members and zero the rest. */
 struct rank_client {
     struct found_process *process;
     bool detach;

@@ -61,8 +61,9 @@ static bool is_worth_repeating(const sidetrace_remote *remote)
 {
     bool may_pass = false;
     for (size_t at = 0; at < report_count(remote); at++) {
-        const char *reason = remote->coordinator.clients[at].progress.report.reason;
-        may_pass |= strcmp(reason, "unreachable") == 0 || strcmp(reason, "busy") == 0;
+        const struct sidetrace_report *report = &remote->coordinator.clients[at].progress.report;
+        may_pass |= report_has_code_of(report, REASON_NOT_REACHED) ||
+                    report_has_code_of(report, REASON_BUSY);
     }
     return may_pass && !has_trace(remote) && atomic_load(&remote->order) == ORDER_GO_ON &&
            !captures_are_finishing();
@@ -140,11 +141,7 @@ static void *run_remote(void *argument)
 
 static bool await_all(int64_t deadline_ns)
 {
-    for (uint32_t seen = eventcount_read(&changed); atomic_load(&running) > 0;
-         seen = eventcount_read(&changed))
-        if (!eventcount_wait(&changed, seen, deadline_ns))
-            return false;
-    return true;
+    return eventcount_await_zero(&changed, &running, deadline_ns);
 }
 
 /* The attempts under way get the time that they asked for. Then their windows are stopped, and at
@@ -245,9 +242,7 @@ int sidetrace_remote_report(sidetrace_remote *remote, size_t index, struct sidet
         return -EAGAIN;
     if (index >= report_count(remote))
         return -ENOENT;
-    size_t size = MIN(report->size, sizeof *report);
-    memcpy(report, &remote->coordinator.clients[index].progress.report, size);
-    report->size = size;
+    report_export(report, &remote->coordinator.clients[index].progress.report);
     return 0;
 }
 

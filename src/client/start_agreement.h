@@ -16,7 +16,7 @@ struct start_agreement {
 };
 
 /* Sets the command's `hold` if the ranks have a start to agree on. */
-void start_agreement_init(struct start_agreement *start_agreement, struct command *capture,
+void start_agreement_init(struct start_agreement *agreement, struct command *capture,
                           struct rank_client *clients, size_t count);
-/* After any progress. Members that are not followed any more are passed over. */
-void start_agreement_advance(struct start_agreement *start_agreement, const bool *is_followed);
+/* After any progress. Clients that are not followed any more are passed over. */
+void start_agreement_advance(struct start_agreement *agreement, const bool *is_followed);

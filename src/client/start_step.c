@@ -1,6 +1,5 @@
 #include "client/start_step.h"
 
-#include "capture/schedule.h"
 #include "request/fields.h"
 
 #define CATCH_UP_NS (30 * SECOND)

@@ -1,6 +1,5 @@
 #include "client/trace_options.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/files.h"
@@ -8,23 +7,27 @@
 
 #define YEAR_S INT64_C(31622400)
 
-static int check_ranges(const struct sidetrace_trace_options *options, struct error *error)
+#define NUMBER(member, least, most) \
+    {#member, FIELD_COUNT, offsetof(struct sidetrace_trace_options, member), least, most, .unset = INT64_MIN}
+
+static const struct field fields[] = {
+    NUMBER(duration_ms, 1, 1000 * YEAR_S),
+    NUMBER(num_tracing_attempts, 1, INT32_MAX),
+    NUMBER(host_tracer_level, 0, 3),
+    NUMBER(device_tracer_level, 0, 1),
+    NUMBER(delay_ms, 0, 1000 * YEAR_S),
+    {0},
+};
+
+static int accept_options(struct sidetrace_trace_options *options, const struct sidetrace_trace_options *given, struct error *error)
 {
-    const struct {
-        const char *name;
-        int64_t value, least, most;
-    } numbers[] = {
-        {"duration_ms", options->duration_ms, 1, 1000 * YEAR_S},
-        {"num_tracing_attempts", options->num_tracing_attempts, 1, INT32_MAX},
-        {"host_tracer_level", options->host_tracer_level, 0, 3},
-        {"device_tracer_level", options->device_tracer_level, 0, 1},
-        {"delay_ms", options->delay_ms, 0, 1000 * YEAR_S},
-    };
-    for (size_t at = 0; at < COUNT_OF(numbers); at++)
-        if (numbers[at].value < numbers[at].least || numbers[at].value > numbers[at].most)
-            return error_set(
-                error, -EINVAL, "%s: must be from %" PRId64 " to %" PRId64 ", but is %" PRId64,
-                numbers[at].name, numbers[at].least, numbers[at].most, numbers[at].value);
+    struct sidetrace_trace_options defaults;
+    sidetrace_trace_options_init(&defaults);
+    const struct field_table table = {fields, "the options", sizeof defaults,
+                                      SIZE_THROUGH(struct sidetrace_trace_options, token_file),
+                                      "use sidetrace_trace_options_init", &defaults};
+    if (fields_accept(&table, options, given ? given : &defaults, error) != 0)
+        return error->code;
     if (!(options->timeout_s >= 0 && options->timeout_s <= (double)YEAR_S))
         return error_set(error, -EINVAL, "timeout_s: must be from 0 to a year");
     if (!(options->interval_s >= 1e-3 && options->interval_s <= (double)YEAR_S))
@@ -43,8 +46,7 @@ static int make_request(struct command *command, const char *logdir,
         request_accept(&(struct sidetrace_request){0}, options->request, error) != 0)
         return error->code;
     if (options->request)
-        copy_sized(request, sizeof *request, options->request, options->request->size);
-    request->size = sizeof *request;
+        fields_import(&request_table, request, options->request, error);
     if (request->output)
         return error_set(error, -EINVAL, "output: give it as logdir");
     if (request->steps == 0 && request->duration_ns == 0 && !request_looks_back(request))
@@ -66,12 +68,7 @@ int trace_plan_make(struct trace_plan *plan, const char *service_addr, const cha
                     const struct sidetrace_trace_options *given, struct error *error)
 {
     struct sidetrace_trace_options options;
-    sidetrace_trace_options_init(&options);
-    if (given &&
-        (given->size < sizeof options || !copy_sized(&options, sizeof options, given, given->size)))
-        return error_set(error, -EINVAL,
-                         "size: not set, or a newer release's; use sidetrace_trace_options_init");
-    if (check_ranges(&options, error) != 0 ||
+    if (accept_options(&options, given, error) != 0 ||
         make_request(&plan->command, logdir, &options, error) != 0 ||
         address_list_parse(service_addr ? service_addr : "", &plan->hosts, error) != 0 ||
         (options.ranks && rank_list_parse(options.ranks, &plan->ranks, error) != 0) ||

@@ -7,13 +7,14 @@
 #include "base/eventcount.h"
 #include "base/files.h"
 #include "capture/window.h"
-#include "dynolog/rank_detection.h"
+#include "dynolog/datagram.h"
 #include "dynolog/socket.h"
 #include "dynolog/submit.h"
 #include "runtime/callbacks.h"
 #include "runtime/hooks.h"
 #include "runtime/identity.h"
 #include "runtime/lock.h"
+#include "runtime/role.h"
 #include "runtime/thread.h"
 #include "sources/libraries.h"
 #include "sources/single_instance.h"
@@ -32,7 +33,7 @@ static struct lock start_lock = LOCK_INIT(LOCK_DYNOLOG);
 static struct poller {
     /* Fixed once it runs, but for the dynolog_socket's socket. */
     bool is_running;
-    struct rank_detection rank_detection;
+    struct registration registration;
     struct dynolog_socket dynolog_socket;
     char allowed[PATH_MAX];
     /* The thread's own. */
@@ -55,7 +56,7 @@ static void expect_no_reply(void)
 static void send_poll(bool wants_request)
 {
     struct poll_datagram poll;
-    struct text datagram = datagram_poll(&poll, &poller.rank_detection.registration, wants_request);
+    struct text datagram = datagram_poll(&poll, &poller.registration, wants_request);
     atomic_store(&poller.reply_due_ns, monotonic_ns() + REPLY_TIMEOUT_NS);
     int err = atomic_load(&poller.must_leave)
                   ? -ECANCELED
@@ -72,7 +73,7 @@ static void send_poll(bool wants_request)
 
 static void carry_out_held(void)
 {
-    if (poller.held.length > 0 && rank_detection_is_rank(&poller.rank_detection))
+    if (poller.held.length > 0 && role_of(role_facts()) == PROCESS_RANK)
         dynolog_submit(buffer_text(&poller.held), poller.allowed);
     buffer_free(&poller.held);
 }
@@ -105,7 +106,7 @@ static void *run_poller(void *unused)
             carry_out_held();
         int64_t now_ns = monotonic_ns();
         if (now_ns >= next_poll_ns) {
-            if (rank_detection_is_rank(&poller.rank_detection))
+            if (role_of(role_facts()) == PROCESS_RANK)
                 send_poll(!window_step_status().has_window && poller.held.length == 0);
             uint64_t chance = hash_text((struct text){(const char *)&now_ns, sizeof now_ns});
             next_poll_ns = now_ns + MIN_PERIOD_NS + (int64_t)(chance % JITTER_NS);
@@ -150,6 +151,14 @@ static int64_t slurm_job(void)
     return *job >= '0' && *job <= '9' ? strtoll(job, NULL, 10) : 0;
 }
 
+static void fill_registration(struct registration *registration)
+{
+    *registration = (struct registration){.job = slurm_job(), .count = 1, .pids = {getpid()}};
+    for (int32_t pid = getppid(); pid > 1 && registration->count < MAX_PIDS;
+         pid = (int32_t)parent_of(pid))
+        registration->pids[registration->count++] = pid;
+}
+
 static int start(struct error *error)
 {
     /* Kineto reads this as PyTorch loads. The two would share one slot, and race for requests. */
@@ -166,9 +175,9 @@ static int start(struct error *error)
         return error->code;
     process_read_environment();
     hooks_run_at_exit();
-    rank_detection_join(&poller.rank_detection, slurm_job());
+    role_join();
+    fill_registration(&poller.registration);
     if ((err = thread_start(run_poller, NULL)) != 0) {
-        rank_detection_leave(&poller.rank_detection);
         return error_system(error, err, "cannot start a thread");
     }
     if (getenv(KINETO_VARIABLE))
@@ -182,9 +191,7 @@ int sidetrace_start_dynolog(void)
     struct error error = {0};
     HOLD(&start_lock);
     poller.is_running = poller.is_running || start(&error) == 0;
-    if (poller.is_running)
-        rank_detection_is_rank(&poller.rank_detection); /* shown now, before it starts any helper */
-    else
+    if (!poller.is_running)
         notify_log(SIDETRACE_LOG_ERROR, "this process does not answer dynolog: %s", error.text);
     return error.code;
 }

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "capture/capture.h"
+#include "dispatch/dispatch.h"
 #include "capture/window.h"
 #include "dynolog/output_path.h"
 #include "request/kineto_config.h"
@@ -35,7 +35,7 @@ static int submit(struct text text, const char *allowed, struct error *error)
     struct capture_options options = {.id = config.trace_id[0] ? config.trace_id : NULL,
                                       .output_is_file = true};
     sidetrace_capture *capture;
-    if (capture_submit(&request, options, &capture, error) == 0)
+    if (dispatch_request(&request, options, NULL, &capture, error) == 0)
         sidetrace_capture_release(capture);
     return error->code;
 }

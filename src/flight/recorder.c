@@ -1,278 +1,179 @@
 #include "flight/recorder.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/files.h"
-#include "capture/state.h"
-#include "children/parent_side.h"
+#include "children/child_side.h"
+#include "flight/handoff.h"
 #include "flight/options.h"
+#include "flight/segments.h"
+#include "flight/snapshot.h"
+#include "flight/triggers.h"
+#include "protocol/sockets.h"
 #include "runtime/callbacks.h"
 #include "runtime/hooks.h"
-#include "runtime/identity.h"
 #include "runtime/lock.h"
+#include "runtime/role.h"
 #include "runtime/thread.h"
 
-#define WATCH_EVERY_NS (100 * MILLISECOND)
 #define READY_TIMEOUT_NS (60 * SECOND)
 
-/* Guards `flight`, and the ring header's info and output. */
+/* What `sidetrace run` has set. Fixed once the library is loaded. */
+static struct {
+    bool is_wanted;
+    struct sidetrace_flight options;
+    char output[PATH_MAX];
+    char directory[PATH_MAX];
+    char keeper[SOCKET_NAME_SIZE];
+} of_run;
+
+/* Guards `flight`. */
 static struct lock lock = LOCK_INIT(LOCK_FLIGHT);
-/* Guards the rest of the ring. It is held while memory is copied, never across I/O. */
-static struct lock ring_lock = LOCK_INIT(LOCK_RING);
-
 static struct flight {
-    struct ring ring;
-    int64_t ring_size;
-    struct flight_links links;
     struct triggers triggers;
+    char output[PATH_MAX];
     uint64_t history_cursor;
-    sidetrace_capture *segment;
-    int64_t dry_ns; /* when it was last found dry */
-    bool has_keeper;
+    bool has_thread;
+    bool is_programs; /* it has turned the recorder on or off itself, so the role has no say */
+    bool is_exiting;
 } flight;
-
-/* Stored after the ring is made, and loaded before it is used; sequentially consistent. */
-static struct ring *_Atomic shared_ring;
-static _Atomic bool is_on;
-
-const struct ring *flight_ring(void)
-{
-    return atomic_load(&shared_ring);
-}
-
-struct pool *flight_recording_pool(void)
-{
-    return atomic_load(&is_on) ? flight_ring()->pool : NULL;
-}
-
-void flight_wake(void)
-{
-    const struct ring *ring = flight_ring();
-    if (ring)
-        eventcount_notify(&ring->pool->drain_wakeup);
-}
-
-void flight_link(struct flight_links links)
-{
-    HOLD(&lock);
-    flight.links = links;
-}
-
-int flight_take_excerpt(struct excerpt *excerpt, const struct look *look)
-{
-    HOLD(&ring_lock);
-    return flight_ring() ? excerpt_take(excerpt, flight_ring(), look) : -ENOENT;
-}
-
-bool flight_find_places(struct thread_places *places)
-{
-    struct excerpt excerpt = {0};
-    bool is_found =
-        atomic_load(&is_on) &&
-        flight_take_excerpt(&excerpt, &(struct look){clock_pair_now(), .last_ns = 1}) == 0;
-    if (is_found)
-        explain_places(&excerpt, places);
-    excerpt_free(&excerpt);
-    return is_found;
-}
-
-static bool segment_is_open(void)
-{
-    struct window window;
-    if (flight.segment)
-        window_advance_and_copy(&flight.segment->window, &window);
-    return flight.segment && flight.segment->pool && window.schedule.phase == WINDOW_OPEN;
-}
-
-/* A source that is still starting has lost nothing that the ring could have had. */
-static void note_sources(struct sidetrace_report *report)
-{
-    HOLD(&captures_lock);
-    report->source_count = flight.segment->report.source_count;
-    for (size_t at = 0; at < report->source_count; at++) {
-        report->sources[at] = flight.segment->report.sources[at];
-        if (report->sources[at].status == SIDETRACE_STATUS_RUNNING)
-            report->sources[at].status = SIDETRACE_STATUS_OK;
-    }
-}
-
-static void note_process(const struct step_status *steps)
-{
-    struct ring_header *header = flight.ring.header;
-    struct process_identity process = process_identify();
-    header->info.process = process.facts;
-    header->info.report.rank = process.rank;
-    COPY_STRING(header->info.report.step_source, steps->source);
-    if (segment_is_open())
-        note_sources(&header->info.report);
-    bool is_worker = !steps->moment.has_stepped && process_is_a_worker();
-    flight.triggers.may_never_step =
-        is_worker ||
-        (!steps->moment.has_stepped && process.rank_origin == RANK_NONE && children_exist());
-    atomic_store(&header->needs_saving, atomic_load(&is_on) && !is_worker);
-}
-
-void flight_add_sources(struct sidetrace_report *report)
-{
-    HOLD(&lock);
-    struct sidetrace_report *known = &flight.ring.header->info.report;
-    if (segment_is_open())
-        note_sources(known);
-    report->source_count = known->source_count;
-    memcpy(report->sources, known->sources, sizeof report->sources);
-}
-
-static void end_segment(void)
-{
-    sidetrace_capture_stop(flight.segment);
-    sidetrace_capture_release(flight.segment);
-    flight.segment = NULL;
-}
-
-/* It is refused while an ordinary capture has the recorder. */
-static void begin_segment(void)
-{
-    const struct sidetrace_flight *options = &flight.triggers.options;
-    struct pool *pool = flight.ring.pool;
-    end_segment();
-    lock_take(&ring_lock);
-    if (flight.ring.header->is_off || atomic_load(&pool->dryness) != POOL_NOT_DRY)
-        flight.ring.header->lost_ticks = clock_ticks();
-    flight.ring.header->is_off = false;
-    lock_give(&ring_lock);
-    pool_renew(pool);
-    /* Of the groups, these two cost too much to come unasked. */
-    uint64_t named =
-        (options->activities & SIDETRACE_CPU) == SIDETRACE_CPU ? 0 : options->activities;
-    struct sidetrace_request request =
-        SIDETRACE_REQUEST(.activities = options->activities, .output = options->output,
-                          .shapes = options->shapes != 0,
-                          .stacks = (named & SIDETRACE_PYTHON_FUNCTION) != 0,
-                          .memory = (named & SIDETRACE_CPU_INSTANT_EVENT) != 0);
-    if (capture_submit(&request, (struct capture_options){.ring = pool, .opens_at_once = true},
-                       &flight.segment, &(struct error){0}) != 0)
-        flight.segment = NULL;
-}
 
 static int save(const struct trigger *trigger, sidetrace_capture **handle)
 {
-    return saving_begin(trigger, flight_ring() ? &flight.triggers.options : NULL,
-                        flight.links.spread, handle);
+    return snapshot_save(trigger, &flight.triggers.options, handle);
 }
 
-static void watch(bool is_end)
+static void watch_steps(bool is_end)
 {
     static struct timed_step ended[STEP_HISTORY];
     size_t count = window_read_history(&flight.history_cursor, ended);
     struct step_status steps = window_step_status();
     for (size_t at = 0; at < count; at++)
         triggers_add_step(&flight.triggers, ended[at], steps.moment.now_ns);
-    note_process(&steps);
     for (struct trigger trigger; triggers_next(&flight.triggers, &steps, is_end, &trigger);)
         save(&trigger, NULL);
 }
 
-/* A ring that is dry again and again must not keep the sources starting and stopping. */
-static bool may_begin_segment(void)
+static void turn_off(void)
 {
-    if (atomic_load(&flight.ring.pool->dryness) == POOL_NOT_DRY)
-        return true;
-    if (flight.dry_ns != 0 && monotonic_ns() - flight.dry_ns < SECOND)
+    if (segments_are_on())
+        watch_steps(true);
+    segments_stop();
+    segments_set_needs_saving(false);
+    if (segments_ring())
+        atomic_store(&segments_ring()->header->is_off, true);
+}
+
+/* Whether it is on after that. */
+static bool follow_role(void)
+{
+    if (!segments_are_on())
         return false;
-    if (flight.dry_ns == 0)
-        notify_log(
-            SIDETRACE_LOG_WARNING,
-            "the flight recorder has a gap: its ring is too small for so many threads or events");
-    flight.dry_ns = monotonic_ns();
-    return true;
+    bool is_rank = role_of(role_facts()) == PROCESS_RANK;
+    segments_set_needs_saving(is_rank);
+    if (!is_rank && !flight.is_programs)
+        turn_off();
+    return segments_are_on();
 }
 
-/* Returns when to come again. */
-static int64_t keep(void)
-{
-    lock_take(&ring_lock);
-    ring_make_room(&flight.ring);
-    ring_note_clocks(&flight.ring);
-    lock_give(&ring_lock);
-    step_rusage_sample_memory();
-    HOLD(&lock);
-    if (!atomic_load(&is_on))
-        return NEVER;
-    if (!segment_is_open() && !window_step_status().is_taken && may_begin_segment())
-        begin_segment();
-    watch(false);
-    return monotonic_ns() + WATCH_EVERY_NS;
-}
-
-static void *run_keeper(void *unused)
+static void *run_flight_thread(void *unused)
 {
     thread_become_background("sidetrace-ring");
-    for (struct eventcount *wakeup = &flight_ring()->pool->drain_wakeup;;) {
+    for (struct eventcount *wakeup = &segments_ring()->pool->drain_wakeup;;) {
         uint32_t seen = eventcount_read(wakeup);
-        eventcount_wait(wakeup, seen, keep());
+        int64_t next_ns = segments_tend();
+        step_rusage_sample_memory();
+        lock_take(&lock);
+        if (follow_role())
+            watch_steps(false);
+        lock_give(&lock);
+        eventcount_wait(wakeup, seen, next_ns);
     }
     return unused;
 }
 
-static int make_ring(const struct sidetrace_flight *options, struct error *error)
+/* The options have been accepted, and their output is absolute. */
+static int turn_on(const struct sidetrace_flight *options, struct error *error)
 {
-    int fd = ring_create(&flight.ring, options->ring_size, &controller_wakeup, error);
+    int ring_fd = -1;
+    if (flight.is_exiting)
+        return 0;
+    segments_start(options, &ring_fd, error);
+    if (ring_fd >= 0) {
+        handoff_send_ring(of_run.directory, of_run.keeper, ring_fd);
+        close(ring_fd);
+    }
     if (error->code != 0)
         return error->code;
-    if (options->activities & SIDETRACE_GPU) /* now, while it is still in one piece */
-        pool_lend(flight.ring.pool, &(size_t){0});
-    flight.ring_size = options->ring_size;
-    capture_name_report(&flight.ring.header->info.report);
-    atomic_store(&shared_ring, &flight.ring);
-    if (fd >= 0 && flight.links.hand_over)
-        flight.links.hand_over(fd);
-    if (fd >= 0)
-        close(fd);
+    COPY_STRING(flight.output, options->output);
+    flight.triggers = (struct triggers){.options = *options, .began_ns = monotonic_ns()};
+    flight.triggers.options.output = flight.output;
+    window_read_history(&flight.history_cursor, (struct timed_step[STEP_HISTORY]){0});
+    int err = flight.has_thread ? 0 : thread_start(run_flight_thread, NULL);
+    if (err) {
+        turn_off();
+        return error_system(error, err, "cannot start the flight recorder's thread");
+    }
+    flight.has_thread = true;
+    follow_role();
+    eventcount_notify(&segments_ring()->pool->drain_wakeup);
     return 0;
 }
 
-int flight_start(const struct sidetrace_flight *given, struct error *error)
+static int accept_options(struct sidetrace_flight *options, char output[PATH_MAX],
+                          const struct sidetrace_flight *given, struct error *error)
+{
+    if (flight_options_accept(options, given, error) != 0)
+        return error->code;
+    if (path_absolute(output, options->output) != 0)
+        return error_set(error, -EINVAL,
+                         "output: the path is too long, or the working directory is gone");
+    options->output = output;
+    return 0;
+}
+
+void flight_read_environment(void)
+{
+    const char *wish = getenv(FLIGHT_VARIABLE);
+    const char *keeper = secure_getenv(KEEPER_VARIABLE);
+    struct sidetrace_flight given;
+    struct error error = {0};
+    if (!wish || strcmp(wish, "1") != 0)
+        return;
+    of_run.is_wanted = flight_options_from_environment(&given, &error) == 0 &&
+                       accept_options(&of_run.options, of_run.output, &given, &error) == 0;
+    if (!of_run.is_wanted)
+        notify_log(SIDETRACE_LOG_ERROR, "the flight recorder is off: %s", error.text);
+    if (keeper && sockets_directory_name(of_run.directory, &error) == 0)
+        COPY_STRING(of_run.keeper, keeper);
+}
+
+void flight_start_for_rank(void)
+{
+    struct error error = {0};
+    if (!of_run.is_wanted)
+        return;
+    child_wake();
+    HOLD(&lock);
+    if (!flight.is_programs && !segments_are_on() && turn_on(&of_run.options, &error) != 0)
+        notify_log(SIDETRACE_LOG_ERROR, "the flight recorder is off: %s", error.text);
+}
+
+static int start_for_program(const struct sidetrace_flight *given, struct error *error)
 {
     struct sidetrace_flight options;
     char output[PATH_MAX];
-    if (flight_options_accept(&options, given, error) != 0)
+    if (accept_options(&options, output, given, error) != 0)
         return error->code;
-    if (path_absolute(output, options.output) != 0)
-        return error_set(error, -EINVAL,
-                         "output: the path is too long, or the working directory is gone");
     process_read_environment();
+    child_wake();
     HOLD(&lock);
-    if (!flight_ring() && make_ring(&options, error) != 0)
-        return error->code;
-    if (given && given->ring_size != 0 && given->ring_size != flight.ring_size)
+    if (segments_ring() && given && given->ring_size != 0 &&
+        given->ring_size != segments_ring()->header->size)
         return error_set(error, -EINVAL, "ring_size: cannot change once the ring is made");
-    if ((options.activities & SIDETRACE_GPU) && flight.ring.pool->lent_chunks == 0)
-        return error_set(error, -EINVAL,
-                         "activities: the GPU's must be chosen when the ring is made");
-    int err = flight.has_keeper ? 0 : thread_start(run_keeper, NULL);
-    if (err)
-        return error_system(error, err, "cannot start the flight recorder's thread");
-    flight.has_keeper = true;
-    COPY_STRING(flight.ring.header->output, output);
-    options.output = flight.ring.header->output;
-    flight.triggers = (struct triggers){.options = options, .began_ns = monotonic_ns()};
-    window_read_history(&flight.history_cursor, (struct timed_step[STEP_HISTORY]){0});
-    atomic_store(&is_on, true);
-    begin_segment();
-    watch(false);
-    flight_wake();
-    return 0;
-}
-
-static bool is_starting(void)
-{
-    HOLD(&lock);
-    if (!segment_is_open())
-        return false;
-    lock_take(&captures_lock);
-    bool is_ready = flight.segment->is_ready;
-    lock_give(&captures_lock);
-    return !is_ready;
+    flight.is_programs = true;
+    return turn_on(&options, error);
 }
 
 int sidetrace_start_flight(const struct sidetrace_flight *options, char *message,
@@ -281,45 +182,18 @@ int sidetrace_start_flight(const struct sidetrace_flight *options, char *message
     KEEP_ERRNO();
     struct error error = {0};
     int64_t deadline_ns = monotonic_ns() + READY_TIMEOUT_NS;
-    if (flight_start(options, &error) == 0)
-        while (is_starting() && monotonic_ns() < deadline_ns)
+    if (start_for_program(options, &error) == 0)
+        while (segments_are_starting() && monotonic_ns() < deadline_ns)
             nanosleep(&(struct timespec){.tv_nsec = MILLISECOND}, NULL);
     return error_export(&error, message, message_size);
-}
-
-static void turn_off(void)
-{
-    if (atomic_load(&is_on))
-        watch(true);
-    atomic_store(&is_on, false);
-    end_segment();
-}
-
-void flight_end_well(void)
-{
-    const struct ring *ring = flight_ring();
-    if (ring)
-        atomic_store(&ring->header->needs_saving, false);
 }
 
 void sidetrace_stop_flight(void)
 {
     KEEP_ERRNO();
     HOLD(&lock);
+    flight.is_programs = true;
     turn_off();
-    flight_end_well();
-    lock_take(&ring_lock);
-    if (flight_ring())
-        flight.ring.header->is_off = true;
-    lock_give(&ring_lock);
-}
-
-void flight_finish(void)
-{
-    lock_take(&lock);
-    turn_off();
-    lock_give(&lock);
-    saving_finish();
 }
 
 void flight_hear(const struct trigger *trigger)
@@ -327,13 +201,14 @@ void flight_hear(const struct trigger *trigger)
     HOLD(&lock);
     struct trigger heard = *trigger;
     heard.is_heard = true;
-    if (!atomic_load(&is_on))
+    snapshot_reason_use_indices(&heard.reason);
+    if (!follow_role())
         return;
-    watch(false); /* its own account comes first */
+    watch_steps(false); /* its own account comes first */
     struct step_status steps = window_step_status();
     if (triggers_hear(&flight.triggers, &heard, &steps))
         save(&heard, NULL);
-    watch(false);
+    watch_steps(false);
 }
 
 static int save_for_program(const char *name, const char *message, sidetrace_capture **capture)
@@ -341,7 +216,6 @@ static int save_for_program(const char *name, const char *message, sidetrace_cap
     struct trigger trigger = {0};
     COPY_STRING(trigger.reason.trigger, name);
     COPY_STRING(trigger.reason.message, message);
-    HOLD(&lock);
     triggers_note_snapshot(&flight.triggers, monotonic_ns());
     return save(&trigger, capture);
 }
@@ -349,25 +223,40 @@ static int save_for_program(const char *name, const char *message, sidetrace_cap
 int sidetrace_snapshot(const char *reason, sidetrace_capture **capture)
 {
     KEEP_ERRNO();
+    HOLD(&lock);
     return save_for_program("snapshot", reason && *reason ? reason : "The program asked.", capture);
 }
 
 void sidetrace_private_crashed(const char *message)
 {
     KEEP_ERRNO();
-    if (atomic_load(&is_on) && message)
+    role_await_announcements();
+    HOLD(&lock);
+    if (message && follow_role())
         save_for_program("crash", message, NULL);
+}
+
+/* The ring is not marked as off, since the snapshots that are under way end before now. */
+static void save_last_steps(void)
+{
+    HOLD(&lock);
+    flight.is_exiting = true;
+    if (segments_are_on())
+        watch_steps(true);
+    segments_stop();
+}
+
+static void end_well(void)
+{
+    segments_set_needs_saving(false);
 }
 
 static void forget_parent(void)
 {
     lock_reset(&lock);
-    lock_reset(&ring_lock);
-    atomic_store(&is_on, false);
-    atomic_store(&shared_ring, NULL);
-    flight = (struct flight){.links = flight.links};
+    flight = (struct flight){0};
 }
 
+ON_EXIT(EXIT_FLIGHT_SNAPSHOTS, save_last_steps)
+ON_EXIT(EXIT_FLIGHT, end_well)
 ON_FORK(FORK_FLIGHT, forget_parent)
-ON_EXIT(EXIT_FLIGHT_SNAPSHOTS, flight_finish)
-ON_EXIT(EXIT_FLIGHT, flight_end_well)

@@ -1,78 +1,112 @@
 #include "flight/snapshot.h"
 
-#include <stdlib.h>
 #include <sys/stat.h>
 
-#include "capture/capture.h"
-#include "journal/writer.h"
+#include "flight/broadcast.h"
+#include "flight/segments.h"
+#include "flight/snapshot_reader.h"
+#include "model/report.h"
+#include "runtime/callbacks.h"
 #include "runtime/hooks.h"
-#include "runtime/lock.h"
-#include "runtime/thread.h"
 
-#define SPREAD_TIMEOUT_NS SECOND
+enum { MAX_UNFINISHED = 4 };
 
-/* Guards `saved`. It comes after the flight recorder's lock, and before captures_lock. */
-static struct lock lock = LOCK_INIT(LOCK_GPU_WORK);
-static struct saved {
-    int64_t files;
-    int64_t bytes;
-    bool was_refused;
-    unsigned spreading;
-} saved;
-static struct eventcount spread_ended;
-
-struct broadcast {
-    trigger_spreader *spread;
-    struct trigger trigger;
+struct snapshot {
+    struct snapshot_reader reader;
+    bool is_broadcast;
 };
 
-static void *run_spreader(void *argument)
+/* Counts, which order nothing. */
+static _Atomic int64_t saved_files;
+static _Atomic int64_t saved_bytes;
+static _Atomic bool was_refused;
+
+static void prepare(void *state, struct drain *drain)
 {
-    struct broadcast *broadcast = argument;
-    thread_become_background("sidetrace-alarm");
-    broadcast->spread(&broadcast->trigger);
-    free(broadcast);
-    HOLD(&lock);
-    saved.spreading--;
-    eventcount_notify(&spread_ended);
-    return NULL;
+    const struct snapshot *snapshot = state;
+    if (snapshot->is_broadcast)
+        broadcast_start(&(struct trigger){snapshot->reader.reason, drain->request->last_steps, false});
+    snapshot_reader_prepare(state, drain);
 }
 
-static void start_spreader(trigger_spreader *spread, const struct trigger *trigger)
+static void count_file(void *state, const struct drain *drain, const struct sidetrace_report *report)
 {
-    struct broadcast *broadcast = malloc(sizeof *broadcast);
-    if (!broadcast)
-        return;
-    *broadcast = (struct broadcast){spread, *trigger};
-    if (thread_start(run_spreader, broadcast) == 0)
-        saved.spreading++;
-    else
-        free(broadcast);
+    (void)drain;
+    struct stat file;
+    if (((struct snapshot *)state)->reader.reason.trigger[0] && stat(report->output, &file) == 0)
+        atomic_fetch_add(&saved_bytes, file.st_size);
 }
 
-int saving_begin(const struct trigger *trigger, const struct sidetrace_flight *options,
-                 trigger_spreader *spread, sidetrace_capture **handle)
+static void log_trigger(const struct sidetrace_report *report)
 {
-    HOLD(&lock);
-    bool is_capped = options && strcmp(trigger->reason.trigger, "crash") != 0;
-    struct capture_options how = {.reason = trigger->reason};
-    struct sidetrace_request request = SIDETRACE_REQUEST(.output = options ? options->output : NULL,
-                                                         .last_steps = trigger->last_steps);
-    if (is_capped && (saved.files >= options->max_files || saved.bytes >= options->max_bytes)) {
-        how.refusal = "The flight recorder has saved as much as max_files and max_bytes allow.";
-        if (saved.was_refused && !handle)
+    if (outcome_has_trace(report->outcome) && strcmp(report->trigger, "request") != 0)
+        notify_log(SIDETRACE_LOG_WARNING, "%s The flight recorder saved %s",
+                   report->trigger_message, report->output);
+}
+
+static const struct drain_hooks hooks = {.state_size = sizeof(struct snapshot),
+                                         .prepare = prepare,
+                                         .begin = snapshot_reader_begin,
+                                         .end = snapshot_reader_end,
+                                         .done = count_file};
+static const struct capture_kind limited = {WINDOW_PAST, .log = log_trigger, .max_unfinished = MAX_UNFINISHED,
+                                            .plural = "snapshots", .hooks = {&hooks}};
+static const struct capture_kind of_a_crash = {WINDOW_PAST, .log = log_trigger, .hooks = {&hooks}};
+
+static bool is_crash(const struct snapshot_reason *reason)
+{
+    return strcmp(reason->trigger, "crash") == 0;
+}
+
+static int submit(const struct sidetrace_request *request, struct capture_options options,
+                  const struct snapshot *snapshot, sidetrace_capture **handle, struct error *error)
+{
+    options.kind = is_crash(&snapshot->reader.reason) ? &of_a_crash : &limited;
+    options.state = snapshot;
+    if (!segments_ring())
+        options.refusal = REASON_NO_FLIGHT;
+    return capture_submit(request, options, handle, error);
+}
+
+void snapshot_reason_use_indices(struct snapshot_reason *reason)
+{
+    struct step_position step = window_step_status().position;
+    int64_t *steps[] = {&reason->until_step, &reason->slow_step};
+    for (size_t at = 0; at < COUNT_OF(steps) && !reason->is_by_index; at++)
+        if (*steps[at] != 0)
+            *steps[at] = MAX(*steps[at] - step.number + step.index, 1);
+    reason->is_by_index = true;
+}
+
+int snapshot_submit(const struct sidetrace_request *request, struct capture_options options,
+                    const struct snapshot_reason *reason, sidetrace_capture **handle, struct error *error)
+{
+    struct snapshot snapshot = {.reader.reason = {.until_step = reason ? reason->until_step : 0,
+                                                  .is_by_index = reason && reason->is_by_index}};
+    snapshot_reason_use_indices(&snapshot.reader.reason);
+    return submit(request, options, &snapshot, handle, error);
+}
+
+int snapshot_save(const struct trigger *trigger, const struct sidetrace_flight *options,
+                  sidetrace_capture **handle)
+{
+    struct snapshot snapshot = {.reader.reason = trigger->reason, .is_broadcast = !trigger->is_heard};
+    struct capture_options how = {0};
+    struct sidetrace_request request =
+        SIDETRACE_REQUEST(.output = options->output, .last_steps = trigger->last_steps);
+    int64_t bytes_left = options->max_bytes - atomic_load(&saved_bytes);
+    bool is_capped = segments_ring() && !is_crash(&trigger->reason);
+    if (is_capped && (atomic_load(&saved_files) >= options->max_files || bytes_left <= 0)) {
+        how.refusal = REASON_SNAPSHOT_LIMIT;
+        if (atomic_exchange(&was_refused, true) && !handle)
             return 0; /* it has been said */
-        saved.was_refused = true;
     } else if (is_capped) {
-        request.max_size = MAX(MIN(options->max_bytes - saved.bytes, 4 * GIB), JOURNAL_MIN_SIZE);
+        request.max_size = MAX(MIN(bytes_left, 4 * GIB), JOURNAL_MIN_SIZE);
     }
     sidetrace_capture *capture = NULL;
-    int err = capture_submit(&request, how, &capture, &(struct error){0});
-    if (err == 0 && sidetrace_capture_wait(capture, SIDETRACE_STAGE_COLLECT, 0) != -ECANCELED) {
-        saved.files++;
-        if (spread && !trigger->is_heard)
-            start_spreader(spread, trigger);
-    }
+    int err = submit(&request, how, &snapshot, &capture, &(struct error){0});
+    if (err == 0 && capture_read_state(capture).was_admitted)
+        atomic_fetch_add(&saved_files, 1);
     if (handle)
         *handle = capture;
     else
@@ -80,32 +114,10 @@ int saving_begin(const struct trigger *trigger, const struct sidetrace_flight *o
     return err;
 }
 
-void saving_count_file(const char *path)
-{
-    struct stat file;
-    int64_t size = stat(path, &file) == 0 ? file.st_size : 0;
-    HOLD(&lock);
-    saved.bytes += size;
-}
-
-static bool is_spreading(void)
-{
-    HOLD(&lock);
-    return saved.spreading > 0;
-}
-
-void saving_finish(void)
-{
-    int64_t deadline_ns = monotonic_ns() + SPREAD_TIMEOUT_NS;
-    uint32_t seen = eventcount_read(&spread_ended);
-    while (is_spreading() && eventcount_wait(&spread_ended, seen, deadline_ns))
-        seen = eventcount_read(&spread_ended);
-}
-
 static void forget_parent(void)
 {
-    lock_reset(&lock);
-    saved = (struct saved){0};
+    saved_files = saved_bytes = 0;
+    was_refused = false;
 }
 
 ON_FORK(FORK_SNAPSHOTS, forget_parent)

@@ -1,15 +1,15 @@
-/* Turns the flight recorder's triggers into captures, within its limits, and tells other ranks. */
+/* Turns requests for the past, and the flight recorder's triggers, into captures. */
 #pragma once
 
-#include "flight/triggers.h"
+#include "capture/capture.h"
+#include "protocol/protocol.h"
 
-/* It may block. */
-typedef void trigger_spreader(const struct trigger *trigger);
-
-/* `options` is NULL without a ring. `spread` and `handle` may be NULL. */
-int saving_begin(const struct trigger *trigger, const struct sidetrace_flight *options,
-                 trigger_spreader *spread, sidetrace_capture **handle);
-/* Counts a snapshot towards max_bytes. */
-void saving_count_file(const char *path);
-/* Waits up to a second for the triggers that are on their way. */
-void saving_finish(void);
+/* As capture_submit, but for `options.kind`. `reason` may be NULL. */
+int snapshot_submit(const struct sidetrace_request *request, struct capture_options options,
+                    const struct snapshot_reason *reason, sidetrace_capture **handle, struct error *error);
+/* Within the limits of `options`, and tells the other ranks. Calls must not overlap. `handle` may be
+ * NULL. */
+int snapshot_save(const struct trigger *trigger, const struct sidetrace_flight *options,
+                  sidetrace_capture **handle);
+/* Makes its steps this process's indices, if they are the program's numbers. */
+void snapshot_reason_use_indices(struct snapshot_reason *reason);

@@ -2,13 +2,12 @@
 
 #include <inttypes.h>
 
-#include "flight/recorder.h"
-#include "runtime/lock.h"
+#include "flight/segments.h"
 
 static void explain_hang(struct buffer *out)
 {
     struct thread_places places;
-    if (!flight_find_places(&places))
+    if (!segments_find_places(&places))
         return;
     for (size_t at = 0; at < places.count && (at == 0 || places.items[at].inside[0]); at++) {
         buffer_printf(out, " Thread %" PRId64 " is ", places.items[at].tid);
@@ -17,33 +16,42 @@ static void explain_hang(struct buffer *out)
     }
 }
 
-void look_back(sidetrace_capture *capture, struct excerpt *excerpt, struct error *error)
+void snapshot_reader_prepare(void *state, struct drain *drain)
 {
-    const struct snapshot_reason *reason = &capture->reason;
-    struct look look = {capture->asked, capture->request.last_ns, capture->request.last_steps,
+    struct snapshot_reader *reader = state;
+    const struct snapshot_reason *reason = &reader->reason;
+    const struct range *range = &reader->excerpt.range;
+    struct sidetrace_report *report = &drain->additions;
+    struct look look = {drain->asked, drain->request->last_ns, drain->request->last_steps,
                         reason->until_step - 1};
-    int err = flight_take_excerpt(excerpt, &look);
+    int err = segments_take_excerpt(&reader->excerpt, &look, report);
     if (err) {
-        error_system(error, err, "cannot copy the ring");
+        error_system(&drain->start_error, err, "cannot copy the ring");
         return;
     }
-    window_place_past(&capture->window, excerpt->range.from_ticks, excerpt->range.until_ticks);
+    window_place_past(drain->window, range->from_ticks, range->until_ticks);
+    range_add_facts(range, &drain->facts, report);
     struct buffer message = {0};
     buffer_add_string(&message, reason->message);
     if (reason->slow_step != 0)
-        explain_slow_step(excerpt, reason->slow_step - 1, &message);
+        explain_slow_step(&reader->excerpt, reason->slow_step - 1, &message);
     else if (strcmp(reason->trigger, "hang") == 0)
         explain_hang(&message);
-    struct sidetrace_report known;
-    flight_add_sources(&known);
-
-    HOLD(&captures_lock);
-    struct sidetrace_report *report = &capture->report;
     COPY_STRING(report->trigger, reason->trigger[0] ? reason->trigger : "request");
     copy_text(report->trigger_message, sizeof report->trigger_message, buffer_text(&message));
-    report->reach_ns = excerpt->range.reach_ns;
-    report->source_count = known.source_count;
-    memcpy(report->sources, known.sources, sizeof report->sources);
-    capture->source_error_stage = SIDETRACE_STAGE_COLLECT;
     buffer_free(&message);
+}
+
+void snapshot_reader_begin(void *state, struct drain *drain)
+{
+    excerpt_add_checkpoints(&((struct snapshot_reader *)state)->excerpt, &drain->journal);
+}
+
+void snapshot_reader_end(void *state, struct drain *drain)
+{
+    struct excerpt *excerpt = &((struct snapshot_reader *)state)->excerpt;
+    if (drain->has_journal)
+        excerpt_visit(excerpt, journal_add_records, &drain->journal);
+    drain->journal.dropped += excerpt->dropped;
+    excerpt_free(excerpt);
 }

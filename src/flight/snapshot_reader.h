@@ -1,8 +1,16 @@
 /* A capture of the past: its drain takes an excerpt of the ring in place of live records. */
 #pragma once
 
-#include "capture/state.h"
-#include "ring/excerpt.h"
+#include "capture/kind.h"
+#include "protocol/protocol.h"
 
-/* Takes the excerpt, places the window, and fills in the report's account of it. */
-void look_back(sidetrace_capture *capture, struct excerpt *excerpt, struct error *error);
+/* Set the reason, with its steps as indices, and zero the rest. */
+struct snapshot_reader {
+    struct snapshot_reason reason;
+    struct excerpt excerpt;
+};
+
+/* The drain's `prepare`, `begin` and `end`. Their state begins with a snapshot_reader. */
+void snapshot_reader_prepare(void *state, struct drain *drain);
+void snapshot_reader_begin(void *state, struct drain *drain);
+void snapshot_reader_end(void *state, struct drain *drain);

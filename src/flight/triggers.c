@@ -64,7 +64,7 @@ static void await_neighbours(struct triggers *triggers, const struct trigger *tr
 static void note_slow_step(struct triggers *triggers, struct timed_step step, int64_t now_ns)
 {
     struct trigger trigger = {
-        {"slow_step", .until_step = step.number + NEIGHBOURS + 1, .slow_step = step.number + 1},
+        {"slow_step", .until_step = step.index + NEIGHBOURS + 1, .slow_step = step.index + 1, .is_by_index = true},
         .last_steps = 2 * NEIGHBOURS + 1};
     int length = snprintf(trigger.reason.message, sizeof trigger.reason.message,
                           "Step %" PRId64 " took %.1f ms", step.number,
@@ -78,8 +78,8 @@ static void note_slow_step(struct triggers *triggers, struct timed_step step, in
 void triggers_add_step(struct triggers *triggers, struct timed_step step, int64_t now_ns)
 {
     if (triggers->steps_seen >= IGNORED_STEPS) {
-        bool is_saved = step.number < triggers->saved_until_step &&
-                        step.number >= triggers->saved_until_step - (2 * NEIGHBOURS + 1);
+        bool is_saved = step.index < triggers->saved_until_step &&
+                        step.index >= triggers->saved_until_step - (2 * NEIGHBOURS + 1);
         if (!is_saved && triggers->waits_until_ns == 0 &&
             is_cool(triggers, TRIGGER_SLOW_STEP, 0, now_ns) && is_slow(triggers, step.duration_ns))
             note_slow_step(triggers, step, now_ns);
@@ -122,7 +122,7 @@ static bool has_new_hang(const struct triggers *triggers, const struct step_stat
     int64_t since_ns = quiet_since_ns(triggers, steps);
     return triggers->options.hang_ns != 0 && since_ns != triggers->hang_since_ns &&
            steps->moment.now_ns - since_ns >= triggers->options.hang_ns &&
-           (steps->moment.has_stepped || !triggers->may_never_step) &&
+           steps->moment.has_stepped &&
            is_cool(triggers, TRIGGER_HANG, 0, steps->moment.now_ns);
 }
 
@@ -132,7 +132,7 @@ bool triggers_next(struct triggers *triggers, const struct step_status *steps, b
     int64_t now_ns = steps->moment.now_ns;
     if (triggers->waits_until_ns != 0 &&
         (is_end || now_ns >= triggers->waits_until_ns ||
-         steps->moment.step >= triggers->waiting.reason.until_step)) {
+         steps->moment.index >= triggers->waiting.reason.until_step)) {
         triggers->waits_until_ns = 0;
         *trigger = triggers->waiting;
         return true;

@@ -1,25 +1,18 @@
-/* Decides when the flight recorder saves by itself: a pure function of the steps and the time. */
+/* Decides when the flight recorder saves by itself: a pure function of the steps and the time. Its
+ * triggers name steps by index. */
 #pragma once
 
-#include "capture/capture.h"
+#include "protocol/protocol.h"
 #include "capture/window.h"
 
 enum { MEDIAN_OF = 101 };
 
-/* What to save, and why. */
-struct trigger {
-    struct snapshot_reason reason;
-    int64_t last_steps; /* 0 for the whole ring */
-    bool is_heard;      /* from another rank, so it is not passed on */
-};
-
 enum trigger_kind { TRIGGER_SLOW_STEP, TRIGGER_HANG, TRIGGER_OTHER, TRIGGER_KINDS };
 
-/* Set the first three members and zero the rest. */
+/* Set the first two members and zero the rest. */
 struct triggers {
     struct sidetrace_flight options;
     int64_t began_ns;
-    bool may_never_step; /* as a worker or a launcher does, so that is no hang */
 
     int64_t steps_seen;
     int64_t durations[MEDIAN_OF];

@@ -1,8 +1,5 @@
 #include "model/report.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 void report_init(struct sidetrace_report *report)
 {
     memset(report, 0, sizeof *report);
@@ -27,44 +24,20 @@ void report_enter_stage(struct sidetrace_report *report, enum sidetrace_stage st
         report->stages[stage].status = SIDETRACE_STATUS_RUNNING;
 }
 
-void report_set_outcome(struct sidetrace_report *report, enum sidetrace_outcome outcome,
-                        enum sidetrace_stage stage, const char *reason, const char *format, ...)
+void report_add_source(struct sidetrace_report *report, const struct sidetrace_source_report *source)
 {
-    va_list args;
-    va_start(args, format);
-    vsnprintf(report->message, sizeof report->message, format, args);
-    va_end(args);
-    COPY_STRING(report->reason, reason);
-    end_running_stage(report);
-    report->outcome = outcome;
-    report->stage = stage;
-    report->stages[stage].status = SIDETRACE_STATUS_ERROR;
-    if (!outcome_has_trace(outcome))
-        report->output[0] = '\0';
+    if (report->source_count < COUNT_OF(report->sources))
+        report->sources[report->source_count++] = *source;
 }
 
-void report_end_write(struct sidetrace_report *report, int64_t duration_ns,
-                      const struct error *error, const char *journal)
+bool report_export(struct sidetrace_report *to, const struct sidetrace_report *report)
 {
-    report->stages[SIDETRACE_STAGE_WRITE] =
-        (struct sidetrace_stage_report){SIDETRACE_STATUS_OK, duration_ns};
-    if (error->code == -ECANCELED)
-        report_set_outcome(report, SIDETRACE_OUTCOME_CANCELLED, SIDETRACE_STAGE_WRITE, "cancelled",
-                           "The capture was cancelled and its trace discarded.");
-    else if (error->code == -ENOENT)
-        report_set_outcome(report, SIDETRACE_OUTCOME_FAILED, SIDETRACE_STAGE_WRITE, "io",
-                           "The trace was not written: %s. Leave the output's directory in place "
-                           "during a capture.",
-                           error->text);
-    else if (error->code == -ENODATA)
-        report_set_outcome(report, SIDETRACE_OUTCOME_FAILED, SIDETRACE_STAGE_WRITE, "io",
-                           "The trace was not written: %s.", error->text);
-    else if (error->code != 0)
-        report_set_outcome(report, SIDETRACE_OUTCOME_FAILED, SIDETRACE_STAGE_WRITE,
-                           error->code == -ENOMEM ? "resources" : "io",
-                           "The trace was not written: %s. The journal is kept; run: sidetrace "
-                           "convert %s -o OUTPUT",
-                           error->text, journal);
+    if (!to || to->size < sizeof to->size)
+        return false;
+    size_t size = MIN(to->size, sizeof *report);
+    memcpy(to, report, size);
+    to->size = size;
+    return true;
 }
 
 bool outcome_has_trace(enum sidetrace_outcome outcome)

@@ -12,14 +12,10 @@ void report_init(struct sidetrace_report *report);
 /* Ends the running stage as ok, unless it is marked as an error, and begins the next. */
 void report_enter_stage(struct sidetrace_report *report, enum sidetrace_stage stage);
 
-/* Gives an outcome other than complete, and marks the stage in which things went wrong. */
-void report_set_outcome(struct sidetrace_report *report, enum sidetrace_outcome outcome,
-                        enum sidetrace_stage stage, const char *reason, const char *format, ...)
-    PRINTF_LIKE(5);
-
-/* Adds the write stage. `fault` is that of the conversion; -ECANCELED means a cancel. */
-void report_end_write(struct sidetrace_report *report, int64_t duration_ns,
-                      const struct error *error, const char *journal);
+/* Does nothing if the list is full. */
+void report_add_source(struct sidetrace_report *report, const struct sidetrace_source_report *source);
+/* Into a caller's structure, of any release's size. False if that size is not set. */
+bool report_export(struct sidetrace_report *to, const struct sidetrace_report *report);
 
 const char *status_name(enum sidetrace_status status);
 bool outcome_has_trace(enum sidetrace_outcome outcome);

@@ -2,13 +2,16 @@
  */
 #pragma once
 
-#include "base/buffer.h"
+#include "base/json_emit.h"
 #include "capture/capture.h"
 #include "model/activities.h"
 #include "ring/diagnosis.h"
 #include "runtime/identity.h"
+#include "runtime/role.h"
 
 #define PROTOCOL_VERSION 1
+/* In a message. Sums of steps then cannot overflow. */
+#define MAX_STEP (INT64_MAX / 2 + INT64_MAX / 16)
 
 enum operation {
     OP_STATUS,
@@ -34,6 +37,21 @@ struct token {
     char text[257];
 };
 
+/* Why the flight recorder saves. Each step is one more than its number, or 0 for none. */
+struct snapshot_reason {
+    char trigger[16];
+    char message[256];
+    int64_t until_step; /* the last that the snapshot is to hold */
+    int64_t slow_step;
+    bool is_by_index; /* they are the receiver's indices, and not the program's numbers */
+};
+
+struct trigger {
+    struct snapshot_reason reason;
+    int64_t last_steps;
+    bool is_heard; /* from another rank, so it is not passed on */
+};
+
 /* From a client. Each operation uses the members that name it. */
 struct command {
     enum operation operation;
@@ -43,7 +61,8 @@ struct command {
     bool detach;                      /* capture */
     bool hold;                        /* capture */
     struct clock_offset clock;        /* capture */
-    struct snapshot_reason reason;    /* alarm; of capture, the step until which to look back */
+    bool is_out_of_step;              /* commit */
+    struct snapshot_reason reason;    /* trigger; of capture, until_step; of commit, is_by_index */
     struct token token;               /* token */
     int64_t pid;                      /* attach */
     uint64_t activities;              /* toggle */
@@ -53,9 +72,12 @@ struct command {
 
 struct job_status {
     struct process_identity process;
-    char job[64]; /* the same for all processes under one `sidetrace run` */
+    char job[JOB_NAME_SIZE]; /* the same for all processes under one `sidetrace run` */
+    bool has_role;           /* a job of 0.1.0 does not say */
+    enum process_role role;
     char command[256];
     int64_t step; /* SIDETRACE_UNSET until the job steps */
+    struct step_position position;
     int64_t step_ns;
     char step_source[64];
     char paused[ACTIVITIES_LIST_SIZE];
@@ -91,6 +113,6 @@ void answer_encode(struct buffer *out, const struct answer *answer);
 int answer_decode(struct text line, struct answer *answer, struct error *error);
 
 /* The object that `sidetrace status --json` prints. */
-void job_status_add_json(struct buffer *out, const struct job_status *status);
+void job_status_emit(struct json_emitter *json, const char *key, const struct job_status *status);
 /* The stage of its running capture, or "idle". */
 const char *job_status_stage(const struct job_status *status);

@@ -1,6 +1,5 @@
 #include <inttypes.h>
 
-#include "base/escape.h"
 #include "model/report.h"
 #include "protocol/protocol.h"
 #include "request/fields.h"
@@ -9,46 +8,61 @@ static const char *const operation_names[OPERATIONS] = {
     "status", "capture", "news",  "stop",  "cancel", "toggle", "written",
     "commit", "alarm",   "hello", "token", "list",   "clock",  "attach"};
 
+static void emit_members(struct json_emitter *json, const struct command *command)
+{
+    char list[ACTIVITIES_LIST_SIZE];
+    switch (command->operation) {
+    case OP_CAPTURE:
+        json_emit_bool(json, "add_rank", command->add_rank);
+        json_emit_bool(json, "detach", command->detach);
+        json_emit_bool(json, "hold", command->hold);
+        json_emit_integer(json, "clock_offset_ns", command->clock.offset_ns);
+        json_emit_integer(json, "clock_error_ns", command->clock.error_ns);
+        request_emit(json, "request", &command->request);
+        break;
+    case OP_COMMIT:
+        json_emit_bool(json, "out_of_step", command->is_out_of_step);
+        request_emit(json, "request", &command->request);
+        break;
+    case OP_TRIGGER:
+        json_emit_string(json, "trigger", command->reason.trigger);
+        json_emit_string(json, "message", command->reason.message);
+        request_emit(json, "request", &command->request);
+        break;
+    case OP_TOKEN:
+        json_emit_string(json, "token", command->token.text);
+        break;
+    case OP_ATTACH:
+        json_emit_integer(json, "pid", command->pid);
+        break;
+    case OP_TOGGLE:
+        activities_format(command->activities, list, sizeof list);
+        json_emit_bool(json, "on", command->on);
+        json_emit_string(json, "activities", list);
+        break;
+    case OP_WRITTEN:
+        report_emit_json(json, "report", &command->report);
+        break;
+    default:
+        break;
+    }
+}
+
 void command_encode(struct buffer *out, const struct command *command)
 {
-    buffer_printf(out, "{\"protocol\": %d, \"op\": \"%s\"", PROTOCOL_VERSION,
-                  operation_names[command->operation]);
-    if (command->operation == OP_CAPTURE) {
-        buffer_printf(out, ", \"add_rank\": %s, \"detach\": %s, \"hold\": %s",
-                      json_bool_text(command->add_rank), json_bool_text(command->detach),
-                      json_bool_text(command->hold));
-        buffer_printf(out, ", \"clock_offset_ns\": %" PRId64 ", \"clock_error_ns\": %" PRId64,
-                      command->clock.offset_ns, command->clock.error_ns);
-    }
-    if (command->operation == OP_TRIGGER) {
-        buffer_add_string(out, ", \"trigger\": ");
-        json_add_bytes(out, text_of(command->reason.trigger));
-        buffer_add_string(out, ", \"message\": ");
-        json_add_bytes(out, text_of(command->reason.message));
-    }
+    struct json_emitter json = json_spaced(out, json_add_bytes);
+    json_emit_object(&json, NULL);
+    json_emit_integer(&json, "protocol", PROTOCOL_VERSION);
+    json_emit_string(&json, "op", operation_names[command->operation]);
+    emit_members(&json, command);
     if (command->reason.slow_step != 0)
-        buffer_printf(out, ", \"slow_step\": %" PRId64, command->reason.slow_step - 1);
+        json_emit_integer(&json, "slow_step", command->reason.slow_step - 1);
     if (command->reason.until_step != 0)
-        buffer_printf(out, ", \"last_step\": %" PRId64, command->reason.until_step - 1);
-    if (command->operation == OP_CAPTURE || command->operation == OP_COMMIT ||
-        command->operation == OP_TRIGGER) {
-        buffer_add_string(out, ", \"request\": ");
-        request_add_json(out, &command->request);
-    } else if (command->operation == OP_TOKEN) {
-        buffer_add_string(out, ", \"token\": ");
-        json_add_bytes(out, text_of(command->token.text));
-    } else if (command->operation == OP_ATTACH) {
-        buffer_printf(out, ", \"pid\": %" PRId64, command->pid);
-    } else if (command->operation == OP_TOGGLE) {
-        char list[ACTIVITIES_LIST_SIZE];
-        activities_format(command->activities, list, sizeof list);
-        buffer_printf(out, ", \"on\": %s, \"activities\": \"%s\"", json_bool_text(command->on),
-                      list);
-    } else if (command->operation == OP_WRITTEN) {
-        buffer_add_string(out, ", \"report\": ");
-        report_add_json(out, &command->report, json_add_bytes);
-    }
-    buffer_add_string(out, "}\n");
+        json_emit_integer(&json, "last_step", command->reason.until_step - 1);
+    if (command->reason.is_by_index)
+        json_emit_bool(&json, "by_index", true);
+    json_end_object(&json);
+    buffer_add_byte(out, '\n');
 }
 
 static void read_request(struct json *json, struct command *command, struct error *error)
@@ -84,7 +98,7 @@ static void read_token(struct json *json, struct token *token)
 static int64_t read_step_plus_one(struct json *json)
 {
     int64_t step = json_integer(json);
-    return step >= 0 && step < INT64_MAX ? step + 1 : 0;
+    return step >= 0 && step < MAX_STEP ? step + 1 : 0;
 }
 
 static void read_member(struct json *json, struct command *command, struct error *error)
@@ -115,6 +129,10 @@ static void read_member(struct json *json, struct command *command, struct error
         command->reason.slow_step = read_step_plus_one(json);
     else if (json_key_is(json, "last_step"))
         command->reason.until_step = read_step_plus_one(json);
+    else if (json_key_is(json, "by_index"))
+        command->reason.is_by_index = json_bool(json);
+    else if (json_key_is(json, "out_of_step"))
+        command->is_out_of_step = json_bool(json);
     else if (json_key_is(json, "token"))
         read_token(json, &command->token);
     else if (json_key_is(json, "pid"))

@@ -1,12 +1,10 @@
-#include <inttypes.h>
-
-#include "base/escape.h"
 #include "model/report.h"
 #include "protocol/protocol.h"
 
 static const char *const type_names[ANSWER_TYPES] = {"ok",   "error", "status",
                                                      "news", "clock", "file"};
 static const char *const origin_names[] = {"none", "environment", "program"};
+static const char *const role_names[] = {"rank", "worker", "bystander"};
 
 const char *job_status_stage(const struct job_status *status)
 {
@@ -14,89 +12,94 @@ const char *job_status_stage(const struct job_status *status)
     return is_running ? sidetrace_stage_name(status->capture.stage) : "idle";
 }
 
-static void add_text(struct buffer *out, const char *key, const char *value)
+static void emit_threads(struct json_emitter *json, const struct thread_places *threads)
 {
-    buffer_printf(out, ", \"%s\": %s", key, value[0] ? "" : "null");
-    if (value[0])
-        json_add_bytes(out, text_of(value));
-}
-
-static void add_number(struct buffer *out, const char *key, bool is_known, int64_t value,
-                       int decimals)
-{
-    buffer_printf(out, ", \"%s\": %s", key, is_known ? "" : "null");
-    if (is_known)
-        buffer_add_fixed(out, value, decimals);
-}
-
-static void add_threads(struct buffer *out, const struct thread_places *threads)
-{
-    buffer_add_byte(out, '[');
+    json_emit_array(json, "threads");
     for (size_t at = 0; at < threads->count; at++) {
         const struct thread_place *place = &threads->items[at];
-        buffer_printf(out, "%s{\"tid\": %" PRId64, at > 0 ? ", " : "", place->tid);
-        add_text(out, "name", place->name);
-        add_text(out, "inside", place->inside);
-        add_number(out, "seconds", true, place->for_ns, 9);
-        add_text(out, "last_ended", place->after);
-        buffer_printf(out, ", \"stale\": %s", json_bool_text(place->is_stale));
-        buffer_add_byte(out, '}');
+        json_emit_object(json, NULL);
+        json_emit_integer(json, "tid", place->tid);
+        json_emit_string_or_null(json, "name", place->name);
+        json_emit_string_or_null(json, "inside", place->inside);
+        json_emit_fixed(json, "seconds", place->for_ns, 9);
+        json_emit_string_or_null(json, "last_ended", place->after);
+        json_emit_bool(json, "stale", place->is_stale);
+        json_end_object(json);
     }
-    buffer_add_byte(out, ']');
+    json_end_array(json);
 }
 
-void job_status_add_json(struct buffer *out, const struct job_status *status)
+static void emit_position(struct json_emitter *json, struct step_position position)
 {
-    buffer_printf(out, "{\"pid\": %" PRId64, status->process.pid);
-    add_text(out, "host", status->process.host);
-    add_number(out, "rank", true, status->process.rank, 0);
-    add_number(out, "world_size", true, status->process.facts.world_size, 0);
-    add_number(out, "first_local_rank", true, status->process.first_local_rank, 0);
-    add_number(out, "local_world_size", true, status->process.local_world_size, 0);
-    add_text(out, "rank_from", origin_names[status->process.rank_origin]);
-    add_text(out, "job", status->job);
-    add_text(out, "command", status->command);
-    add_number(out, "step", status->step >= 0, status->step, 0);
-    add_number(out, "step_seconds", status->step_ns > 0, status->step_ns, 9);
-    add_text(out, "step_source", status->step_source);
-    add_text(out, "stage", job_status_stage(status));
-    add_text(out, "paused", status->paused);
-    buffer_printf(out, ", \"threads\": %s", status->has_flight ? "" : "null");
+    json_emit_integer(json, "step_index", position.index);
+    json_emit_bool(json, "steps_consecutive", position.is_consecutive);
+}
+
+void job_status_emit(struct json_emitter *json, const char *key, const struct job_status *status)
+{
+    json_emit_object(json, key);
+    json_emit_integer(json, "pid", status->process.pid);
+    json_emit_string_or_null(json, "host", status->process.host);
+    json_emit_integer(json, "rank", status->process.rank);
+    json_emit_integer(json, "world_size", status->process.facts.world_size);
+    json_emit_integer(json, "first_local_rank", status->process.first_local_rank);
+    json_emit_integer(json, "local_world_size", status->process.local_world_size);
+    json_emit_string(json, "rank_from", origin_names[status->process.rank_origin]);
+    json_emit_string_or_null(json, "role", status->has_role ? role_names[status->role] : NULL);
+    json_emit_string_or_null(json, "job", status->job);
+    json_emit_string_or_null(json, "command", status->command);
+    json_emit_count_or_null(json, "step", status->step);
+    emit_position(json, status->position);
+    if (status->step_ns > 0)
+        json_emit_fixed(json, "step_seconds", status->step_ns, 9);
+    else
+        json_emit_null(json, "step_seconds");
+    json_emit_string_or_null(json, "step_source", status->step_source);
+    json_emit_string(json, "stage", job_status_stage(status));
+    json_emit_string_or_null(json, "paused", status->paused);
     if (status->has_flight)
-        add_threads(out, &status->threads);
-    buffer_printf(out, ", \"capture\": %s", status->has_capture ? "" : "null");
+        emit_threads(json, &status->threads);
+    else
+        json_emit_null(json, "threads");
     if (status->has_capture)
-        report_add_json(out, &status->capture, json_add_bytes);
-    buffer_add_byte(out, '}');
+        report_emit_json(json, "capture", &status->capture);
+    else
+        json_emit_null(json, "capture");
+    json_end_object(json);
+}
+
+static void emit_progress(struct json_emitter *json, const struct capture_progress *progress)
+{
+    json_emit_bool(json, "finished", progress->is_finished);
+    json_emit_bool(json, "write", progress->awaits_conversion);
+    json_emit_bool(json, "cancelled", progress->is_cancelled);
+    json_emit_bool(json, "held", progress->is_held);
+    json_emit_bool(json, "ready", progress->is_ready);
+    json_emit_integer(json, "step", progress->step.number);
+    emit_position(json, progress->step);
+    json_emit_fixed(json, "step_seconds", progress->step_ns, 9);
+    json_emit_string_or_null(json, "journal", progress->journal);
+    report_emit_json(json, "report", &progress->report);
 }
 
 void answer_encode(struct buffer *out, const struct answer *answer)
 {
-    const struct capture_progress *progress = &answer->progress;
-    buffer_printf(out, "{\"type\": \"%s\"", type_names[answer->type]);
+    struct json_emitter json = json_spaced(out, json_add_bytes);
+    json_emit_object(&json, NULL);
+    json_emit_string(&json, "type", type_names[answer->type]);
     if (answer->type == ANSWER_ERROR) {
-        add_text(out, "reason", answer->reason);
-        add_text(out, "message", answer->message);
+        json_emit_string_or_null(&json, "reason", answer->reason);
+        json_emit_string_or_null(&json, "message", answer->message);
     } else if (answer->type == ANSWER_STATUS) {
-        add_text(out, "message", answer->message);
-        buffer_add_string(out, ", \"status\": ");
-        job_status_add_json(out, &answer->status);
+        json_emit_string_or_null(&json, "message", answer->message);
+        job_status_emit(&json, "status", &answer->status);
     } else if (answer->type == ANSWER_PROGRESS) {
-        buffer_printf(out, ", \"finished\": %s, \"write\": %s, \"cancelled\": %s",
-                      json_bool_text(progress->is_finished),
-                      json_bool_text(progress->awaits_conversion),
-                      json_bool_text(progress->is_cancelled));
-        buffer_printf(out, ", \"held\": %s, \"ready\": %s", json_bool_text(progress->is_held),
-                      json_bool_text(progress->is_ready));
-        add_number(out, "step", true, progress->step, 0);
-        add_number(out, "step_seconds", true, progress->step_ns, 9);
-        add_text(out, "journal", progress->journal);
-        buffer_add_string(out, ", \"report\": ");
-        report_add_json(out, &progress->report, json_add_bytes);
+        emit_progress(&json, &answer->progress);
     } else if (answer->type != ANSWER_OK) {
-        add_number(out, answer->type == ANSWER_CLOCK ? "unix_ns" : "size", true, answer->number, 0);
+        json_emit_integer(&json, answer->type == ANSWER_CLOCK ? "unix_ns" : "size", answer->number);
     }
-    buffer_add_string(out, "}\n");
+    json_end_object(&json);
+    buffer_add_byte(out, '\n');
 }
 
 /* So that sums of what another host says cannot overflow. */
@@ -106,6 +109,33 @@ static int64_t read_within(struct json *json, int64_t scale, int64_t most)
     if (value < 0 || value > most)
         json_fail(json, "a number is out of range");
     return json->error ? 0 : value;
+}
+
+/* Before a message is read. */
+#define NO_POSITION ((struct step_position){.index = SIDETRACE_UNSET})
+
+static void read_position_or_skip(struct json *json, struct step_position *position)
+{
+    if (json_key_is(json, "step_index"))
+        position->index = read_within(json, 1, MAX_STEP);
+    else if (json_key_is(json, "steps_consecutive"))
+        position->is_consecutive = json_bool(json);
+    else
+        json_skip(json);
+}
+
+/* A job of 0.1.0 has only numbers. */
+static void complete_position(struct step_position *position)
+{
+    if (position->index == SIDETRACE_UNSET)
+        *position = (struct step_position){position->number, position->number, true};
+}
+
+static void read_role(struct json *json, struct job_status *status)
+{
+    size_t role = json_choice(json, role_names, COUNT_OF(role_names));
+    status->has_role = role < COUNT_OF(role_names);
+    status->role = (enum process_role)(role % COUNT_OF(role_names));
 }
 
 static void read_threads(struct json *json, struct job_status *status)
@@ -137,6 +167,7 @@ static void read_threads(struct json *json, struct job_status *status)
 static void read_status(struct json *json, struct job_status *status)
 {
     struct process_identity *process = &status->process;
+    status->position = NO_POSITION;
     for (json_enter_object(json); json_next_key(json);) {
         if (json_key_is(json, "pid"))
             process->pid = json_integer(json);
@@ -153,6 +184,8 @@ static void read_status(struct json *json, struct job_status *status)
         else if (json_key_is(json, "rank_from"))
             process->rank_origin = (enum rank_origin)(
                 json_choice(json, origin_names, COUNT_OF(origin_names)) % COUNT_OF(origin_names));
+        else if (json_key_is(json, "role") && json_peek(json) == JSON_STRING)
+            read_role(json, status);
         else if (json_key_is(json, "job"))
             JSON_COPY_STRING(json, status->job);
         else if (json_key_is(json, "command"))
@@ -170,8 +203,10 @@ static void read_status(struct json *json, struct job_status *status)
         else if (json_key_is(json, "capture") && json_peek(json) == JSON_OBJECT)
             report_read_json(json, &status->capture);
         else
-            json_skip(json);
+            read_position_or_skip(json, &status->position);
     }
+    status->position.number = MIN(MAX(status->step, 0), MAX_STEP);
+    complete_position(&status->position);
     status->has_capture = status->capture.size != 0;
 }
 
@@ -180,6 +215,7 @@ int answer_decode(struct text line, struct answer *answer, struct error *error)
     memset(answer, 0, sizeof *answer);
     answer->type = ANSWER_TYPES;
     struct capture_progress *progress = &answer->progress;
+    progress->step = NO_POSITION;
     struct json json;
     json_open_text(&json, line);
     for (json_enter_object(&json); json_next_key(&json);) {
@@ -202,7 +238,7 @@ int answer_decode(struct text line, struct answer *answer, struct error *error)
         else if (json_key_is(&json, "ready"))
             progress->is_ready = json_bool(&json);
         else if (json_key_is(&json, "step"))
-            progress->step = read_within(&json, 1, INT64_MAX / 2 + INT64_MAX / 16);
+            progress->step.number = read_within(&json, 1, MAX_STEP);
         else if (json_key_is(&json, "step_seconds"))
             progress->step_ns = read_within(&json, SECOND, INT64_MAX / 2);
         else if (json_key_is(&json, "unix_ns") || json_key_is(&json, "size"))
@@ -212,12 +248,13 @@ int answer_decode(struct text line, struct answer *answer, struct error *error)
         else if (json_key_is(&json, "report"))
             report_read_json(&json, &progress->report);
         else
-            json_skip(&json);
+            read_position_or_skip(&json, &progress->step);
     }
+    complete_position(&progress->step);
     if (json_close(&json) != 0 || answer->type == ANSWER_TYPES)
         return error_set(error, -EPROTO, "its answer is malformed: %s",
                          json.error ? json.error : "an unknown type");
     if (answer->type == ANSWER_PROGRESS && progress->report.size == 0)
-        return error_set(error, -EPROTO, "its answer is malformed: news without a report");
+        return error_set(error, -EPROTO, "its answer is malformed: progress without a report");
     return 0;
 }

@@ -10,9 +10,14 @@
 
 #include "base/files.h"
 
-enum { NAME_SIZE = 80 };
+static uid_t first_user;
 
-static bool is_directory_chosen(void)
+__attribute__((constructor(101))) static void note_user(void)
+{
+    first_user = geteuid();
+}
+
+bool sockets_directory_is_chosen(void)
 {
     const char *chosen = getenv("SIDETRACE_DIR");
     return chosen && *chosen;
@@ -29,10 +34,14 @@ int sockets_directory_name(char directory[PATH_MAX], struct error *error)
 
 int sockets_directory(char directory[PATH_MAX], bool create, struct error *error)
 {
-    bool is_chosen = is_directory_chosen();
+    int err = sockets_directory_name(directory, error);
+    return err ? err
+               : sockets_directory_check(directory, sockets_directory_is_chosen(), create, error);
+}
+
+int sockets_directory_check(const char *directory, bool is_chosen, bool create, struct error *error)
+{
     char inside[PATH_MAX];
-    if (sockets_directory_name(directory, error) != 0)
-        return error->code;
     if (path_format(inside, "%s/", directory) != 0)
         return error_system(error, -ENAMETOOLONG, "cannot use SIDETRACE_DIR");
     if (create && make_parent_directories(inside, 0700, error) != 0)
@@ -50,22 +59,35 @@ int sockets_directory(char directory[PATH_MAX], bool create, struct error *error
 }
 
 /* Hosts may share the directory, so a name begins with its host. Returns the length. */
-static size_t name_prefix(char name[NAME_SIZE])
+static size_t name_prefix(char name[SOCKET_NAME_SIZE])
 {
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
-    return (size_t)snprintf(name, NAME_SIZE, "%08x-", (unsigned)hash_text(text_of(host)));
+    return (size_t)snprintf(name, SOCKET_NAME_SIZE, "%08x-", (unsigned)hash_text(text_of(host)));
+}
+
+void socket_name_for(char name[SOCKET_NAME_SIZE], int attempt)
+{
+    size_t length = name_prefix(name);
+    if (attempt == 0)
+        snprintf(name + length, SOCKET_NAME_SIZE - length, "%d.sock", getpid());
+    else
+        snprintf(name + length, SOCKET_NAME_SIZE - length, "%d-%d.sock", getpid(), attempt);
 }
 
 int socket_name_pid(const char *name)
 {
-    char prefix[NAME_SIZE];
+    char prefix[SOCKET_NAME_SIZE];
     size_t length = name_prefix(prefix);
     if (strncmp(name, prefix, length) != 0)
         return 0;
     char *rest;
     long pid = strtol(name + length, &rest, 10);
-    return strcmp(rest, ".sock") == 0 && pid > 0 && pid < INT_MAX ? (int)pid : 0;
+    if (*rest == '-')
+        rest += 1 + strspn(rest + 1, "0123456789");
+    return strlen(name) < SOCKET_NAME_SIZE && strcmp(rest, ".sock") == 0 && pid > 0 && pid < INT_MAX
+               ? (int)pid
+               : 0;
 }
 
 /* Binds or connects a new socket. A path too long for an address is reached through /proc. */
@@ -92,29 +114,7 @@ static int open_socket(const char *directory, const char *name, bool is_server)
     return result;
 }
 
-int socket_listen(const char *directory, char path[PATH_MAX], struct error *error)
-{
-    /* It gets its name only once it listens, or a client could take it for a dead job's. */
-    char name[NAME_SIZE];
-    char new_path[PATH_MAX];
-    size_t length = name_prefix(name);
-    if (path_format(path, "%s/%s%d.sock", directory, name, getpid()) != 0)
-        return error_system(error, -ENAMETOOLONG, "cannot make a socket in %s", directory);
-    snprintf(name + length, sizeof name - length, "%d.new", getpid());
-    path_format(new_path, "%s/%s", directory, name);
-    unlink(new_path);
-    int fd = open_socket(directory, name, true);
-    if (fd >= 0 && chmod(new_path, 0600) == 0 && listen(fd, SOMAXCONN) == 0 &&
-        rename(new_path, path) == 0)
-        return fd;
-    int err = error_system(error, fd < 0 ? fd : -errno, "cannot make a socket in %s", directory);
-    if (fd >= 0)
-        close(fd);
-    unlink(new_path);
-    return err;
-}
-
-int socket_listen_as(const char *directory, const char *name)
+int socket_listen(const char *directory, const char *name)
 {
     int fd = open_socket(directory, name, true);
     if (fd < 0 || listen(fd, SOMAXCONN) == 0)
@@ -136,17 +136,20 @@ int socket_connect(const char *directory, const char *name)
     return -EACCES;
 }
 
-int socket_connect_to(const char *directory, int64_t pid)
+static struct ucred peer_of(int fd)
 {
-    char name[NAME_SIZE];
-    size_t length = name_prefix(name);
-    snprintf(name + length, sizeof name - length, "%d.sock", (int)pid);
-    return socket_connect(directory, name);
+    struct ucred peer = {.uid = (uid_t)-1};
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    return peer;
 }
 
 bool socket_peer_is_same_user(int fd)
 {
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+    uid_t user = peer_of(fd).uid;
+    return user == geteuid() || user == first_user;
+}
+
+int socket_peer_pid(int fd)
+{
+    return peer_of(fd).pid;
 }

@@ -45,6 +45,8 @@ struct pool {
     struct slot *slots;
     size_t mapped_size;
     struct eventcount *on_dry; /* rung when the pool runs dry */
+    /* If not NULL, another process switches activities here. It orders nothing. */
+    const _Atomic uint64_t *gate;
 
     struct eventcount drain_wakeup;
     /* Plain facts that order nothing else. */

@@ -23,6 +23,7 @@ static struct pool *retired_pools;
 struct recording_thread {
     struct appender appender;
     uint32_t epoch;
+    uint32_t quick_epoch; /* the same, unless each event must pass the pool's gate */
     bool is_busy; /* against a signal handler that records in the middle of a record */
     uint64_t spans_begun;
 };
@@ -32,12 +33,17 @@ static pthread_key_t exit_key;
 static bool has_exit_key;
 
 static const sidetrace_span no_span;
+#define NO_EPOCH UINT32_MAX
+
+/* Stored before the mask that leads to it; sequentially consistent. */
+static void (*_Atomic idle_hook)(void);
+static uint64_t idle_mask; /* serialised as the switches are */
 
 static void detach(void *thread)
 {
     struct recording_thread *self = thread;
     struct pool *pool = self->appender.pool;
-    self->epoch = 0;
+    self->epoch = self->quick_epoch = 0;
     self->appender.pool = NULL;
     self->appender.thread.serial = 0;
     appender_seal(&self->appender);
@@ -74,6 +80,7 @@ __attribute__((noinline)) static bool attach(struct recording_thread *self, uint
     }
     appender_attach(&self->appender, pool, epoch == pool->warmup_epoch);
     self->epoch = epoch;
+    self->quick_epoch = pool->gate ? NO_EPOCH : epoch;
     self->spans_begun = 0;
     if (has_exit_key)
         pthread_setspecific(exit_key, self);
@@ -131,7 +138,7 @@ static inline bool enter_quickly(struct recording_thread *self, uint32_t epoch, 
         return false;
     self->is_busy = true;
     atomic_signal_fence(memory_order_seq_cst);
-    if (UNLIKELY(self->epoch != epoch || !appender_has_room(&self->appender, slots) ||
+    if (UNLIKELY(self->quick_epoch != epoch || !appender_has_room(&self->appender, slots) ||
                  !clock_is_quick())) {
         leave(self);
         return false;
@@ -144,6 +151,23 @@ static inline uint32_t current_epoch(void)
     return atomic_load_explicit(OPEN_EPOCH, memory_order_acquire);
 }
 
+/* As enter(), for an event of that activity, whose bit the caller has seen in the mask. */
+static struct recording_thread *enter_for_event(uint64_t activity)
+{
+    void (*hook)(void) = current_epoch() == 0 ? atomic_load(&idle_hook) : NULL;
+    if (UNLIKELY(hook)) {
+        hook(); /* it may open a window */
+        if (!sidetrace_is_recording(activity))
+            return NULL;
+    }
+    struct recording_thread *self = enter(current_epoch(), true);
+    const _Atomic uint64_t *gate = self ? self->appender.pool->gate : NULL;
+    if (!gate || (atomic_load_explicit(gate, memory_order_relaxed) & activity))
+        return self;
+    leave(self);
+    return NULL;
+}
+
 static inline sidetrace_span next_span(struct recording_thread *self)
 {
     return (sidetrace_span){self->spans_begun++, self->appender.thread.serial, self->epoch};
@@ -151,8 +175,9 @@ static inline sidetrace_span next_span(struct recording_thread *self)
 
 sidetrace_span recorder_add(const struct record_draft *draft, uint64_t ticks)
 {
-    struct recording_thread *self =
-        enter(current_epoch(), record_is_event(draft->kind, draft->activity));
+    struct recording_thread *self = record_is_event(draft->kind, draft->activity)
+                                        ? enter_for_event(UINT64_C(1) << draft->activity)
+                                        : enter(current_epoch(), false);
     if (!self)
         return no_span;
     bool began = appender_add(&self->appender, draft, ticks) && draft->kind == RECORD_BEGIN;
@@ -193,7 +218,7 @@ __attribute__((noinline)) static sidetrace_span
 add_named_slowly(enum record_kind kind, uint64_t activity, sidetrace_name name,
                  const struct sidetrace_private_arg *args, size_t count)
 {
-    struct recording_thread *self = enter(current_epoch(), true);
+    struct recording_thread *self = enter_for_event(activity);
     if (!self)
         return no_span;
     if (name != 0 && appender_reserve(&self->appender, 1 + count + SLOTS_KEPT_FOR_ENDS))
@@ -385,9 +410,17 @@ void recorder_open(struct pool *pool, bool is_warmup)
 
 void recorder_close(void)
 {
-    recorder_set_mask(0);
+    recorder_set_mask(idle_mask);
     atomic_store(OPEN_EPOCH, 0);
     atomic_store(&open_pool, NULL);
+}
+
+void recorder_set_idle_hook(uint64_t activities, void (*hook)(void))
+{
+    atomic_store(&idle_hook, hook);
+    idle_mask = activities;
+    if (atomic_load(OPEN_EPOCH) == 0)
+        recorder_set_mask(activities);
 }
 
 void recorder_retire(struct pool *pool)
@@ -411,6 +444,7 @@ void recorder_retire(struct pool *pool)
 void recorder_forget_parent(void)
 {
     recorder_close();
+    recorder_set_idle_hook(0, NULL);
     atomic_store(&attaching, 0);
     retired_pools = NULL;
     names_mirror_to(NULL);

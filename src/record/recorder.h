@@ -1,5 +1,6 @@
 /* The process's trace points, and the switches that decide where their records go.
- * The caller serialises recorder_open, recorder_close and recorder_set_mask. */
+ * The caller serialises recorder_open, recorder_close, recorder_set_mask and
+ * recorder_set_idle_hook. */
 #pragma once
 
 #include "record/appender.h"
@@ -7,6 +8,8 @@
 void recorder_open(struct pool *pool, bool is_warmup);
 void recorder_close(void);
 void recorder_set_mask(uint64_t activities);
+/* While the recorder is closed, each event of those activities calls the hook on its own thread. */
+void recorder_set_idle_hook(uint64_t activities, void (*hook)(void));
 
 bool recorder_is_collecting(uint32_t collect_epoch);
 /* The activities being recorded, if that capture is collecting; else 0. */

@@ -1,32 +1,15 @@
 /* The fields of a request. Every front door sets and checks them through this one table. */
 #pragma once
 
-#include "base/buffer.h"
-#include "base/error.h"
+#include "base/json_emit.h"
+#include "request/field_table.h"
 #include "sidetrace.h"
 
-enum field_type {
-    FIELD_FLAG,
-    FIELD_COUNT,
-    FIELD_DURATION,
-    FIELD_WALL_TIME,
-    FIELD_SIZE,
-    FIELD_ACTIVITIES,
-    FIELD_PATH
-};
-
-struct request_field {
-    const char *name;
-    enum field_type type;
-    size_t offset;
-    int64_t least;
-    int64_t most;
-    const char *help;
-};
-
 /* It ends with an entry that has no name. */
-extern const struct request_field request_fields[];
+extern const struct field request_fields[];
+extern const struct field_table request_table;
 
+bool request_starts_at_a_step(const struct sidetrace_request *request);
 bool request_looks_back(const struct sidetrace_request *request);
 
 int request_set(struct sidetrace_request *request, const char *name, const char *value,
@@ -40,4 +23,4 @@ int request_accept(struct sidetrace_request *accepted, const struct sidetrace_re
 struct sidetrace_request request_details_of(const struct sidetrace_request *request);
 
 /* An object of the fields that are set, each as a string for request_set. */
-void request_add_json(struct buffer *out, const struct sidetrace_request *request);
+void request_emit(struct json_emitter *json, const char *key, const struct sidetrace_request *request);

@@ -2,10 +2,12 @@
 
 #include <stdlib.h>
 
+#include "model/report.h"
+
 struct ended_step {
     uint64_t began_ticks;
     uint64_t ticks;
-    int64_t number;
+    int64_t index;
 };
 
 typedef ARRAY(struct ended_step) step_list;
@@ -45,7 +47,7 @@ static void list_steps(const chunk_list *chunks, uint64_t until_ticks, step_list
                                           : NULL;
             if (step)
                 *step = (struct ended_step){fields[STEP_ENDED_BEGAN_TICKS].value, head->value,
-                                            (int64_t)fields[STEP_ENDED].value};
+                                            (int64_t)fields[STEP_INDEX].value};
         }
     }
     if (steps->count > 0)
@@ -55,14 +57,14 @@ static void list_steps(const chunk_list *chunks, uint64_t until_ticks, step_list
 /* False if the ring has none of them. */
 static bool choose_steps(struct range *range, const step_list *steps, const struct look *look)
 {
-    bool is_numbered = look->last_step != SIDETRACE_UNSET;
+    bool is_numbered = look->last_index != SIDETRACE_UNSET;
     size_t newest = 0;
-    while (is_numbered && newest < steps->count && steps->items[newest].number > look->last_step)
+    while (is_numbered && newest < steps->count && steps->items[newest].index > look->last_index)
         newest++;
     if (newest == steps->count)
         return false;
     /* A rank that is behind shows where it is. */
-    int64_t missing = is_numbered ? look->last_step - steps->items[newest].number : 0;
+    int64_t missing = is_numbered ? look->last_index - steps->items[newest].index : 0;
     if (missing == 0)
         range->until_ticks = steps->items[newest].ticks;
     uint64_t wanted = (uint64_t)MAX(look->last_steps - missing, 1);
@@ -79,6 +81,21 @@ static uint64_t oldest_ticks(const chunk_list *chunks, uint64_t oldest)
         if (!chunks->items[at].chunk->thread.is_sink)
             oldest = MIN(oldest, chunks->items[at].first->value);
     return oldest;
+}
+
+static uint64_t overlap(const struct range *range, struct ring_gap gap)
+{
+    uint64_t from = MAX(range->from_ticks, gap.from_ticks);
+    return MAX(MIN(range->until_ticks, gap.until_ticks), from) - from;
+}
+
+static void find_omissions(struct range *range, const struct ring_header *header)
+{
+    for (size_t at = 0; at < MIN(header->gap_count, RING_GAPS); at++)
+        range->gap_ticks += overlap(range, header->gaps[at]);
+    if (header->open_gap_ticks != 0)
+        range->gap_ticks += overlap(range, (struct ring_gap){header->open_gap_ticks, UINT64_MAX});
+    range->lacks_workers = header->workers_ticks > range->from_ticks;
 }
 
 struct range range_find(const struct ring *ring, const chunk_list *chunks, const struct look *look)
@@ -112,5 +129,23 @@ struct range range_find(const struct ring *ring, const chunk_list *chunks, const
         range.shortfall = SHORT_OF_RING;
     uint64_t earliest = lost_ticks == 0 ? header->began_ticks : oldest_ticks(chunks, lost_ticks);
     range.from_ticks = MIN(MAX(range.from_ticks, earliest), range.until_ticks);
+    find_omissions(&range, header);
     return range;
+}
+
+void range_add_facts(const struct range *range, struct report_facts *facts, struct sidetrace_report *report)
+{
+    enum sidetrace_stage stage = SIDETRACE_STAGE_COLLECT;
+    report->reach_ns = range->reach_ns;
+    if (range->shortfall == SHORT_OF_RING)
+        facts_add_detail(facts, REASON_RING_SHORT, stage, "%.3f", (double)range->reach_ns / SECOND);
+    if (range->shortfall == SHORT_OF_STEPS)
+        facts_add(facts, REASON_RING_LACKS_STEPS, stage);
+    if (range->gap_ticks > 0)
+        facts_add_detail(facts, REASON_RING_GAP, stage, "%.3f s of this time",
+                         (double)range->gap_ticks * range->ns_per_tick / SECOND);
+    if (range->lacks_workers)
+        report_add_source(report, &(struct sidetrace_source_report){
+                                      "children", SIDETRACE_STATUS_ERROR, "not_in_ring",
+                                      "Worker processes are not in the flight recorder's ring. A capture of the present has them."});
 }

@@ -2,42 +2,24 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "record/names.h"
+#include "base/files.h"
 
-#define RING_MAGIC "sidetrace ring " SIDETRACE_VERSION
-#define NAMES_OFFSET (2 * MIB)
-#define POOL_OFFSET (NAMES_OFFSET + NAMES_SIZE)
-_Static_assert(sizeof(struct ring_header) <= NAMES_OFFSET, "the header comes first");
+_Static_assert(sizeof(struct ring_header) <= RING_NAMES_OFFSET, "the header comes first");
 
-static void place(struct ring *ring, char *memory)
+void ring_place(struct ring *ring, char *memory, int64_t size)
 {
     ring->header = (struct ring_header *)memory;
-    ring->names = (uint32_t *)(memory + NAMES_OFFSET);
-    ring->pool = (struct pool *)(memory + POOL_OFFSET);
-    ring->slots = (const struct slot *)(memory + ring->header->slots_offset);
-}
-
-/* -1 where there can be none: growing it past RLIMIT_FSIZE would raise SIGXFSZ. */
-static int make_file(size_t size)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < size)
-        return -1;
-    int fd = memfd_create("sidetrace-flight", MFD_CLOEXEC);
-    if (fd < 0 || ftruncate(fd, (off_t)size) == 0)
-        return fd;
-    close(fd);
-    return -1;
+    ring->names = (uint32_t *)(memory + RING_NAMES_OFFSET);
+    ring->pool = (struct pool *)(memory + RING_POOL_OFFSET);
+    ring->slots = (const struct slot *)(memory + RING_POOL_OFFSET + pool_mapped_size(size) - size);
 }
 
 int ring_create(struct ring *ring, int64_t size, struct eventcount *on_dry, struct error *error)
 {
-    size_t mapped_size = POOL_OFFSET + pool_mapped_size(size);
-    int fd = make_file(mapped_size);
+    size_t mapped_size = RING_POOL_OFFSET + pool_mapped_size(size);
+    int fd = memory_file_create("sidetrace-flight", mapped_size);
     char *memory = mmap(NULL, mapped_size, PROT_READ | PROT_WRITE,
                         fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd, 0);
     if (memory == MAP_FAILED) {
@@ -49,36 +31,16 @@ int ring_create(struct ring *ring, int64_t size, struct eventcount *on_dry, stru
     madvise(memory, mapped_size, MADV_DONTFORK);
     madvise(memory, mapped_size, MADV_DONTDUMP);
     struct ring_header *header = (struct ring_header *)memory;
-    struct pool *pool = pool_init(memory + POOL_OFFSET, size, on_dry);
+    pool_init(memory + RING_POOL_OFFSET, size, on_dry);
     COPY_STRING(header->magic, RING_MAGIC);
     header->header_size = sizeof *header;
-    header->slots_offset = (size_t)((char *)pool->slots - memory);
+    header->size = size;
     header->clipped_key = sidetrace_intern("clipped");
     header->began_ticks = clock_ticks();
-    place(ring, memory);
+    ring_place(ring, memory, size);
     names_mirror_to(ring->names);
     ring_note_clocks(ring);
     return fd < 0 ? -ENOENT : fd;
-}
-
-int ring_adopt(struct ring *ring, int fd)
-{
-    struct stat file;
-    if (fstat(fd, &file) != 0 || file.st_size < POOL_OFFSET + RING_MIN_SIZE)
-        return -EBADMSG;
-    size_t size = (size_t)file.st_size;
-    char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (memory == MAP_FAILED)
-        return -errno;
-    place(ring, memory);
-    const struct ring_header *header = ring->header;
-    size_t slots = (size_t)ring->pool->chunk_count * ring->pool->chunk_slots;
-    if (strncmp(header->magic, RING_MAGIC, sizeof header->magic) != 0 ||
-        header->header_size != sizeof *header ||
-        header->slots_offset + slots * sizeof(struct slot) > size)
-        return -EPROTO;
-    names_read_from(ring->names);
-    return 0;
 }
 
 static int oldest_first(const void *left, const void *right)
@@ -110,6 +72,15 @@ bool ring_list(const struct ring *ring, chunk_list *list)
     if (list->count > 0)
         qsort(list->items, list->count, sizeof *list->items, oldest_first);
     return true;
+}
+
+void ring_add_gap(struct ring *ring, struct ring_gap gap)
+{
+    struct ring_header *header = ring->header;
+    struct ring_gap *place = &header->gaps[header->gap_count % RING_GAPS];
+    if (header->gap_count++ >= RING_GAPS) /* the next oldest grows to cover the one that goes */
+        header->gaps[header->gap_count % RING_GAPS].from_ticks = place->from_ticks;
+    *place = gap;
 }
 
 void ring_note_clocks(struct ring *ring)

@@ -12,28 +12,44 @@
 #include "base/error.h"
 #include "model/trace.h"
 #include "record/clock.h"
+#include "record/names.h"
 #include "record/pool.h"
 #include "ring/open_spans.h"
 
 /* From here up its chunks are as large as any pool's, so any record fits. */
 #define RING_MIN_SIZE (2 * MIB)
-enum { RING_CLOCK_PAIRS = 4096, RING_EVICTED_STACKS = 256 };
+#define RING_MAGIC "sidetrace ring 2 " SIDETRACE_VERSION
+#define RING_NAMES_OFFSET (2 * MIB)
+#define RING_POOL_OFFSET (RING_NAMES_OFFSET + NAMES_SIZE)
+enum { RING_GAPS = 64, RING_CLOCK_PAIRS = 4096, RING_EVICTED_STACKS = 256 };
+
+/* A time in which events may have gone unrecorded. */
+struct ring_gap {
+    uint64_t from_ticks;
+    uint64_t until_ticks;
+};
 
 struct ring_header {
     char magic[32];
     size_t header_size;
-    size_t slots_offset;
+    int64_t size; /* of the pool */
     sidetrace_name clipped_key;
-    _Atomic bool needs_saving; /* if the process dies; a plain fact */
+    /* Plain facts. */
+    _Atomic bool needs_saving; /* if the process dies */
+    _Atomic bool is_off;       /* so the newest past is missing */
 
     /* For the snapshot of a dead process. */
     struct trace_info info;
     char output[PATH_MAX];
+    uint64_t output_hash; /* against a path that the process has written over */
 
     uint64_t began_ticks;
-    uint64_t lost_ticks;  /* of the newest record that is gone, or 0 */
-    int64_t lost_sink_ns; /* the same for what sinks delivered, on the monotonic clock */
-    bool is_off;          /* so the newest past is missing */
+    uint64_t lost_ticks;     /* of the newest record that is gone, or 0 */
+    int64_t lost_sink_ns;    /* the same for what sinks delivered, on the monotonic clock */
+    uint64_t workers_ticks;  /* when workers, which are not in the ring, last ran; or 0 */
+    uint64_t open_gap_ticks; /* when a gap began that has not ended, or 0 */
+    uint64_t gap_count;
+    struct ring_gap gaps[RING_GAPS];
     uint64_t pair_count;
     int64_t dropped[RING_CLOCK_PAIRS]; /* the pool's count at each pair */
     struct clock_pair pairs[RING_CLOCK_PAIRS];
@@ -50,8 +66,8 @@ struct ring {
 /* Returns the descriptor, or -ENOENT for a ring in plain memory. On an error `fault` is set. A ring
  * is never unmapped. */
 int ring_create(struct ring *ring, int64_t size, struct eventcount *on_dry, struct error *error);
-/* A dead process's. Its names replace this process's. 0 or a negative errno. */
-int ring_adopt(struct ring *ring, int fd);
+/* Points into a mapping of the whole file. */
+void ring_place(struct ring *ring, char *memory, int64_t size);
 
 struct held_chunk {
     struct chunk *chunk;
@@ -67,6 +83,7 @@ typedef ARRAY(struct held_chunk) chunk_list;
 bool ring_list(const struct ring *ring, chunk_list *list);
 /* Keeps a quarter of it free, at the cost of the threads that hold most. */
 void ring_make_room(struct ring *ring);
+void ring_add_gap(struct ring *ring, struct ring_gap gap);
 /* Call it about once a second. */
 void ring_note_clocks(struct ring *ring);
 /* NULL if none of that thread's records is gone. */

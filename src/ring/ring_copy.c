@@ -18,10 +18,12 @@ void ring_copy_add(struct ring_copy *copy, const struct thread_identity *thread,
                    const struct slot *slots, size_t count)
 {
     struct appender *appender = appender_of(copy, thread);
+    copy->has_lost |= !appender;
     for (const struct slot *head = slots; appender && appender->pool && head < slots + count;
          head += 1 + head->following)
         if (!appender_add_slots(appender, head))
             appender->pool = NULL; /* after a hole, ends would meet the wrong begins */
+    copy->has_lost |= appender && !appender->pool;
 }
 
 void ring_copy_end(struct ring_copy *copy)

@@ -10,6 +10,7 @@ struct ring_copy {
     struct pool *pool;
     struct map positions; /* from a thread's serial to a position plus one */
     ARRAY(struct appender) appenders;
+    bool has_lost;
 };
 
 void ring_copy_add(struct ring_copy *copy, const struct thread_identity *thread,

@@ -47,7 +47,7 @@ static void note_step(struct ledger *ledger, size_t thread, const struct slot *h
     uint64_t began = fields[STEP_ENDED_BEGAN_TICKS].value;
     ledger->steps_from = MIN(ledger->steps_from, began);
     ledger->steps_until = MAX(ledger->steps_until, head->value);
-    if ((int64_t)fields[STEP_ENDED].value != step) {
+    if ((int64_t)fields[STEP_INDEX].value != step) {
         ledger->other_steps++;
         return;
     }

@@ -20,6 +20,8 @@ enum fork_hook {
     FORK_ROCPROFILER,    /* the same */
     FORK_REMOTE_TRACES,  /* nothing */
     FORK_FLIGHT,         /* the options of `sidetrace run`, but no ring */
+    FORK_SEGMENTS, /* nothing */
+    FORK_BROADCASTS, /* nothing */
     FORK_SNAPSHOTS,      /* nothing, so its limits start afresh */
     FORK_SERVER,         /* where sockets go, but no socket */
     FORK_LISTEN,         /* nothing */
@@ -33,7 +35,7 @@ enum exit_hook {
     EXIT_ROLE,             /* what a new rank is starting has started */
     EXIT_FLIGHT_SNAPSHOTS, /* a slow last step becomes a snapshot */
     EXIT_CAPTURES,         /* windows close, later requests are refused, traces are written */
-    EXIT_CHILD,            /* the parent learns that this process has lost nothing */
+    EXIT_BROADCASTS, /* triggers reach the other ranks */
     EXIT_FLIGHT,           /* the ring needs no saving after all */
     EXIT_CAPTURES_LOG,     /* sidetrace_finish ends here, and the process can still be reached */
     EXIT_REMOTE_TRACES,    /* captures of other processes end */

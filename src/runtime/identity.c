@@ -1,9 +1,12 @@
 #include "runtime/identity.h"
 
+#include <inttypes.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/files.h"
 #include "request/units.h"
 #include "runtime/hooks.h"
 #include "runtime/lock.h"
@@ -48,17 +51,31 @@ void process_read_environment(void)
     }
 }
 
-int sidetrace_set_rank(int rank, int world_size, const char *backend)
+uint64_t process_launcher_tag(void)
 {
-    if (rank < 0 || rank >= world_size)
-        return -EINVAL;
+    for (size_t at = 0; at < COUNT_OF(launchers); at++)
+        if (count_in(launchers[at].rank) >= 0)
+            return (uint64_t)count_in(launchers[at].rank) << 4 | (at + 1);
+    return 0;
+}
+
+int64_t parent_of(int64_t pid)
+{
+    char path[64];
+    char status[512];
+    snprintf(path, sizeof path, "/proc/%" PRId64 "/stat", pid);
+    read_small_file(path, status, sizeof status, NULL);
+    const char *name_end = strrchr(status, ')'); /* "pid (name) S parent ..." */
+    return name_end && strlen(name_end) > 4 ? strtoll(name_end + 4, NULL, 10) : 0;
+}
+
+void process_set_rank(int rank, int world_size, const char *backend)
+{
     HOLD(&lock);
     known.rank = rank;
     known.rank_origin = RANK_FROM_PROGRAM;
-    known.has_own_rank = true;
     known.facts.world_size = world_size;
     COPY_STRING(known.facts.backend, backend ? backend : "");
-    return 0;
 }
 
 struct process_identity process_identify(void)
@@ -79,7 +96,6 @@ const char *sidetrace_version(void)
 
 static void forget_parent(void)
 {
-    known.has_own_rank = false;
     lock_reset(&lock);
 }
 

@@ -11,7 +11,6 @@ struct process_identity {
     int64_t pid;
     int64_t rank; /* 0 without one */
     enum rank_origin rank_origin;
-    bool has_own_rank;        /* the program set it in this very process */
     int64_t first_local_rank; /* the ranks on this node, where the launcher tells */
     int64_t local_world_size; /* or 0 */
 };
@@ -19,3 +18,9 @@ struct process_identity {
 /* Reads what a launcher has set. Only on the job's own threads, since getenv races with setenv. */
 void process_read_environment(void);
 struct process_identity process_identify(void);
+/* Stands for the launcher's variable and its value, or is 0. Only on the job's own threads. */
+uint64_t process_launcher_tag(void);
+/* The rank that the program gives, which the environment does not replace. */
+void process_set_rank(int rank, int world_size, const char *backend);
+/* The parent of a process, or 0. */
+int64_t parent_of(int64_t pid);

@@ -21,6 +21,8 @@ enum lock_order {
     LOCK_DYNOLOG,
     LOCK_CHILD,
     LOCK_FLIGHT,
+    LOCK_RING, /* held while the ring is copied */
+    LOCK_SEGMENTS,
     /* Held across calls into a GPU's vendor, whose own locks come between these. */
     LOCK_GPU_SWITCH,
     LOCK_ROCTRACER_SWITCH,
@@ -30,7 +32,7 @@ enum lock_order {
     LOCK_DYNAMIC_LOADER,
 
     /* The rest are never held across I/O, a source's call or a callback. */
-    LOCK_RING,
+    LOCK_MEMBERSHIP,
     LOCK_PLUGINS,
     LOCK_CAPTURES,
     LOCK_SINK,

@@ -1,5 +1,5 @@
-/* The job's Unix socket, served by one thread that sleeps until a client or a capture has
- * something. */
+#include "server/server.h"
+
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -9,30 +9,25 @@
 
 #include "base/eventcount.h"
 #include "base/own_fds.h"
-#include "flight/handoff.h"
-#include "flight/options.h"
-#include "protocol/sockets.h"
+#include "flight/broadcast.h"
 #include "runtime/callbacks.h"
 #include "runtime/hooks.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
+#include "server/job_socket.h"
 #include "server/session.h"
-#include "sources/single_instance.h"
 
 enum { MAX_SESSIONS = 64, ACCEPT_RETRY_MS = 100 };
-enum { POLL_LISTENER, POLL_WAKE, POLL_SESSIONS };
+enum { POLL_LISTENER, POLL_RESTORER, POLL_WAKE, POLL_SESSIONS };
 
-/* Guards starting. captures_lock may be taken under it. */
+/* Guards starting. */
 static struct lock start_lock = LOCK_INIT(LOCK_SERVER);
 
 static struct server {
     /* Fixed once it runs. */
     bool is_running;
-    struct own_fd listener;
     struct own_fd waker; /* a pair of sockets: unlike an eventfd, each has an identity */
     struct own_fd woken;
-    char path[PATH_MAX];
-    char job[64];
     /* The thread's own. */
     struct own_fd spare; /* given up to take a client when the job has no descriptors left */
     struct session sessions[MAX_SESSIONS];
@@ -42,6 +37,9 @@ static struct server {
     _Atomic bool has_left;
     struct eventcount left;
 } server;
+
+/* Its directory outlasts a fork. */
+static struct job_socket job_socket;
 
 static void wake_server(void)
 {
@@ -71,16 +69,16 @@ static void make_room(void)
 static void keep_a_spare(void)
 {
     if (server.spare.fd < 0)
-        server.spare = own_fd_adopt(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+        server.spare = own_fd_keep(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
 }
 
 /* False if a client waits that cannot be taken now. */
 static bool accept_client(void)
 {
-    int fd = accept4(server.listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    int fd = accept4(job_socket.listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0 && (errno == EMFILE || errno == ENFILE) && server.spare.fd >= 0) {
         own_fd_close(&server.spare);
-        fd = accept4(server.listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        fd = accept4(job_socket.listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     }
     if (fd < 0)
         return errno == EAGAIN || errno == ECONNABORTED;
@@ -98,7 +96,8 @@ static bool accept_client(void)
 
 static void await_work(struct pollfd *fds, bool can_accept)
 {
-    fds[POLL_LISTENER] = (struct pollfd){can_accept ? server.listener.fd : -1, POLLIN, 0};
+    fds[POLL_LISTENER] = (struct pollfd){can_accept ? job_socket.listener.fd : -1, POLLIN, 0};
+    fds[POLL_RESTORER] = (struct pollfd){can_accept ? job_socket.restorer.fd : -1, POLLIN, 0};
     fds[POLL_WAKE] = (struct pollfd){server.woken.fd, POLLIN, 0};
     for (size_t at = 0; at < server.session_count; at++) {
         const struct line_stream *stream = &server.sessions[at].stream;
@@ -109,10 +108,9 @@ static void await_work(struct pollfd *fds, bool can_accept)
         poll(NULL, 0, ACCEPT_RETRY_MS); /* such as under a tiny RLIMIT_NOFILE; do not spin */
 }
 
-static bool sockets_are_intact(void)
+static bool can_be_woken(void)
 {
-    return own_fd_is_intact(server.listener) && own_fd_is_intact(server.waker) &&
-           own_fd_is_intact(server.woken);
+    return own_fd_is_intact(server.waker) && own_fd_is_intact(server.woken);
 }
 
 static void *run_server(void *unused)
@@ -121,10 +119,9 @@ static void *run_server(void *unused)
     for (bool can_accept = true, is_last = false; !is_last;) {
         struct pollfd fds[POLL_SESSIONS + MAX_SESSIONS];
         await_work(fds, can_accept);
-        if (!sockets_are_intact()) {
+        if (!own_fd_is_intact(job_socket.listener) || !can_be_woken()) {
             notify_log(SIDETRACE_LOG_WARNING,
                        "the job closed sidetrace's socket, and can no longer be reached");
-            own_fd_close(&(struct own_fd){server.listener.fd, server.listener.identity});
             break;
         }
         char wakeups[256];
@@ -132,12 +129,13 @@ static void *run_server(void *unused)
             recv(server.woken.fd, wakeups, sizeof wakeups, 0);
         is_last = atomic_load(&server.must_leave);
         for (size_t at = server.session_count; at-- > 0;)
-            if (!session_serve(&server.sessions[at], fds[POLL_SESSIONS + at].revents & ~POLLOUT,
-                               server.job))
+            if (!session_serve(&server.sessions[at], fds[POLL_SESSIONS + at].revents & ~POLLOUT))
                 end_session(at);
         can_accept = !fds[POLL_LISTENER].revents || accept_client();
+        can_accept &= !fds[POLL_RESTORER].revents || job_socket_restore(&job_socket);
         keep_a_spare();
     }
+    job_socket_close(&job_socket);
     while (server.session_count > 0)
         end_session(0);
     atomic_store(&server.has_left, true);
@@ -155,69 +153,73 @@ static void leave_at_exit(void)
 {
     if (!is_running() || atomic_load(&server.must_leave))
         return;
-    unlink(server.path);
+    job_socket_unlink(&job_socket);
     uint32_t seen = eventcount_read(&server.left);
     atomic_store(&server.must_leave, true);
     wake_server();
-    int64_t deadline_ns = monotonic_ns() + (sockets_are_intact() ? SECOND : 0);
+    int64_t deadline_ns = monotonic_ns() + (can_be_woken() ? SECOND : 0);
     while (!atomic_load(&server.has_left) && eventcount_wait(&server.left, seen, deadline_ns))
         continue;
 }
 
-static void spread_trigger(const struct trigger *trigger)
-{
-    char directory[PATH_MAX];
-    COPY_STRING(directory, server.path);
-    char *name = strrchr(directory, '/');
-    if (!name)
-        return;
-    *name = '\0';
-    broadcast_trigger(trigger, directory, getpid(), process_identify().rank, server.job);
-}
-
 static int start(struct error *error)
 {
-    char directory[PATH_MAX];
-    const char *job = getenv("SIDETRACE_JOB");
-    COPY_STRING(server.job, job ? job : "");
-    process_read_environment();
+    if (job_socket_open(&job_socket, error) != 0)
+        return error->code;
     hooks_run_at_exit();
-    if (sockets_directory(directory, true, error) != 0)
-        return error->code;
-    server.listener = own_fd_adopt(socket_listen(directory, server.path, error));
-    if (server.listener.fd < 0)
-        return error->code;
     int pair[2] = {-1, -1};
     int err =
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == 0 ? 0 : -errno;
-    server.waker = own_fd_adopt(pair[0]);
-    server.woken = own_fd_adopt(pair[1]);
+    server.waker = own_fd_keep(pair[0]);
+    server.woken = own_fd_keep(pair[1]);
     server.spare = NO_FD;
     keep_a_spare();
     captures_watch(wake_server);
     if (err == 0 && (err = thread_start(run_server, NULL)) == 0) {
-        flight_link((struct flight_links){handoff_send_ring, spread_trigger});
+        broadcast_set_directory(job_socket.directory);
         return 0;
     }
     captures_watch(NULL);
-    unlink(server.path);
-    own_fd_close(&server.listener);
+    job_socket_close(&job_socket);
     own_fd_close(&server.waker);
     own_fd_close(&server.woken);
     own_fd_close(&server.spare);
     return error_system(error, err, "cannot start the server");
 }
 
+/* Only the job's own threads may read the environment. */
+static int start_once(bool reads_environment)
+{
+    struct error error = {0};
+    HOLD(&start_lock);
+    if (server.is_running || !(reads_environment || job_socket.directory[0]))
+        return 0;
+    if (reads_environment) {
+        job_socket.is_chosen = sockets_directory_is_chosen();
+        sockets_directory_name(job_socket.directory, &error);
+    }
+    server.is_running = error.code == 0 && start(&error) == 0;
+    if (!server.is_running) {
+        job_socket.directory[0] = '\0';
+        notify_log(SIDETRACE_LOG_ERROR, "this process cannot be captured from outside: %s",
+                   error.text);
+    }
+    return error.code;
+}
+
+void server_start_for_rank(void)
+{
+    start_once(false);
+}
+
 int sidetrace_start_server(void)
 {
     KEEP_ERRNO();
-    struct error error = {0};
-    HOLD(&start_lock);
-    server.is_running = server.is_running || start(&error) == 0;
-    if (!server.is_running)
-        notify_log(SIDETRACE_LOG_ERROR, "this process cannot be captured from outside: %s",
-                   error.text);
-    return error.code;
+    process_read_environment();
+    int err = start_once(true);
+    if (err == 0 && !role_job()[0]) /* under `sidetrace run`, the start-up code watches */
+        role_watch(server_start_for_rank);
+    return err;
 }
 
 static void forget_parent(void)
@@ -228,20 +230,3 @@ static void forget_parent(void)
 
 ON_FORK(FORK_SERVER, forget_parent)
 ON_EXIT(EXIT_SERVER, leave_at_exit)
-
-/* Without a priority, so that it runs after the library's other constructors. */
-__attribute__((constructor)) static void start_under_run(void)
-{
-    const char *job = secure_getenv("SIDETRACE_JOB");
-    if (!job || !*job || instance_is_redundant())
-        return;
-    sidetrace_start_server();
-    sidetrace_link_processes();
-    struct sidetrace_flight options;
-    struct error error = {0};
-    const char *flight = getenv(FLIGHT_VARIABLE);
-    if (flight && strcmp(flight, "1") == 0 &&
-        (flight_options_from_environment(&options, &error) != 0 ||
-         flight_start(&options, &error) != 0))
-        notify_log(SIDETRACE_LOG_ERROR, "the flight recorder is off: %s", error.text);
-}

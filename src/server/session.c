@@ -2,7 +2,9 @@
 
 #include "base/files.h"
 #include "capture/window.h"
+#include "dispatch/dispatch.h"
 #include "flight/recorder.h"
+#include "flight/segments.h"
 
 static void answer_plainly(struct session *session, const char *reason, const char *message)
 {
@@ -28,19 +30,22 @@ static void read_command_line(char *command, size_t size)
             command[at] = ' ';
 }
 
-static void answer_status(struct session *session, const char *job)
+static void answer_status(struct session *session)
 {
     struct answer answer = {.type = ANSWER_STATUS};
     struct job_status *status = &answer.status;
     struct step_status steps = window_step_status();
     status->process = process_identify();
-    COPY_STRING(status->job, job);
+    COPY_STRING(status->job, role_job());
+    status->has_role = true;
+    status->role = role_of(role_facts());
+    status->position = steps.position;
     read_command_line(status->command, sizeof status->command);
     status->step = steps.moment.has_stepped ? steps.moment.step : SIDETRACE_UNSET;
     status->step_ns = steps.moment.step_ns;
     COPY_STRING(status->step_source, steps.source);
     activities_format(steps.silenced, status->paused, sizeof status->paused);
-    status->has_flight = flight_find_places(&status->threads);
+    status->has_flight = segments_find_places(&status->threads);
     status->has_capture = captures_latest(&status->capture);
     answer_encode(&session->stream.outgoing, &answer);
 }
@@ -49,7 +54,7 @@ static void let_go_of_capture(struct session *session)
 {
     if (!session->capture)
         return;
-    capture_commit(session->capture, SIDETRACE_UNSET, 0);
+    capture_commit(session->capture, (struct agreed_start){.step = SIDETRACE_UNSET});
     capture_end_client_conversion(session->capture, NULL);
     sidetrace_capture_release(session->capture);
     session->capture = NULL;
@@ -74,11 +79,13 @@ static void begin_capture(struct session *session, const struct command *command
     struct error error = {0};
     struct capture_options options = {.clock = command->clock,
                                       .hold = command->hold,
-                                      .reason.until_step = command->reason.until_step,
+
                                       .add_rank = command->add_rank,
                                       .client_converts = !command->detach};
     session->has_asked = true;
-    if (capture_submit(&command->request, options, &session->capture, &error) == 0)
+    struct snapshot_reason reason = {.until_step = command->reason.until_step,
+                                     .is_by_index = command->reason.is_by_index};
+    if (dispatch_request(&command->request, options, &reason, &session->capture, &error) == 0)
         send_progress(session, false);
     else
         answer_plainly(session, error.code == -EINVAL ? "invalid" : "resources", error.text);
@@ -95,7 +102,10 @@ static void steer_own_capture(struct session *session, const struct command *com
     else if (command->operation == OP_WRITTEN)
         capture_end_client_conversion(session->capture, &command->report);
     else if (command->operation == OP_COMMIT)
-        capture_commit(session->capture, command->request.start_step, command->request.start_at_ns);
+        capture_commit(session->capture, (struct agreed_start){command->request.start_step,
+                                                               command->reason.is_by_index,
+                                                               command->request.start_at_ns,
+                                                               command->is_out_of_step});
     else if (command->operation == OP_PROGRESS)
         send_progress(session, false);
     else
@@ -110,11 +120,11 @@ static bool toggle(const struct command *command)
     return true;
 }
 
-static void obey(struct session *session, const struct command *command, const char *job)
+static void obey(struct session *session, const struct command *command)
 {
     enum operation operation = command->operation;
     if (operation == OP_STATUS) {
-        answer_status(session, job);
+        answer_status(session);
     } else if (operation >= OP_HELLO) {
         answer_plainly(session, "protocol", "that operation is for a node's TCP port");
     } else if (session->has_asked) {
@@ -133,7 +143,7 @@ static void obey(struct session *session, const struct command *command, const c
     }
 }
 
-bool session_serve(struct session *session, bool is_readable, const char *job)
+bool session_serve(struct session *session, bool is_readable)
 {
     struct line_stream *stream = &session->stream;
     if (!own_fd_is_intact(session->socket))
@@ -156,7 +166,7 @@ bool session_serve(struct session *session, bool is_readable, const char *job)
         struct command command;
         struct error error = {0};
         if (command_decode(line, &command, &error) == 0)
-            obey(session, &command, job);
+            obey(session, &command);
         else
             answer_plainly(session, error.code == -EINVAL ? "invalid" : "protocol", error.text);
     }

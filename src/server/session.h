@@ -15,7 +15,7 @@ struct session {
 
 /* Takes what the client has sent, if `is_readable`, and sends what is due. False when it is over.
  */
-bool session_serve(struct session *session, bool is_readable, const char *job);
+bool session_serve(struct session *session, bool is_readable);
 /* Tells the client why, as far as that is possible without waiting. */
 void session_refuse(struct session *session, const char *reason, const char *message);
 /* Closes the connection. A capture goes on, and the job then writes its trace. */

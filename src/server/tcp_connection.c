@@ -90,30 +90,37 @@ static size_t own_job(const struct tcp_listener *server, const process_list *fou
 {
     for (const struct found_process *process = found->items; process < found->items + found->count;
          process++)
-        if (process->status.process.pid == server->pid ||
+        if ((process->is_visible && process->status.process.pid == server->pid) ||
             (server->job[0] && strcmp(process->status.job, server->job) == 0))
             return process->job;
     return 0;
 }
 
-static void note_rank(struct tcp_listener *server, int64_t pid)
+static struct listed_rank *find_rank(const struct tcp_listener *server, int64_t pid)
 {
-    HOLD(&server->ranks_lock);
     for (size_t at = 0; at < server->ranks.count; at++)
-        if (server->ranks.items[at] == pid)
-            return;
-    int64_t *added = ARRAY_PUSH(&server->ranks);
-    if (added)
-        *added = pid;
+        if (server->ranks.items[at].pid == pid)
+            return &server->ranks.items[at];
+    return NULL;
 }
 
-static bool is_listed(struct tcp_listener *server, int64_t pid)
+static void note_rank(struct tcp_listener *server, const struct found_process *process)
 {
     HOLD(&server->ranks_lock);
-    size_t at = 0;
-    while (at < server->ranks.count && server->ranks.items[at] != pid)
-        at++;
-    return at < server->ranks.count;
+    struct listed_rank *rank = find_rank(server, process->status.process.pid);
+    rank = rank ? rank : ARRAY_PUSH(&server->ranks);
+    if (!rank)
+        return;
+    rank->pid = process->status.process.pid;
+    COPY_STRING(rank->socket, process->socket);
+}
+
+/* With no socket's name if it was not listed. */
+static struct listed_rank look_up_rank(struct tcp_listener *server, int64_t pid)
+{
+    HOLD(&server->ranks_lock);
+    const struct listed_rank *rank = find_rank(server, pid);
+    return rank ? *rank : (struct listed_rank){0};
 }
 
 static bool list_ranks(struct connection *connection)
@@ -127,7 +134,7 @@ static bool list_ranks(struct connection *connection)
          process++) {
         if (process->job != job || process->is_auxiliary)
             continue;
-        note_rank(connection->server, process->status.process.pid);
+        note_rank(connection->server, process);
         connection->answer.status = process->status;
         COPY_STRING(connection->answer.message, process->error.text);
         answer_encode(&connection->caller.outgoing, &connection->answer);
@@ -139,9 +146,9 @@ static bool list_ranks(struct connection *connection)
 
 static bool attach(struct connection *connection)
 {
-    if (is_listed(connection->server, connection->command.pid))
-        connection->rank.fd =
-            socket_connect_to(connection->server->directory, connection->command.pid);
+    struct listed_rank rank = look_up_rank(connection->server, connection->command.pid);
+    if (rank.socket[0])
+        connection->rank.fd = socket_connect(connection->server->directory, rank.socket);
     return connection->rank.fd >= 0
                ? send_plain(connection, ANSWER_OK, 0)
                : refuse(connection, "unreachable", "it has exited, or is no rank of this job");

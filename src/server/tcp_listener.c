@@ -114,10 +114,18 @@ static void *run_connection(void *argument)
     return NULL;
 }
 
+static void refuse(int fd)
+{
+    struct buffer line = {0};
+    answer_encode(&line, &(struct answer){ANSWER_ERROR, "too_many",
+                                          .message = "it has too many connections"});
+    if (!line.failed)
+        send(fd, line.bytes, line.length, MSG_NOSIGNAL);
+    buffer_free(&line);
+}
+
 static void admit(struct tcp_listener *server, int fd)
 {
-    static const char refusal[] = "{\"type\": \"error\", \"reason\": \"too_many\", \"message\": "
-                                  "\"it has too many connections\"}\n";
     struct own_fd socket = own_fd_adopt(fd);
     bool has_room = atomic_fetch_add(&server->connections, 1) < MAX_CONNECTIONS;
     has_room &= atomic_fetch_add(&server->strangers, 1) < MAX_STRANGERS;
@@ -129,7 +137,7 @@ static void admit(struct tcp_listener *server, int fd)
             return; /* NOLINT(clang-analyzer-unix.Malloc): the thread frees it */
     }
     free(connection);
-    send(fd, refusal, sizeof refusal - 1, MSG_NOSIGNAL);
+    refuse(fd);
     own_fd_close(&socket);
     atomic_fetch_sub(&server->strangers, 1);
     atomic_fetch_sub(&server->connections, 1);

@@ -8,8 +8,14 @@
 #include "base/eventcount.h"
 #include "base/own_fds.h"
 #include "protocol/address.h"
+#include "protocol/sockets.h"
 #include "protocol/token.h"
 #include "runtime/lock.h"
+
+struct listed_rank {
+    int64_t pid;
+    char socket[SOCKET_NAME_SIZE];
+};
 
 struct tcp_listener {
     /* Fixed by tcp_listener_open. */
@@ -27,7 +33,7 @@ struct tcp_listener {
 
     /* Guards `ranks`. No other lock is taken under it. */
     struct lock ranks_lock;
-    ARRAY(int64_t) ranks; /* their pids, as last listed */
+    ARRAY(struct listed_rank) ranks; /* their pids, as last listed */
 
     /* Sequentially consistent counts of connections; the eventcount rings as they change or make
      * progress. */

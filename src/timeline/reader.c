@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "journal/info.h"
+#include "model/outcome.h"
 #include "model/report.h"
 #include "timeline/assembler.h"
 #include "timeline/child_events.h"
@@ -182,22 +183,14 @@ static void describe_cut(struct reader *reader, int64_t window_ns)
     if (stage == SIDETRACE_STAGE_COLLECT)
         report->stages[stage].duration_ns = window_ns;
     report->dropped = reader->dropped;
+    struct report_facts facts = {0};
     if (reader->has_damaged_child)
-        report_set_outcome(
-            report, SIDETRACE_OUTCOME_TRUNCATED, stage, "damaged",
-            "The journal is damaged in a child process's part. The trace holds the rest; "
-            "copy the journal again if there is an original.");
-    else if (reader->is_damaged)
-        report_set_outcome(
-            report, SIDETRACE_OUTCOME_TRUNCATED, stage, "damaged",
-            "The journal is damaged at byte %" PRId64 " of %" PRId64
-            ". The trace holds what came before; copy the journal again if there is an original.",
-            reader->good_end, reader->extent.end);
-    else
-        report_set_outcome(
-            report, SIDETRACE_OUTCOME_TRUNCATED, stage, "killed",
-            "The journal ends before its capture did: the job was killed, or the file was cut or "
-            "is still being written. The trace holds what was recorded until then.");
+        facts_add(&facts, REASON_DAMAGED_CHILD, stage);
+    if (reader->is_damaged)
+        facts_add_detail(&facts, REASON_DAMAGED_JOURNAL, stage, "%" PRId64 " of %" PRId64,
+                         reader->good_end, reader->extent.end);
+    facts_add(&facts, REASON_KILLED, stage);
+    report_settle(report, &facts);
 }
 
 static void settle_report(struct reader *reader, const struct sidetrace_report *known,

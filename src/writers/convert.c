@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "model/outcome.h"
 #include "model/report.h"
 #include "timeline/reader.h"
 #include "writers/format.h"
@@ -134,6 +135,25 @@ static int keep_journal(struct conversion *conversion, struct event_producer *so
     return err;
 }
 
+static void end_write_stage(struct sidetrace_report *report, int64_t duration_ns,
+                            const struct error *error, const char *journal)
+{
+    enum sidetrace_stage stage = SIDETRACE_STAGE_WRITE;
+    struct report_facts facts = {0};
+    report->stages[stage] = (struct sidetrace_stage_report){SIDETRACE_STATUS_OK, duration_ns};
+    if (error->code == -ECANCELED)
+        facts_add(&facts, REASON_CANCELLED, stage);
+    else if (error->code == -ENOENT || error->code == -ENODATA)
+        facts_add_detail(&facts,
+                         error->code == -ENOENT ? REASON_DIRECTORY_GONE : REASON_EMPTY_JOURNAL,
+                         stage, "%s", error->text);
+    else if (error->code != 0)
+        facts_add_detail(&facts, error->code == -ENOMEM ? REASON_WRITE_RESOURCES : REASON_WRITE_IO,
+                         stage, "%s. The journal is kept; run: sidetrace convert %s", error->text,
+                         journal);
+    report_settle(report, &facts);
+}
+
 void convert_capture(struct conversion *conversion, struct sidetrace_report *report,
                      int64_t began_ns)
 {
@@ -147,5 +167,5 @@ void convert_capture(struct conversion *conversion, struct sidetrace_report *rep
     }
     if (err == -ECANCELED || err == -ENODATA || (err == 0 && !is_journal))
         unlink(conversion->journal);
-    report_end_write(report, monotonic_ns() - began_ns, &error, conversion->journal);
+    end_write_stage(report, monotonic_ns() - began_ns, &error, conversion->journal);
 }

@@ -4,7 +4,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "flight/recorder.h"
+#include "flight/segments.h"
+#include "flight/triggers.h"
 
 static _Atomic bool must_end;
 static _Atomic int64_t rounds;
@@ -46,20 +47,20 @@ static void snapshots_and_captures_race_with_writers(void **state)
         assert_int_equal(census.events, past.events);
         assert_true(census.unfinished <= 2 * (int64_t)COUNT_OF(threads));
         assert_int_equal(final_report(present).outcome, SIDETRACE_OUTCOME_COMPLETE);
-        assert_true(flight_find_places(&(struct thread_places){0}));
+        assert_true(segments_find_places(&(struct thread_places){0}));
     }
     atomic_store(&must_end, true);
     for (size_t at = 0; at < COUNT_OF(threads); at++)
         pthread_join(threads[at], NULL);
     sidetrace_stop_flight();
-    assert_int_not_equal(flight_ring()->header->lost_ticks, 0);
+    assert_int_not_equal(segments_ring()->header->lost_ticks, 0);
     assert_false(sidetrace_is_recording(SIDETRACE_ALL));
 }
 
 static bool saves_after(struct triggers *triggers, int64_t number, int64_t duration_ms)
 {
-    struct step_status steps = {.moment = {.now_ns = number * SECOND, .step = number + 1}};
-    triggers_add_step(triggers, (struct timed_step){number, duration_ms * MILLISECOND},
+    struct step_status steps = {.moment = {.now_ns = number * SECOND, .index = number + 1}};
+    triggers_add_step(triggers, (struct timed_step){number, 0, duration_ms * MILLISECOND},
                       steps.moment.now_ns);
     return triggers_next(triggers, &steps, true, &(struct trigger){0});
 }

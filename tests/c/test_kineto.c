@@ -20,8 +20,8 @@ static void assert_request(const struct sidetrace_request *request,
 {
     struct buffer got = {0};
     struct buffer wanted = {0};
-    request_add_json(&got, request);
-    request_add_json(&wanted, expected);
+    request_emit(&(struct json_emitter){&got, json_add_bytes, false, false}, NULL, request);
+    request_emit(&(struct json_emitter){&wanted, json_add_bytes, false, false}, NULL, expected);
     assert_string_equal(buffer_string(&got), buffer_string(&wanted));
     buffer_free(&got);
     buffer_free(&wanted);

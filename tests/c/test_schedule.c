@@ -38,7 +38,7 @@ static struct simulation simulate(struct sidetrace_request request, int64_t step
         run.wakes += deadline_ns < next_step_ns;
         moment.now_ns = MIN(deadline_ns, next_step_ns);
         if (steps && moment.now_ns == next_step_ns) {
-            moment.step++;
+            moment.previous = moment.step++;
             moment.at_boundary = true;
             next_step_ns += step_ns;
         }

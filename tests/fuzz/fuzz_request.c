@@ -12,7 +12,7 @@ static void check_as_flight_option(const char *field, const char *value)
     struct sidetrace_flight given = {.size = sizeof given};
     struct sidetrace_flight accepted;
     struct error error = {0};
-    if (flight_options_set(&given, field, value, &error) == 0 &&
+    if (fields_set(&flight_table, &given, field, value, &error) == 0 &&
         flight_options_accept(&accepted, &given, &error) == 0)
         CHECK(accepted.ring_size > 0 && accepted.cooldown_ns > 0 && accepted.hang_ns >= 0);
     else

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cli/output.h"
+#include "render/output.h"
 #include "request/units.h"
 
 bool arguments_left(struct arguments *arguments)

@@ -47,7 +47,7 @@ static void print_help(void)
         "operators.\n"
         "By default it takes 3 steps if the job steps, and else 1 s. Ctrl-C stops the capture and\n"
         "keeps the trace; a second one leaves the writing to the job.\n");
-    for (const struct request_field *field = request_fields; field->name; field++) {
+    for (const struct field *field = request_fields; field->name; field++) {
         struct flag_name flag = flag_of(field->name);
         printf("  %s %-*s %s\n", flag.text, 20 - (int)strlen(flag.text), placeholders[field->type],
                field->help);
@@ -68,7 +68,7 @@ static bool take_field(struct arguments *arguments, struct sidetrace_request *re
 {
     const char *name = NULL;
     const char *value = NULL;
-    for (const struct request_field *field = request_fields; field->name && !name; field++)
+    for (const struct field *field = request_fields; field->name && !name; field++)
         if (field->type == FIELD_FLAG
                 ? take_flag(arguments, flag_of(field->name).text)
                 : take_value(arguments, flag_of(field->name).text, &value) ||

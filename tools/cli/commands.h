@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/arguments.h"
-#include "cli/output.h"
+#include "render/output.h"
 
 struct subcommand {
     const char *name;

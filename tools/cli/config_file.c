@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "cli/output.h"
+#include "render/output.h"
 #include "request/fields.h"
 
 enum { LARGEST_FILE = MIB };

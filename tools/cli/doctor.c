@@ -10,8 +10,8 @@
 #include "cli/commands.h"
 #include "cli/install.h"
 #include "model/report.h"
-#include "protocol/sockets.h"
 #include "record/clock.h"
+#include "server/job_socket.h"
 #include "sources/gpu.h"
 #include "sources/libraries.h"
 #include "sources/single_instance.h"
@@ -53,17 +53,13 @@ static void note(struct checkup *checkup, const char *name, const char *status, 
 
 static void check_sockets(struct checkup *checkup)
 {
-    char directory[PATH_MAX];
-    char path[PATH_MAX];
+    struct job_socket socket = {.is_chosen = sockets_directory_is_chosen()};
     struct error error = {0};
-    int fd = sockets_directory(directory, true, &error) == 0
-                 ? socket_listen(directory, path, &error)
-                 : -1;
-    if (fd >= 0) {
-        unlink(path);
-        close(fd);
-    }
-    note(checkup, "sockets", fd >= 0 ? "ok" : "error", fd >= 0 ? directory : error.text);
+    bool is_open = sockets_directory_name(socket.directory, &error) == 0 &&
+                   job_socket_open(&socket, &error) == 0;
+    if (is_open)
+        job_socket_close(&socket);
+    note(checkup, "sockets", is_open ? "ok" : "error", is_open ? socket.directory : error.text);
 }
 
 static void check_nvtx(struct checkup *checkup)

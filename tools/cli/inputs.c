@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/files.h"
-#include "cli/output.h"
+#include "render/output.h"
 #include "writers/format.h"
 
 static bool is_directory(const char *path)

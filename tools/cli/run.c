@@ -1,14 +1,14 @@
-#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/files.h"
-#include "children/shared_page.h"
+#include "children/membership.h"
 #include "cli/commands.h"
 #include "cli/install.h"
 #include "flight/options.h"
 #include "protocol/address.h"
 #include "protocol/sockets.h"
+#include "runtime/role.h"
 #include "sidecar/ring_keeper.h"
 #include "sidecar/sidecar.h"
 #include "sources/single_instance.h"
@@ -27,7 +27,7 @@ static void print_help(void)
          "  --plugin PATH         load a source from this shared object; may be repeated\n"
          "  --flight              keep the recent past in a ring, and save it after a crash\n\n"
          "Each of these takes a value, and implies --flight:");
-    for (const struct flight_field *field = flight_fields; field->name; field++)
+    for (const struct field *field = flight_fields; field->name; field++)
         printf("  %-21s %s\n", field->flag, field->help);
     puts("\nExamples:\n"
          "  sidetrace run --on-slow-step 3x --on-hang 60s -- python train.py\n"
@@ -106,7 +106,7 @@ static void add_plugin(const struct arguments *arguments, const char *given)
 static bool take_flight_option(struct arguments *arguments)
 {
     bool is_taken = take_flag(arguments, "--flight");
-    for (const struct flight_field *field = flight_fields; field->name && !is_taken; field++) {
+    for (const struct field *field = flight_fields; field->name && !is_taken; field++) {
         const char *value;
         is_taken = take_value(arguments, field->flag, &value);
         if (is_taken)
@@ -160,14 +160,14 @@ static int run(struct arguments *arguments)
     /* A job must run even if it cannot be captured. */
     char directory[PATH_MAX];
     if (sockets_directory(directory, true, &error) == 0) {
-        char job[64];
-        snprintf(job, sizeof job, "%d-%" PRIx64, getpid(), (uint64_t)monotonic_ns());
-        setenv("SIDETRACE_JOB", job, 1);
+        char job[JOB_NAME_SIZE];
+        role_name_job(job);
+        setenv(JOB_VARIABLE, job, 1);
         if (getenv("SIDETRACE_DIR"))
             setenv("SIDETRACE_DIR", directory, 1); /* absolute, in case the job changes directory */
         /* It is a job of its own. And replacing a variable, unlike adding one, is safe among
          * threads. */
-        setenv(SHARED_PAGE_VARIABLE, "none", 1);
+        setenv(PARENT_VARIABLE, "none", 1);
         add_python_hook();
         add_nvtx_hook();
         silence_kineto();

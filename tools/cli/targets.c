@@ -67,7 +67,8 @@ void print_status_json(const struct found_process *process)
 {
     struct buffer line = {0};
     if (process->error.code == 0) {
-        job_status_add_json(&line, &process->status);
+        struct json_emitter json = json_spaced(&line, json_add_bytes);
+        job_status_emit(&json, NULL, &process->status);
         buffer_add_byte(&line, '\n');
         print_buffer(&line);
         return;
@@ -88,13 +89,14 @@ static bool is_rank(const struct found_process *process, int64_t unused)
 
 static bool has_pid(const struct found_process *process, int64_t pid)
 {
-    return process->status.process.pid == pid;
+    return process->status.process.pid == pid || (pid != 0 && process->inner_pid == pid);
 }
 
 static bool is_rank_at_or_below(const struct found_process *process, int64_t pid)
 {
     int64_t above = process->status.process.pid;
-    for (int generation = 0; above > 0 && above != pid && generation < 64; generation++)
+    for (int generation = 0; process->is_visible && above > 0 && above != pid && generation < 64;
+         generation++)
         above = parent_of(above);
     return above == pid && !process->is_auxiliary;
 }

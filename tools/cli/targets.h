@@ -2,9 +2,9 @@
 #pragma once
 
 #include "cli/arguments.h"
-#include "cli/output.h"
 #include "client/discovery.h"
 #include "protocol/address.h"
+#include "render/output.h"
 
 #define TARGET_HELP                                                                               \
     "  --pid PID             this process, or the ranks below it, where there are several jobs\n" \

@@ -7,6 +7,7 @@
 #include "readers/read.h"
 #include "timeline/reader.h"
 #include "writers/format.h"
+#include "model/outcome.h"
 
 struct meter {
     const char *command;
@@ -80,5 +81,5 @@ bool warn_of_input(const char *path, const struct trace_info *info)
     complain_of_outcome(path, &info->report);
     if (info->warning[0])
         complain("%s: %s", path, info->warning);
-    return strcmp(info->report.reason, "damaged") == 0;
+    return report_has_code_of(&info->report, REASON_DAMAGED_JOURNAL);
 }

@@ -1,7 +1,7 @@
 /* Puts into words what ended a pass, or what it got past. */
 #include <inttypes.h>
 
-#include "model/report.h"
+#include "model/outcome.h"
 #include "readers/json_reader_pass.h"
 
 static int64_t offset_in_text(const struct json_pass *pass, int64_t parsed)
@@ -64,7 +64,6 @@ int json_pass_explain(struct json_pass *pass, const char *path, struct error *er
     buffer_free(&warnings);
     /* Or a conversion would give a whole file that claims a whole capture. */
     if (json->is_cut && pass->info.report.outcome == SIDETRACE_OUTCOME_COMPLETE)
-        report_set_outcome(&pass->info.report, SIDETRACE_OUTCOME_TRUNCATED, SIDETRACE_STAGE_WRITE,
-                           "io", "The trace was cut short after the capture. Copy it again.");
+        report_settle_as(&pass->info.report, REASON_CUT_FILE, SIDETRACE_STAGE_WRITE, "");
     return 0;
 }

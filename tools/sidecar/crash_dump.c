@@ -3,10 +3,11 @@
 #include <inttypes.h>
 
 #include "capture/destination.h"
-#include "capture/outcome.h"
-#include "cli/output.h"
-#include "flight/handoff.h"
+#include "flight/broadcast.h"
 #include "model/report.h"
+#include "render/output.h"
+#include "ring/adopt.h"
+#include "ring/excerpt.h"
 #include "writers/convert.h"
 
 #define CAUSE "The process died without exiting: of a signal, for lack of memory, or by _exit."
@@ -23,7 +24,9 @@ static void write_journal(const struct excerpt *excerpt, struct trace_info *info
                                                          .closed_ticks = range->until_ticks});
     event_counts_fill_report(&journal->event_counts, &info->report);
     info->report.dropped = excerpt->dropped;
-    outcome_settle_whole(&info->report, SIDETRACE_STAGE_COLLECT);
+    struct report_facts facts = {0};
+    range_add_facts(range, &facts, &info->report);
+    report_settle(&info->report, &facts);
     journal_add_info(journal, info);
     journal_flush(journal);
 }
@@ -44,7 +47,6 @@ static int save(const struct ring *ring, struct trace_info *info, struct error *
         COPY_STRING(report->trigger, "crash");
         COPY_STRING(report->trigger_message, CAUSE);
         COPY_STRING(report->output, destination.output);
-        report->reach_ns = excerpt.range.reach_ns;
         report_enter_stage(report, SIDETRACE_STAGE_COLLECT);
         journal_writer_init(&journal, destination.file, INT64_MAX / 2);
         write_journal(&excerpt, info, &journal);

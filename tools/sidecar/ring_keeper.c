@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "cli/output.h"
 #include "flight/handoff.h"
 #include "protocol/sockets.h"
+#include "render/output.h"
 #include "sidecar/crash_dump.h"
 #include "sidecar/sidecar.h"
 
@@ -104,7 +104,7 @@ int ring_keeper_start(const char *directory, const char *job, struct error *erro
     keeper.directory = directory;
     keeper.job = job;
     snprintf(keeper.name, sizeof keeper.name, "%s.flight", job);
-    keeper.listener = socket_listen_as(directory, keeper.name);
+    keeper.listener = socket_listen(directory, keeper.name);
     if (keeper.listener < 0)
         return error_system(error, keeper.listener, "cannot make a socket in %s", directory);
     if (sidecar_fork(hold_rings, error) == 0)

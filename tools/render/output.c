@@ -1,4 +1,4 @@
-#include "cli/output.h"
+#include "render/output.h"
 
 #include <stdarg.h>
 #include <stdlib.h>

@@ -1,0 +1,50 @@
+#include "runtime/steps.h"
+
+enum { TOO_MANY_JUMPS = 2 };
+
+static void time_step(struct step_counter *steps, int64_t took_ns)
+{
+    steps->history[steps->timed++ % STEP_HISTORY] =
+        (struct timed_step){steps->index, steps->number, took_ns};
+    /* It follows a faster pace at once, since that decides how early sources must start. */
+    steps->recent_ns = steps->recent_ns == 0 || took_ns < steps->recent_ns / 2
+                           ? took_ns
+                           : (3 * steps->recent_ns + took_ns) / 4;
+}
+
+static void note_increase(struct step_counter *steps, int64_t increase)
+{
+    if (increase != 1)
+        steps->jumps = increase > 1 ? MIN(steps->jumps + 1, TOO_MANY_JUMPS) : TOO_MANY_JUMPS;
+    if (increase <= 0)
+        return;
+    steps->stride = MIN(increase, steps->last_increase);
+    steps->last_increase = increase;
+}
+
+void steps_advance(struct step_counter *steps, int64_t number, int64_t now_ns)
+{
+    number = number >= 0 ? number : steps->number + 1;
+    if (steps->began_ns != 0) { /* the first step may have any number */
+        time_step(steps, MAX(now_ns - steps->began_ns, 1));
+        note_increase(steps, number - steps->number);
+    }
+    steps->began_ns = now_ns;
+    steps->number = number;
+    steps->index++;
+}
+
+struct step_position steps_position(const struct step_counter *steps)
+{
+    return (struct step_position){steps->index, steps->number, steps->jumps < TOO_MANY_JUMPS};
+}
+
+size_t steps_read_history(const struct step_counter *steps, uint64_t *cursor,
+                          struct timed_step ended[STEP_HISTORY])
+{
+    size_t count = (size_t)MIN(steps->timed - *cursor, STEP_HISTORY);
+    for (size_t at = 0; at < count; at++)
+        ended[at] = steps->history[(steps->timed - count + at) % STEP_HISTORY];
+    *cursor = steps->timed;
+    return count;
+}
