@@ -414,8 +414,8 @@ SIDETRACE_API void sidetrace_on_log(sidetrace_log_callback *callback, void *cont
 SIDETRACE_API int sidetrace_start_server(void);
 
 /* Makes this process record whenever its parent does, into the parent's trace, and lets its own
- * children do the same. Parent and child both call it, a forked child again. It calls setenv. Under
- * `sidetrace run`, and for Python, loading the library has done it. */
+ * children do the same. Parent and child both call it; the child of a fork need not. It calls
+ * setenv. Under `sidetrace run`, and for Python, loading the library has done it. */
 SIDETRACE_API void sidetrace_link_processes(void);
 
 /* Also serves a TCP port, through which callers with the token reach every rank on this node.

@@ -140,10 +140,22 @@ static PyObject *nvtx_library(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(i
 }
 
 /* Gives the value of SIDETRACE_PARENT. */
-static PyObject *link_processes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+static PyObject *link_processes(PyObject *Py_UNUSED(module), PyObject *starts_thread)
 {
-    sidetrace_link_processes();
+    if (starts_thread == Py_True)
+        sidetrace_link_processes();
+    else
+        sidetrace_private_link_dormant();
     return Py_BuildValue("z", getenv("SIDETRACE_PARENT"));
+}
+
+static PyObject *note_instrumented(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    PyThreadState *thread =
+        PyEval_SaveThread(); /* the flight recorder may start, and its sources */
+    sidetrace_private_note_instrumented();
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
 }
 
 static PyObject *set_rank(PyObject *Py_UNUSED(module), PyObject *given)
@@ -210,7 +222,8 @@ static PyMethodDef functions[] = {
     {"start_dynolog", start_dynolog, METH_NOARGS, NULL},
     {"load_plugin", load_plugin, METH_VARARGS, NULL},
     {"nvtx_library", nvtx_library, METH_NOARGS, NULL},
-    {"link_processes", link_processes, METH_NOARGS, NULL},
+    {"link_processes", link_processes, METH_O, NULL},
+    {"note_instrumented", note_instrumented, METH_NOARGS, NULL},
     {"set_rank", set_rank, METH_VARARGS, NULL},
     {"hook_is_off", hook_is_off, METH_O, NULL},
     {"add_metadata", add_metadata, METH_VARARGS, NULL},

@@ -155,7 +155,9 @@ static PyObject *add_stacks(PyObject *Py_UNUSED(module), PyObject *given)
 
 static PyObject *unhook_child(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
-    forget_parent();
+    /* A child that has joined the capture keeps the hooks, since its source starts later. */
+    if (!sidetrace_is_recording(SIDETRACE_PYTHON_FUNCTION))
+        forget_parent();
     Py_RETURN_NONE;
 }
 

@@ -1,13 +1,9 @@
 """Capture a timeline of a running job, by steps or by time, without stalling it."""
 
-import atexit
-from types import ModuleType
-
-from sidetrace import _children, _dynolog, _interpreter, _native, _nvtx, _process
+from sidetrace import _native, _startup  # noqa: F401
 from sidetrace._capture import Capture, CaptureError, capture, record
 from sidetrace._dynolog import start_dynolog
 from sidetrace._flight import snapshot, start_flight, stop_flight
-from sidetrace._hooks import when_imported
 from sidetrace._native import counter, instant, span, step
 from sidetrace._process import load_plugin, on_log, on_stage, paused, start_server, toggle
 from sidetrace._remote import trace, trace_detached
@@ -42,17 +38,4 @@ __all__ = [
     "trace_detached",
 ]
 
-
-def _attach_to_pytorch(torch: ModuleType) -> None:
-    from sidetrace import _pytorch  # a process without PyTorch need not pay for these imports
-
-    _pytorch.attach(torch)
-
-
-# Captures end while the interpreter and PyTorch are still whole.
-atexit.register(_process.finish)
-_children.link()
-_nvtx.claim()
-_interpreter.attach()
-_dynolog.follow_environment()
-when_imported("torch", "Recording PyTorch", _attach_to_pytorch)
+_native.note_instrumented()

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, get_args
 
 from sidetrace import _native
-from sidetrace._process import finish_with_worker
+from sidetrace._exit import finish_with_worker
 from sidetrace._report import Report, Stage, parse_report
 from sidetrace._request import Request, encode
 

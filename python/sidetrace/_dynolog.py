@@ -1,13 +1,10 @@
 """Answers dynolog's requests, and keeps PyTorch's own Kineto from doing so too."""
 
-from __future__ import annotations
-
-import contextlib
 import os
 import sys
 
 from sidetrace import _native
-from sidetrace._process import finish_with_worker
+from sidetrace._exit import finish_with_worker
 
 
 class _KinetoGuard:
@@ -42,5 +39,7 @@ def follow_environment() -> None:
     """The library has tried as it loaded, and has logged it if Kineto came first."""
     kineto_polls = "torch._C" in sys.modules and "KINETO_USE_DAEMON" in os.environ
     if os.environ.get("SIDETRACE_DYNOLOG") == "1" and not kineto_polls:
-        with contextlib.suppress(OSError):
+        try:  # noqa: SIM105 (see _startup.py on imports)
             start_dynolog()
+        except OSError:
+            pass

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, TypedDict
 
 from sidetrace import _native
 from sidetrace._capture import Capture
-from sidetrace._process import c_string, finish_with_worker
+from sidetrace._exit import finish_with_worker
+from sidetrace._process import c_string
 from sidetrace._request import Activities, encode
 
 if TYPE_CHECKING:

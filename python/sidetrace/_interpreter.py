@@ -1,14 +1,16 @@
 """Attaches to the interpreter: its calls and its garbage collections."""
 
-from __future__ import annotations
-
-import gc
 import os
 import sys
-import threading
-from types import FrameType
+from _thread import get_ident
 
 from sidetrace import _native
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+_first_thread = get_ident()
 
 
 def _directories() -> tuple[bytes, ...]:
@@ -21,23 +23,30 @@ def _directories() -> tuple[bytes, ...]:
     )
 
 
-def _waiting(recorded: set[int]) -> list[tuple[bytes, list[FrameType]]]:
+def _thread_names() -> dict[int | None, str]:
+    if list_threads := getattr(sys.modules.get("threading"), "enumerate", None):
+        return {thread.ident: f"{thread.native_id} ({thread.name})" for thread in list_threads()}
+    return {_first_thread: f"{os.getpid()} (MainThread)"}
+
+
+def _waiting(recorded: set[int]) -> "list[tuple[bytes, list[FrameType]]]":
     """A title and the frames, from the inside out, of each thread that recorded no call."""
-    threads = {thread.ident: thread for thread in threading.enumerate()}
+    names = _thread_names()
     innermost = sys._current_frames()
-    del innermost[threading.get_ident()]
+    del innermost[get_ident()]
     waiting = []
     for identifier in innermost.keys() - recorded:
         frames = [innermost[identifier]]
         while caller := frames[-1].f_back:
             frames.append(caller)
-        thread = threads.get(identifier)
-        name = f"{thread.native_id} ({thread.name})" if thread else f"{identifier:#x}"
+        name = names.get(identifier, f"{identifier:#x}")
         waiting.append((f"thread {name} waiting".encode(errors="backslashreplace"), frames))
     return waiting
 
 
 def attach() -> None:
+    import gc
+
     _native.add_stacks(_directories, _waiting)
     os.register_at_fork(after_in_child=_native.unhook_child)
     gc.callbacks.append(_native.note_collection)

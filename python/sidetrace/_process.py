@@ -4,46 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 from collections.abc import Callable, Iterator
 from typing import overload
 
 from sidetrace import _native
+from sidetrace._exit import finish_with_worker
 from sidetrace._report import Report, parse_report
 from sidetrace._request import Activities, activity_list
 
 Path = str | os.PathLike[str]
 
-_finishing_pid: int | None = None
-
 
 def c_string(text: str) -> bytes:
     return text.replace("\0", "\\0").encode(errors="backslashreplace")
-
-
-def finish() -> None:
-    """For exit. An uncaught exception is still at hand there, so no hook need be replaced."""
-    error = getattr(sys, "last_value", None) or sys.exc_info()[1]
-    if error is not None and not isinstance(error, SystemExit) and not hasattr(sys, "ps1"):
-        _native.crashed(c_string(f"Uncaught {_describe(error)}"))
-    _native.finish()
-
-
-def _describe(error: BaseException) -> str:
-    try:
-        return f"{type(error).__name__}: {error}"
-    except Exception:
-        return type(error).__name__
-
-
-def finish_with_worker() -> None:
-    """A process that `multiprocessing` forked ends with its own finalizers, not with atexit."""
-    global _finishing_pid
-    util = sys.modules.get("multiprocessing.util")
-    is_worker = util and _finishing_pid != os.getpid() and util.process.parent_process()
-    if util and is_worker and sys.modules["multiprocessing"].get_start_method(True) != "spawn":
-        _finishing_pid = os.getpid()
-        util.Finalize(None, finish, exitpriority=-1000)
 
 
 def toggle(on: bool, activities: Activities = "all") -> None:

@@ -5,13 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import sys
 from typing import Any
 
 from sidetrace import _dynamo, _dynolog, _native, _observer, _optimizers
 from sidetrace._hooks import turn_off, when_imported
-from sidetrace._process import start_server
-
 
 _FOLLOWING_RANK = "Reading the rank from torch.distributed"
 
@@ -28,8 +25,6 @@ def _follow_rank(groups: Any) -> None:
         with contextlib.suppress(OSError):
             if _dynolog.is_started():
                 _dynolog.start_dynolog()
-            if os.environ.get("SIDETRACE_JOB"):
-                start_server()  # a rank that was forked has none yet
 
     set_default_group = groups._update_default_pg  # PyTorch has no hook for this
 

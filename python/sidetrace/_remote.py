@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from concurrent import futures
 from typing import TYPE_CHECKING
 
-from sidetrace import _native, _process
+from sidetrace import _exit, _native
 from sidetrace._capture import CaptureError
 from sidetrace._process import Path
 from sidetrace._report import Report, parse_report
@@ -76,7 +76,7 @@ class _Detached(futures.Future[list[Report]]):
 def _finish_at_exit() -> None:
     """Sees the attempts under way through, while their callbacks can still run."""
     if waiting := list(_unfinished):
-        _process.finish()
+        _exit.finish()
         futures.wait(waiting, timeout=_CALLBACK_SECONDS)
 
 

@@ -21,7 +21,7 @@ struct children {
     bool has_tried;
     struct post *post; /* NULL if none could be had */
     uint64_t serial;
-    uint64_t posts_made; /* the page's count, with this one */
+    uint64_t posts_made;       /* the page's count, with this one */
     int64_t follower_began_ns; /* as of the posting */
     unsigned missing;          /* processes that should have recorded, and did not */
     unsigned unsaved;
@@ -87,7 +87,7 @@ static unsigned await_workers(const struct children *children, slot_test *owes, 
     }
 }
 
-static bool has_workers(void)
+bool children_exist(void)
 {
     struct children children = {.self = membership_get()};
     return children.self && count_workers(&children, is_awake) > 0;
@@ -108,7 +108,8 @@ static struct post *take_post(const struct membership *self)
     for (struct post *post = page->posts; post < page->posts + PAGE_POSTS; post++) {
         uint64_t owner = atomic_load(&post->owner);
         const struct process_slot *slot = owner != 0 ? shared_page_find_slot(page, owner) : NULL;
-        bool is_taken = owner == self->id || (slot && shared_page_slot_is_held(&self->handle, slot));
+        bool is_taken =
+            owner == self->id || (slot && shared_page_slot_is_held(&self->handle, slot));
         if (!is_taken && atomic_compare_exchange_strong(&post->owner, &owner, self->id))
             return post;
     }
@@ -119,7 +120,8 @@ static void post_request(struct children *children, struct drain *drain)
 {
     const struct membership *self = children->self;
     struct shared_page *page = self->handle.page;
-    if (self->slot && path_format(children->directory, "%s.children", drain->destination.journal) == 0)
+    if (self->slot &&
+        path_format(children->directory, "%s.children", drain->destination.journal) == 0)
         children->post = take_post(self);
     struct post *post = children->post;
     if (!post) {
@@ -214,8 +216,9 @@ static void take_journals(struct children *children, struct drain *drain)
     children->unsaved = joined - MIN(saved, joined);
 }
 
-__attribute__((format(printf, 4, 5))) static void
-explain(struct sidetrace_source_report *result, bool is_error, const char *reason, const char *format, ...)
+__attribute__((format(printf, 4, 5))) static void explain(struct sidetrace_source_report *result,
+                                                          bool is_error, const char *reason,
+                                                          const char *format, ...)
 {
     if (result->reason[0])
         return;
@@ -236,13 +239,15 @@ static void judge(const struct children *children, const struct drain *drain,
     if (missing > 0)
         explain(result, true, "incomplete",
                 "%u child processes could not take part: each was stopped, had a capture of its "
-                "own, had no thread for this, or reached a limit.", missing);
+                "own, had no thread for this, or reached a limit.",
+                missing);
     if (!post)
         return;
     if (children->unsaved > 0)
         explain(result, true, "incomplete",
                 "%u child processes did not save their last events: each was killed, called "
-                "_exit or exec, or had a capture of its own.", children->unsaved);
+                "_exit or exec, or had a capture of its own.",
+                children->unsaved);
     if (children->cause[0])
         explain(result, true, "incomplete", "In a child process: %s", children->cause);
     if (opened_ns != 0 &&
@@ -255,7 +260,8 @@ static void judge(const struct children *children, const struct drain *drain,
     if (ranks > 0)
         explain(result, !role_facts().trains, "ranks",
                 "%u child processes are ranks, and each has captures of its own. 'sidetrace "
-                "capture' takes them all.", ranks);
+                "capture' takes them all.",
+                ranks);
 }
 
 static void collect(void *state, struct drain *drain)
@@ -277,5 +283,7 @@ static void collect(void *state, struct drain *drain)
     }
 }
 
-const struct drain_hooks children_hooks = {
-    .state_size = sizeof(struct children), .delays_start = has_workers, .follow = follow, .end = collect};
+const struct drain_hooks children_hooks = {.state_size = sizeof(struct children),
+                                           .delays_start = children_exist,
+                                           .follow = follow,
+                                           .end = collect};

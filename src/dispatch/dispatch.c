@@ -10,16 +10,18 @@
 static const struct capture_kind of_the_present = {.hooks = {&children_hooks, &ring_copy_hooks}};
 
 int dispatch_request(const struct sidetrace_request *request, struct capture_options options,
-                     const struct snapshot_reason *reason, sidetrace_capture **handle, struct error *error)
+                     const struct snapshot_reason *reason, sidetrace_capture **handle,
+                     struct error *error)
 {
     struct sidetrace_request whole;
     if (fields_import(&request_table, &whole, request, error) != 0)
         return error->code;
     if (request_looks_back(&whole))
         return snapshot_submit(&whole, options, reason, handle, error);
-    child_wake(); /* or its parent's capture would not learn that it is busy */
     options.kind = &of_the_present;
-    return capture_submit(&whole, options, handle, error);
+    int err = capture_submit(&whole, options, handle, error);
+    child_wake(); /* or its parent's capture would not learn that it is busy */
+    return err;
 }
 
 int sidetrace_capture_start(const struct sidetrace_request *request, sidetrace_capture **capture)

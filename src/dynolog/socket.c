@@ -48,7 +48,7 @@ static int open_socket(struct dynolog_socket *dynolog_socket)
     own_fd_close(&dynolog_socket->socket);
     dynolog_socket_remove(dynolog_socket);
     dynolog_socket->socket =
-        own_fd_adopt(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+        own_fd_keep(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     /* The daemon may be another user's. */
     if (dynolog_socket->socket.fd >= 0 &&
         bind(dynolog_socket->socket.fd, (struct sockaddr *)&dynolog_socket->own.name,

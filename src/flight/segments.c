@@ -20,7 +20,7 @@ static struct ring ring;
 struct interruption {
     uint64_t since_ticks; /* 0 while there is none */
     int64_t since_ns;
-    bool has_stopped_sources;
+    bool has_lacked_sources;
     /* As they were when the last one ended. */
     uint64_t requested_windows;
     uint64_t unrecorded_steps;
@@ -68,15 +68,12 @@ static struct capture_state read_segment(void)
     return segments.capture ? capture_read_state(segments.capture) : (struct capture_state){0};
 }
 
-static bool may_have_missed(const struct interruption *gap, const struct step_status *steps,
-                            const struct capture_state *segment)
+static bool may_have_missed(const struct interruption *gap, const struct step_status *steps)
 {
-    return gap->has_stopped_sources || atomic_load(&has_missed_event) ||
+    return gap->has_lacked_sources || atomic_load(&has_missed_event) ||
            steps->unrecorded_steps != gap->unrecorded_steps ||
            steps->requested_windows - gap->requested_windows !=
-               atomic_load(&windows_copied) - gap->windows_copied ||
-           (segment->is_open && !segment->sources_are_ready &&
-            monotonic_ns() - gap->since_ns > START_GRACE_NS);
+               atomic_load(&windows_copied) - gap->windows_copied;
 }
 
 static void follow_interruption(void)
@@ -90,11 +87,12 @@ static void follow_interruption(void)
         gap->since_ticks = segment.closed_ticks != 0 ? segment.closed_ticks : clock_ticks();
         gap->since_ns = monotonic_ns();
     }
-    gap->has_stopped_sources |= segment.closed_ticks != 0 && segment.has_sources;
+    gap->has_lacked_sources |= segment.closed_ticks != 0 && segment.has_sources;
+    gap->has_lacked_sources |= segment.is_open && !is_whole && segments.has_been_ready &&
+                               monotonic_ns() - gap->since_ns > START_GRACE_NS;
     bool is_over = is_whole && atomic_load(&copies_running) == 0;
     struct step_status steps = window_step_status();
-    segment.sources_are_ready |= !segments.has_been_ready;
-    bool is_gap = ring.header->open_gap_ticks != 0 || may_have_missed(gap, &steps, &segment);
+    bool is_gap = may_have_missed(gap, &steps);
     ring.header->open_gap_ticks = is_gap && !is_over ? gap->since_ticks : 0;
     if (!is_over)
         return;
@@ -199,7 +197,7 @@ int64_t segments_tend(void)
 
 static int make_ring(const struct sidetrace_flight *options, int *ring_fd, struct error *error)
 {
-    *ring_fd = MAX(ring_create(&ring, options->ring_size, captures_dry_wakeup(), error), -1);
+    *ring_fd = ring_create(&ring, options->ring_size, captures_dry_wakeup(), error);
     if (error->code != 0)
         return error->code;
     if (options->activities & SIDETRACE_GPU) /* now, while it is still in one piece */
@@ -260,7 +258,8 @@ void segments_set_needs_saving(bool needs_saving)
         atomic_store(&ring.header->needs_saving, needs_saving);
 }
 
-int segments_take_excerpt(struct excerpt *excerpt, const struct look *look, struct sidetrace_report *report)
+int segments_take_excerpt(struct excerpt *excerpt, const struct look *look,
+                          struct sidetrace_report *report)
 {
     HOLD(&ring_lock);
     if (!segments_ring())

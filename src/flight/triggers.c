@@ -63,9 +63,9 @@ static void await_neighbours(struct triggers *triggers, const struct trigger *tr
 
 static void note_slow_step(struct triggers *triggers, struct timed_step step, int64_t now_ns)
 {
-    struct trigger trigger = {
-        {"slow_step", .until_step = step.index + NEIGHBOURS + 1, .slow_step = step.index + 1, .is_by_index = true},
-        .last_steps = 2 * NEIGHBOURS + 1};
+    struct trigger trigger = {{"slow_step", .until_step = step.index + NEIGHBOURS + 1,
+                               .slow_step = step.index + 1, .is_by_index = true},
+                              .last_steps = 2 * NEIGHBOURS + 1};
     int length = snprintf(trigger.reason.message, sizeof trigger.reason.message,
                           "Step %" PRId64 " took %.1f ms", step.number,
                           (double)step.duration_ns / MILLISECOND);
@@ -122,7 +122,7 @@ static bool has_new_hang(const struct triggers *triggers, const struct step_stat
     int64_t since_ns = quiet_since_ns(triggers, steps);
     return triggers->options.hang_ns != 0 && since_ns != triggers->hang_since_ns &&
            steps->moment.now_ns - since_ns >= triggers->options.hang_ns &&
-           steps->moment.has_stepped &&
+           (steps->moment.has_stepped || triggers->expects_steps) &&
            is_cool(triggers, TRIGGER_HANG, 0, steps->moment.now_ns);
 }
 

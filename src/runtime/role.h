@@ -35,6 +35,8 @@ struct role_facts role_facts(void);
 void role_name_job(char job[JOB_NAME_SIZE]);
 /* That value as this process got it, or empty. */
 const char *role_job(void);
+/* Whether `sidetrace run` became this very process. */
+bool role_is_first_process(void);
 
 /* From now on it shows its facts to the job's other processes on the node, and sees theirs. Without
  * this it knows only its own. On one of the job's own threads, like the next three. */

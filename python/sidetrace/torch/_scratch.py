@@ -12,14 +12,14 @@ import shutil
 import sys
 import tempfile
 
-from sidetrace import Capture, _process
+from sidetrace import Capture, _exit
 
 _numbers = itertools.count()
 
 
 def _remove_at_exit(directory: str, pid: int) -> None:
     if pid == os.getpid():
-        _process.finish()  # or a capture would still be writing there
+        _exit.finish()  # or a capture would still be writing there
         shutil.rmtree(directory, ignore_errors=True)
 
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 
-from sidetrace import _process
+from sidetrace import _exit
 from sidetrace.xla import _layout, _messages
 from sidetrace.xla._call import Call, CallError, split_address
 from sidetrace.xla._log import warn
@@ -168,7 +168,7 @@ def _finish_at_exit() -> None:
     for started in waiting:
         started.is_last_attempt.set()
     if waiting:
-        _process.finish()  # or a capture of this very process would run to its end
+        _exit.finish()  # or a capture of this very process would run to its end
         wait(waiting.values())
 
 

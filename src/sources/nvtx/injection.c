@@ -4,6 +4,7 @@
 
 #include "record/names.h"
 #include "record/thread_names.h"
+#include "sidetrace_private.h"
 #include "sources/nvtx/categories.h"
 #include "sources/nvtx/ranges.h"
 #include "sources/single_instance.h"
@@ -257,5 +258,6 @@ SIDETRACE_API int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table)
     const NvtxExportTableVersionInfo *version = get_table(NVTX_ETID_VERSIONINFO);
     if (version && version->struct_size >= sizeof *version && version->SetInjectionNvtxVersion)
         version->SetInjectionNvtxVersion(NVTX_VERSION);
+    sidetrace_private_note_instrumented();
     return 1;
 }

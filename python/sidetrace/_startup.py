@@ -1,0 +1,29 @@
+"""What every process needs in order to be captured.
+
+`sidetrace run` loads this into every Python, before the program. So it and the modules that it
+imports use only what the interpreter has loaded anyway: a script may have its own `token.py`.
+"""
+
+import sys
+
+from sidetrace import _children, _dynolog, _exit, _interpreter, _native, _nvtx
+from sidetrace._hooks import when_imported
+
+
+def _attach_to_pytorch(torch: object) -> None:
+    from sidetrace import _pytorch
+
+    _native.note_instrumented()
+    _children.follow_parent()  # operators are no events until a capture asks for them
+    _pytorch.attach(torch)
+
+
+_built_in = {"atexit", "gc"} - sys.modules.keys()
+_exit.attach()
+_children.link()
+_nvtx.claim()
+_interpreter.attach()
+_dynolog.follow_environment()
+for _name in _built_in:
+    del sys.modules[_name]
+when_imported("torch", "Recording PyTorch", _attach_to_pytorch)
