@@ -1,5 +1,7 @@
 #include "timeline/child_events.h"
 
+#include "record/record.h"
+
 static struct child_events *events_of(struct event_consumer *consumer)
 {
     return (struct child_events *)((char *)consumer - offsetof(struct child_events, consumer));
@@ -24,6 +26,21 @@ static bool is_inside(const struct child_events *events, const struct trace_even
     return event->start_ns >= events->start_ns && event->start_ns <= events->end_ns;
 }
 
+/* A child records from before the window. A Python call that runs on into it says where the child
+ * is. */
+static struct trace_event clip_call(const struct child_events *events, struct trace_event event)
+{
+    int64_t early_ns = events->start_ns - event.start_ns;
+    if (early_ns <= 0 || early_ns >= event.duration_ns ||
+        !text_is(event.category, "python_function"))
+        return event;
+    event.start_ns = events->start_ns;
+    event.duration_ns -= early_ns;
+    event.self_ns = MIN(event.self_ns, event.duration_ns);
+    event.is_clipped = event.arg_count == 0 || !text_is(event.args->key, RUNNING_KEY);
+    return event;
+}
+
 static int filter(struct event_consumer *consumer, const struct trace_event *event)
 {
     struct child_events *events = events_of(consumer);
@@ -39,11 +56,12 @@ static int filter(struct event_consumer *consumer, const struct trace_event *eve
     }
     if (event->kind > EVENT_COUNTER)
         return pass(events, *event);
-    if (!is_inside(events, event) || text_is(event->category, "paused") ||
+    struct trace_event clipped = clip_call(events, *event);
+    if (!is_inside(events, &clipped) || text_is(event->category, "paused") ||
         text_starts(event->name, STEP_NAME_PREFIX))
         return 0;
     events->count += trace_event_is_counted(event);
-    return pass(events, *event);
+    return pass(events, clipped);
 }
 
 struct event_consumer *child_events_sink(struct child_events *events)

@@ -130,6 +130,24 @@ def test_a_child_that_cannot_take_part_is_reported(launch, client):
     assert (report["outcome"], report["sources"]["children"]["reason"]) == ("partial", "incomplete")
 
 
+def blocked_worker(method):
+    import multiprocessing
+    import sys
+
+    code = "def stuck_here():\n    print(flush=True); lock.acquire(); lock.acquire()\n"
+    code += "import threading; lock = threading.Lock(); stuck_here()"
+    multiprocessing.get_context(method).Process(target=exec, args=[code, {}], daemon=True).start()
+    sys.stdin.read()
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_blocked_child_shows_where_it_waits(launch, method):
+    launch(blocked_worker, method).stdout.readline()
+    cli("capture", "--stacks", "--duration", "50ms", "-o", "t.json")
+    (call,) = [span for span in load("t.json").spans() if "stuck_here" in span["name"]]
+    assert call["args"]["clipped"]
+
+
 def test_each_step_says_what_it_cost_its_thread():
     def job():
         import mmap
