@@ -97,6 +97,8 @@ def test_a_client_that_stalls_instead_of_writing_blocks_no_later_capture(connect
     )
     while not news["write"]:
         news = answer(connection)
+    (report,) = cli_json("capture", "--steps", 2, "-o", "later.json")
+    assert (report["outcome"], len(load("later.json").steps())) == ("complete", 2)
 
 
 def test_the_socket_of_a_dead_job_vanishes(job):

@@ -231,7 +231,7 @@ def test_a_sockets_directory_may_have_a_long_path(launch, monkeypatch, tmp_path)
 
 def test_the_socket_admits_only_the_same_user(job):
     (path,) = Path(os.environ["SIDETRACE_DIR"]).iterdir()
-    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert stat.S_IMODE(path.stat().st_mode) == stat.S_ISVTX | 0o600
     if os.geteuid() != 0:
         pytest.skip("only root can act as another user")
     # The file's mode is out of the way, so that the job's own check has to refuse.

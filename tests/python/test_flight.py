@@ -223,6 +223,12 @@ def launcher(command):
     subprocess.run(command, check=True)
 
 
+def test_a_hang_before_the_first_step_is_saved(flying):
+    flying("--on-hang", "1s")
+    (trace,) = saved(1)
+    assert trace.report["flight"]["trigger"] == "hang"
+
+
 def test_a_launcher_that_never_steps_does_not_hang():
     fly(launcher, script(training, 2000, []), flags=["--on-hang", "2s"])
     assert saved() == []
@@ -392,7 +398,7 @@ def test_the_ring_takes_no_dev_shm_and_no_child_inherits_it(flying):
     maps = Path(f"/proc/{job.pid}/maps").read_text()
     assert "memfd:sidetrace-flight" in maps
     assert "/dev/shm" not in maps
-    child = "work(3); os._exit('sidetrace-flight' in open('/proc/self/maps').read())"
+    child = "os._exit('sidetrace-flight' in open('/proc/self/maps').read())"
     tell(job, "work(3)")
     assert (
         tell(job, f"pid = os.fork(); pid or exec({child!r}); result = os.waitpid(pid, 0)[1]") == 0

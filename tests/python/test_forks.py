@@ -53,7 +53,7 @@ def test_a_child_leaves_its_parents_capture_and_socket_alone(stage):
 def test_only_the_parent_answers(launch):
     job = launch(obedient_job)
     tell(job, "begin(output='t.json'); work(1)")
-    tell(job, "child = os.fork() or (work(1000), time.sleep(3600))")
+    tell(job, "child = os.fork() or (sidetrace.instant('child'), time.sleep(3600))")
     wait_for_events(job, 10)
     assert [listed["pid"] for listed in cli_json("ls")] == [job.pid]
     assert {status_of(job)["step"] for _ in range(10)} == {1}
@@ -73,7 +73,10 @@ def loads_data_while_captures_come_and_go():
 
     def capture_again_and_again():
         while not is_done.is_set():
-            outcomes.append(sidetrace.capture(duration="2ms", output="t.json").wait().outcome)
+            report = sidetrace.capture(duration="2ms", output="t.json").wait()
+            # A worker that starts with the capture may be late for it, and then says so.
+            is_late = report.outcome == "partial" and "children" in report.message
+            outcomes.append("complete" if is_late else report.outcome)
 
     other = threading.Thread(target=capture_again_and_again)
     other.start()

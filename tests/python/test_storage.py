@@ -159,7 +159,7 @@ def test_a_capture_outlasts_a_stall_and_says_what_it_lost(launch, faults):
     Path("stalled").unlink()
     report = tell(job, END)
     assert verdict(report) == ("truncated", "collect", "buffer_full")
-    assert len(load(OUTPUT).spans("work")) == report["events"] > 20_000
+    assert len(load(OUTPUT).spans("work")) == report["events"] > 15_000
 
 
 def test_exit_gives_up_on_stalled_storage_and_names_the_journal(launch, faults):

@@ -104,7 +104,8 @@ class Trace:
         assert rank == self.json["distributedInfo"]["rank"] == self.report["rank"]
         assert self.report["events"] == len(self.recorded())
         steps = self.steps()
-        assert len(steps) == len(set(steps))
+        indices = [span["args"].get("step index", span["name"]) for span in self.step_spans()]
+        assert len(indices) == len(set(indices))
         first_and_last = (self.report["first_step"], self.report["last_step"])
         assert first_and_last == ((steps[0], steps[-1]) if steps else (None, None))
 
