@@ -20,7 +20,7 @@ def follow_parent() -> None:
 
 def _begin_worker(_: object) -> None:
     follow_parent()
-    finish_with_worker()
+    finish_with_worker(again=True)
 
 
 def _await_worker() -> None:
@@ -35,6 +35,7 @@ def _after_fork() -> None:
     if caller and caller.f_code.co_name == "_execute_child":  # subprocess is about to exec
         return
     _link("torch" in sys.modules)
+    finish_with_worker()  # the child of a worker ends as that does
     _await_worker()
 
 

@@ -42,11 +42,11 @@ def finish() -> None:
     _native.finish()
 
 
-def finish_with_worker() -> None:
+def finish_with_worker(*, again: bool = False) -> None:
     """A process that `multiprocessing` forked ends with its own finalizers, not with atexit."""
     global _finishing_pid
     util = sys.modules.get("multiprocessing.util")
-    is_worker = util and _finishing_pid != os.getpid() and util.process.parent_process()
+    is_worker = util and (again or _finishing_pid != os.getpid()) and util.process.parent_process()
     if util and is_worker and sys.modules["multiprocessing"].get_start_method(True) != "spawn":
         _finishing_pid = os.getpid()
         util.Finalize(None, finish, exitpriority=-1000)

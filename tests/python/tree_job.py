@@ -22,7 +22,7 @@ def emit(name, count):
 
 def run_node(node):
     if node.get("fifo"):
-        with open(node["fifo"]) as fifo:  # until the root opens it too
+        with open(node["fifo"]) as fifo:  # until the root closes it
             fifo.read()
     perform(node["actions"])
     if node["end"] == "_exit":
@@ -75,11 +75,12 @@ def run_root(plan):
     if plan["looks_back"]:
         sidetrace.start_flight(output="snapshots")
     waits = [start(node) for node in plan["early"]]
+    fifos = [os.open(node["fifo"], os.O_WRONLY) for node in plan["early"]]  # once each runs
     if not plan["looks_back"]:
         capture = sidetrace.capture(output="t.json", buffer_size=plan["buffer_size"])
         capture.wait_for("collect")
-    for node, wait in zip(plan["early"], waits, strict=True):
-        open(node["fifo"], "w").close()
+    for fifo, wait in zip(fifos, waits, strict=True):
+        os.close(fifo)
         wait()
     perform(plan["actions"])
     if plan["looks_back"]:
