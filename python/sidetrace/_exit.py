@@ -6,6 +6,7 @@ import sys
 from sidetrace import _native
 
 _finishing_pid: int | None = None
+_is_forked = False
 _handled_at_fork: BaseException | None = None
 
 
@@ -47,13 +48,16 @@ def finish_with_worker(*, again: bool = False) -> None:
     global _finishing_pid
     util = sys.modules.get("multiprocessing.util")
     is_worker = util and (again or _finishing_pid != os.getpid()) and util.process.parent_process()
-    if util and is_worker and sys.modules["multiprocessing"].get_start_method(True) != "spawn":
+    if not util or not is_worker:
+        return
+    if _is_forked or sys.modules["multiprocessing"].get_start_method(True) != "spawn":
         _finishing_pid = os.getpid()
         util.Finalize(None, finish, exitpriority=-1000)
 
 
 def _note_fork() -> None:
-    global _handled_at_fork
+    global _is_forked, _handled_at_fork
+    _is_forked = True
     _handled_at_fork = sys.exc_info()[1]
 
 

@@ -20,7 +20,7 @@ enum window_end {
 };
 
 struct moment {
-    int64_t now_ns; /* monotonic */
+    int64_t now_ns;   /* monotonic */
     int64_t step;     /* the program's number */
     int64_t index;    /* see steps.h */
     int64_t previous; /* at a boundary, the number of the step that ends */
@@ -40,9 +40,9 @@ struct schedule {
     bool is_due;                           /* the start is near, so sources should run */
     bool is_ready;                         /* they do */
     bool is_held;                          /* until several ranks have agreed on a start */
-    bool is_agreed;       /* so the start step is near, and steps that cease are a fault */
+    bool is_agreed;    /* so the start step is near, and steps that cease are an error */
     bool awaits_drain; /* to prepare something; a fixed start does not wait for that */
-    bool is_by_index; /* the start step is an index */
+    bool is_by_index;  /* the start step is an index */
     int64_t steps_in_phase;
     int64_t unaligned_steps; /* since a number was last a multiple of `align` */
     int64_t quiet_since_ns;
@@ -62,7 +62,8 @@ void schedule_init(struct schedule *schedule, const struct sidetrace_request *re
 void schedule_advance(struct schedule *schedule, const struct moment *moment);
 void schedule_set_ready(struct schedule *schedule, bool is_ready, int64_t now_ns);
 /* Ends the hold. */
-void schedule_commit(struct schedule *schedule, struct agreed_start start, int64_t now_ns, int64_t unix_ns);
+void schedule_commit(struct schedule *schedule, struct agreed_start start, int64_t now_ns,
+                     int64_t unix_ns);
 /* The first reason stands. */
 void schedule_close(struct schedule *schedule, enum window_end end, int64_t now_ns);
 /* When time alone may next change something, or NEVER. */

@@ -91,7 +91,7 @@ int64_t capture_show_stages(sidetrace_capture *capture, const struct window *win
 /* The journal, or its thread, could not be made. */
 void capture_fail_start(sidetrace_capture *capture, const struct error *error);
 /* Makes `final` from the visible report, the capture's own facts and these. */
-void capture_settle(sidetrace_capture *capture, const struct report_facts *facts);
+void capture_settle(sidetrace_capture *capture, const struct report_facts *given);
 /* Makes `final` the visible report. */
 void capture_publish(sidetrace_capture *capture);
 void capture_snapshot(const sidetrace_capture *capture, struct sidetrace_report *report);

@@ -159,7 +159,7 @@ static void make_way_for(const struct window *window, struct moment moment)
     follow_schedule(background, WINDOW_OPEN, &moment, 0);
 }
 
-/* Returns the eventcount to ring once the lock is released, or NULL. */
+/* Returns the eventcount to notify once the lock is released, or NULL. */
 static struct eventcount *advance(struct window *window, const struct moment *moment,
                                   int64_t ended_step, enum window_end end)
 {

@@ -124,7 +124,7 @@ static void post_request(struct children *children, struct drain *drain)
         path_format(children->directory, "%s.children", drain->destination.journal) == 0)
         children->post = take_post(self);
     struct post *post = children->post;
-    if (!post) {
+    if (!self->slot || !post) {
         children->missing = count_workers(children, is_awake);
         return;
     }

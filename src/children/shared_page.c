@@ -120,8 +120,8 @@ bool shared_page_works_for(struct shared_page *page, const struct ancestry *ance
 
 void shared_page_count_absent(struct shared_page *page, const struct ancestry *ancestry)
 {
-    for (struct post *post = page->posts; post < page->posts + PAGE_POSTS; post++)
-        if (atomic_load(&post->open) != 0 &&
-            shared_page_works_for(page, ancestry, atomic_load(&post->owner)))
-            atomic_fetch_add(&post->counts[COUNT_ABSENT], 1);
+    for (size_t at = 0; page && at < PAGE_POSTS; at++)
+        if (atomic_load(&page->posts[at].open) != 0 &&
+            shared_page_works_for(page, ancestry, atomic_load(&page->posts[at].owner)))
+            atomic_fetch_add(&page->posts[at].counts[COUNT_ABSENT], 1);
 }

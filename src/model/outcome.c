@@ -7,8 +7,9 @@
 #include "model/report.h"
 
 #define HOW_TO_STEP "Steps are counted from a PyTorch optimizer or from calls of sidetrace's step; "
-#define BEFORE_WINDOW \
-    " before the window opened, so nothing was recorded. Ask earlier, or wait for the collect stage."
+#define BEFORE_WINDOW                                                                           \
+    " before the window opened, so nothing was recorded. Ask earlier, or wait for the collect " \
+    "stage."
 #define INSIDE_WINDOW " before the window ended. The trace holds what was recorded until then."
 
 enum {
@@ -29,21 +30,40 @@ static const struct {
     int outcome;
     const char *message;
 } reasons[REASONS] = {
-    [REASON_FORKED] = {"forked", REJECTED, "This process was forked from the one that holds the capture. Ask there."},
+    [REASON_FORKED] = {"forked", REJECTED,
+                       "This process was forked from the one that holds the capture. Ask there."},
     [REASON_EXITING] = {"exit", REJECTED, "The job is exiting."},
-    [REASON_NO_BUFFER] = {"resources", REJECTED, "There is no memory for the buffer. Ask again with a smaller buffer_size."},
-    [REASON_NO_THREAD] = {"resources", REJECTED, "The job cannot start a thread. Raise its limits and ask again."},
-    [REASON_TOO_MANY_UNWRITTEN] = {"busy", REJECTED, "%s are still being written. Wait for them, and check the disk."},
-    [REASON_NO_FLIGHT] = {"no_flight", REJECTED, "The flight recorder is off. Start the job with 'sidetrace run --flight'."},
-    [REASON_SNAPSHOT_LIMIT] = {"limit", REJECTED, "The flight recorder has saved as much as max_files and max_bytes allow."},
-    [REASON_BUSY] = {"busy", REJECTED, "Another capture is under way in this process. Wait for it, or stop it."},
-    [REASON_START_RESOURCES] = {"resources", FAILED_OR_REJECTED, "The job is short of resources: %s. Raise its limits and ask again."},
-    [REASON_START_IO] = {"io", FAILED_OR_REJECTED, "output: %s. Make room, or choose another output."},
-    [REASON_BAD_OUTPUT] = {"invalid", FAILED_OR_REJECTED, "output: %s. Choose a place that the job can write to."},
+    [REASON_NO_BUFFER] =
+        {"resources", REJECTED,
+         "There is no memory for the buffer. Ask again with a smaller buffer_size."},
+    [REASON_NO_THREAD] = {"resources", REJECTED,
+                          "The job cannot start a thread. Raise its limits and ask again."},
+    [REASON_TOO_MANY_UNWRITTEN] =
+        {"busy", REJECTED, "%s are still being written. Wait for them, and check the disk."},
+    [REASON_NO_FLIGHT] =
+        {"no_flight", REJECTED,
+         "The flight recorder is off. Start the job with 'sidetrace run --flight'."},
+    [REASON_SNAPSHOT_LIMIT] =
+        {"limit", REJECTED,
+         "The flight recorder has saved as much as max_files and max_bytes allow."},
+    [REASON_BUSY] = {"busy", REJECTED,
+                     "Another capture is under way in this process. Wait for it, or stop it."},
+    [REASON_START_RESOURCES] =
+        {"resources", FAILED_OR_REJECTED,
+         "The job is short of resources: %s. Raise its limits and ask again."},
+    [REASON_START_IO] = {"io", FAILED_OR_REJECTED,
+                         "output: %s. Make room, or choose another output."},
+    [REASON_BAD_OUTPUT] = {"invalid", FAILED_OR_REJECTED,
+                           "output: %s. Choose a place that the job can write to."},
     [REASON_MISSED_STEP] = {"missed_start", REJECTED, "start_step: %s. Ask for a later step."},
-    [REASON_MISSED_TIME] = {"missed_start", REJECTED, "start_at: that time had passed when the job could start. Ask for a later time."},
-    [REASON_CANCELLED] = {"cancelled", CANCELLED, "The capture was cancelled and its trace discarded."},
-    [REASON_DIRECTORY_GONE] = {"io", FAILED, "The trace was not written: %s. Leave the output's directory in place during a capture."},
+    [REASON_MISSED_TIME] =
+        {"missed_start", REJECTED,
+         "start_at: that time had passed when the job could start. Ask for a later time."},
+    [REASON_CANCELLED] = {"cancelled", CANCELLED,
+                          "The capture was cancelled and its trace discarded."},
+    [REASON_DIRECTORY_GONE] =
+        {"io", FAILED,
+         "The trace was not written: %s. Leave the output's directory in place during a capture."},
     [REASON_EMPTY_JOURNAL] = {"io", FAILED, "The trace was not written: %s."},
     [REASON_WRITE_RESOURCES] = {"resources", FAILED, "The trace was not written: %s -o OUTPUT"},
     [REASON_WRITE_IO] = {"io", FAILED, "The trace was not written: %s -o OUTPUT"},
@@ -57,28 +77,65 @@ static const struct {
     [REASON_PROTOCOL_BROKEN] = {"protocol", FAILED, "%s"},
     [REASON_DOWNLOAD_IO] = {"io", FAILED, "%s"},
     [REASON_DIED_EARLY] = {"killed", FAILED, "%sThe job died before anything was recorded."},
-    [REASON_REQUESTER_LEFT] = {"cancelled", CANCELLED, "%sIts requester left before the trace had come."},
-    [REASON_JOURNAL_RESOURCES] = {"resources", TRUNCATED, "The journal could not be written: %s. The trace holds what came before."},
-    [REASON_JOURNAL_IO] = {"io", TRUNCATED, "The journal could not be written: %s. The trace holds what came before; make room, or choose another output."},
-    [REASON_MAX_SIZE] = {"max_size", TRUNCATED, "The journal reached max_size (%s bytes). Raise it, or record fewer steps or activities."},
-    [REASON_BUFFER_FULL] = {"buffer_full", TRUNCATED, "The buffer filled: events came faster than they could be saved, or from too many threads, for buffer_size (%s bytes). Raise it, record fewer activities, or write to a faster disk."},
-    [REASON_STEP_TIMEOUT] = {"no_steps", TRUNCATED_OR_REJECTED, "No step ended for %s s. " HOW_TO_STEP "capture by duration, or raise step_timeout."},
-    [REASON_NEVER_STEPPED] = {"no_steps", REJECTED, "%s before any step ended. " HOW_TO_STEP "without either, capture by duration."},
+    [REASON_REQUESTER_LEFT] = {"cancelled", CANCELLED,
+                               "%sIts requester left before the trace had come."},
+    [REASON_JOURNAL_RESOURCES] =
+        {"resources", TRUNCATED,
+         "The journal could not be written: %s. The trace holds what came before."},
+    [REASON_JOURNAL_IO] = {"io", TRUNCATED,
+                           "The journal could not be written: %s. The trace holds what came "
+                           "before; make room, or choose another output."},
+    [REASON_MAX_SIZE] =
+        {"max_size", TRUNCATED,
+         "The journal reached max_size (%s bytes). Raise it, or record fewer steps or activities."},
+    [REASON_BUFFER_FULL] = {"buffer_full", TRUNCATED,
+                            "The buffer filled: events came faster than they could be saved, or "
+                            "from too many threads, for buffer_size (%s bytes). Raise it, record "
+                            "fewer activities, or write to a faster disk."},
+    [REASON_STEP_TIMEOUT] = {"no_steps", TRUNCATED_OR_REJECTED,
+                             "No step ended for %s s. " HOW_TO_STEP
+                             "capture by duration, or raise step_timeout."},
+    [REASON_NEVER_STEPPED] = {"no_steps", REJECTED,
+                              "%s before any step ended. " HOW_TO_STEP
+                              "without either, capture by duration."},
     [REASON_EXIT_BEFORE_WINDOW] = {"exit", TRUNCATED_OR_REJECTED, "The job exited" BEFORE_WINDOW},
-    [REASON_STOPPED_BEFORE_WINDOW] = {"stopped", TRUNCATED_OR_REJECTED, "The capture was stopped" BEFORE_WINDOW},
+    [REASON_STOPPED_BEFORE_WINDOW] = {"stopped", TRUNCATED_OR_REJECTED,
+                                      "The capture was stopped" BEFORE_WINDOW},
     [REASON_EXIT] = {"exit", TRUNCATED, "The job exited" INSIDE_WINDOW},
     [REASON_STOPPED] = {"stopped", TRUNCATED, "The capture was stopped" INSIDE_WINDOW},
-    [REASON_DAMAGED_RING] = {"damaged", TRUNCATED, "The process wrote over part of its flight recorder's ring before it died. The trace holds the rest; look for a write through a bad pointer."},
-    [REASON_DAMAGED_CHILD] = {"damaged", TRUNCATED, "The journal is damaged in a child process's part. The trace holds the rest; copy the journal again if there is an original."},
-    [REASON_DAMAGED_JOURNAL] = {"damaged", TRUNCATED, "The journal is damaged at byte %s. The trace holds what came before; copy the journal again if there is an original."},
-    [REASON_CUT_FILE] = {"io", TRUNCATED, "The trace was cut short after the capture. Copy it again."},
-    [REASON_KILLED] = {"killed", TRUNCATED, "The journal ends before its capture did: the job was killed, or the file was cut or is still being written. The trace holds what was recorded until then."},
-    [REASON_RING_SHORT] = {"ring_short", TRUNCATED, "The ring reached back only %s s. Raise its size, or record fewer activities."},
-    [REASON_RING_LACKS_STEPS] = {"no_steps", TRUNCATED, "The ring holds none of those steps, so the trace has all that it holds."},
-    [REASON_RING_GAP] = {"ring_gap", PARTIAL, "The ring may lack events from %s, when another capture had the sources or they were starting. That capture's trace has its own window."},
+    [REASON_DAMAGED_RING] =
+        {"damaged", TRUNCATED,
+         "The process wrote over part of its flight recorder's ring before it died. The trace "
+         "holds the rest; look for a write through a bad pointer."},
+    [REASON_DAMAGED_CHILD] = {"damaged", TRUNCATED,
+                              "The journal is damaged in a child process's part. The trace holds "
+                              "the rest; copy the journal again if there is an original."},
+    [REASON_DAMAGED_JOURNAL] = {"damaged", TRUNCATED,
+                                "The journal is damaged at byte %s. The trace holds what came "
+                                "before; copy the journal again if there is an original."},
+    [REASON_CUT_FILE] = {"io", TRUNCATED,
+                         "The trace was cut short after the capture. Copy it again."},
+    [REASON_KILLED] =
+        {"killed", TRUNCATED,
+         "The journal ends before its capture did: the job was killed, or the file was cut or is "
+         "still being written. The trace holds what was recorded until then."},
+    [REASON_RING_SHORT] =
+        {"ring_short", TRUNCATED,
+         "The ring reached back only %s s. Raise its size, or record fewer activities."},
+    [REASON_RING_LACKS_STEPS] =
+        {"no_steps", TRUNCATED,
+         "The ring holds none of those steps, so the trace has all that it holds."},
+    [REASON_RING_GAP] = {"ring_gap", PARTIAL,
+                         "The ring may lack events from %s, when another capture had the sources "
+                         "or they were starting. That capture's trace has its own window."},
     [REASON_SOURCE_FAILED] = {"source_failed", PARTIAL, "Events from the source %s"},
-    [REASON_DROPPED] = {"dropped", PARTIAL, "%s events were dropped: each had no valid name, was too large, or interrupted another on its thread. Shorten names and arguments."},
-    [REASON_OUT_OF_STEP] = {"out_of_step", PARTIAL, "This rank is too far behind the others to record the same steps, so it recorded its own. Raise step_timeout to wait for it."},
+    [REASON_DROPPED] =
+        {"dropped", PARTIAL,
+         "%s events were dropped: each had no valid name, was too large, interrupted another on "
+         "its thread, or was lost by its source. Shorten names and arguments."},
+    [REASON_OUT_OF_STEP] = {"out_of_step", PARTIAL,
+                            "This rank is too far behind the others to record the same steps, so "
+                            "it recorded its own. Raise step_timeout to wait for it."},
 };
 
 static bool take_if_graver(struct report_facts *facts, enum reason reason,

@@ -82,7 +82,7 @@ void facts_add_source(struct report_facts *facts, const struct sidetrace_source_
 
 /* Sets the outcome from the facts and from the report's own sources and count of dropped events.
  * A report that is settled already changes only to a worse outcome. */
-void report_settle(struct sidetrace_report *report, const struct report_facts *facts);
+void report_settle(struct sidetrace_report *report, const struct report_facts *given);
 /* The same with one fact. */
 void report_settle_as(struct sidetrace_report *report, enum reason reason,
                       enum sidetrace_stage stage, const char *detail);

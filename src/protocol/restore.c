@@ -81,7 +81,7 @@ void restore_missing_sockets(const char *directory)
         return;
     int64_t deadline_ns = monotonic_ns() + RESTORE_TIMEOUT_NS;
     for (char line[256]; fgets(line, sizeof line, sockets);) {
-        line[strcspn(line, "\n")] = '\0';
+        *strchrnul(line, '\n') = '\0';
         const char *address = strstr(line, prefix);
         if (address && is_missing(directory, address + strlen(prefix)))
             ask(address, deadline_ns);

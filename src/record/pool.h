@@ -44,7 +44,7 @@ struct pool {
     uint32_t chunk_count;
     struct slot *slots;
     size_t mapped_size;
-    struct eventcount *on_dry; /* rung when the pool runs dry */
+    struct eventcount *on_dry; /* notified when the pool runs dry */
     /* If not NULL, another process switches activities here. It orders nothing. */
     const _Atomic uint64_t *gate;
 

@@ -36,6 +36,7 @@ enum lock_order {
     LOCK_PLUGINS,
     LOCK_CAPTURES,
     LOCK_SINK,
+    LOCK_GPU_BUFFERS,
     LOCK_WINDOW,
     LOCK_ROLE,
     LOCK_LEAF, /* no other is taken under one of these */

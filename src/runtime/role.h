@@ -32,7 +32,7 @@ static inline enum process_role role_of(struct role_facts facts)
 struct role_facts role_facts(void);
 
 /* The value of JOB_VARIABLE for the job that this process is about to become. */
-void role_name_job(char job[JOB_NAME_SIZE]);
+void role_name_job(char name[JOB_NAME_SIZE]);
 /* That value as this process got it, or empty. */
 const char *role_job(void);
 /* Whether `sidetrace run` became this very process. */
@@ -50,6 +50,6 @@ bool role_is_instrumented(void);
 
 /* Called when this process, or the child of a fork, may have become a rank. For a step it runs on a
  * thread of its own. There is only ever one such function. */
-void role_watch(void (*on_rank)(void));
+void role_watch(void (*watcher)(void));
 /* Waits up to a second for that thread. */
 void role_await_announcements(void);

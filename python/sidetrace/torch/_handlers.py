@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclasses.dataclass(frozen=True)
-class FolderHandler:
+class DirectoryHandler:
     """A profiler that is given one has its captures write there, and does not call it."""
 
     directory: str
@@ -44,7 +44,7 @@ def tensorboard_trace_handler(
     if use_python_export:
         raise ValueError("use_python_export: not supported by sidetrace")
     ending = ".pt.trace.json.gz" if use_gzip else ".pt.trace.json"
-    return FolderHandler(os.fspath(dir_name), worker_name, ending)
+    return DirectoryHandler(os.fspath(dir_name), worker_name, ending)
 
 
 def in_background(handler: Callable[[profile], object]) -> Callable[[profile], None]:

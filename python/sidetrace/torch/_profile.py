@@ -17,7 +17,7 @@ from sidetrace import CaptureError, _native, toggle
 from sidetrace._process import Path
 from sidetrace._request import Request
 from sidetrace.torch._activities import groups_of, supported_activities
-from sidetrace.torch._handlers import FolderHandler
+from sidetrace.torch._handlers import DirectoryHandler
 from sidetrace.torch._metadata import checked_json
 from sidetrace.torch._results import EventList, Results
 from sidetrace.torch._schedule import Cycles
@@ -244,7 +244,7 @@ class profile:
             return
         if not self._window:
             handler = self.on_trace_ready
-            output = handler.new_path() if isinstance(handler, FolderHandler) else None
+            output = handler.new_path() if isinstance(handler, DirectoryHandler) else None
             self._window = Window(self._request(), output)
         if self.current_action is ProfilerAction.WARMUP or self._window.is_open:
             return
@@ -267,7 +267,7 @@ class profile:
         window.close(next_step)
         earlier = self._results.windows if self._results and self.acc_events else ()
         self._results = self._new_results((*earlier, window))
-        if isinstance(self.on_trace_ready, FolderHandler):
+        if isinstance(self.on_trace_ready, DirectoryHandler):
             self._follow_export(window)
         elif self.on_trace_ready:
             self.on_trace_ready(self)

@@ -16,8 +16,8 @@ struct lent_buffer {
 };
 
 /* Guards what follows. No call into CUPTI is made under it. A fork may copy it held, so the
- * child leaves it alone. Like the sink's, only the window's lock is taken under it. */
-static struct lock lock = LOCK_INIT(LOCK_SINK);
+ * child leaves it alone. */
+static struct lock lock = LOCK_INIT(LOCK_GPU_BUFFERS);
 static struct lent_buffer buffers[MAX_BUFFERS + MAX_SPARES];
 static struct lent_buffer *const spares = buffers + MAX_BUFFERS;
 static size_t count;
