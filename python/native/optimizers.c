@@ -1,11 +1,30 @@
-/* Counts steps from PyTorch's optimizers: the first outermost one, for as long as it lives.
+/* Counts steps from PyTorch's optimizers: the first outermost one, until it dies or retires.
  *
  * This runs at each step of an idle job, and in C it needs no hiding from torch.compile. */
 #include "native.h"
 
+#include "base/util.h"
 #include "loader.h"
 
-static PyObject *counting; /* a weak reference or NULL; the GIL guards it */
+enum {
+    FIRST_MAX_RUN = 8, /* allowed while no whole iteration has been seen */
+    TRIAL_STEPS = 32,  /* a replaced optimizer that returns within these had not retired */
+};
+
+/* A run is the steps that an optimizer takes between two of the counting one's. */
+struct optimizer {
+    struct optimizer *next;
+    const PyObject *address; /* another object may have it once this one is dead */
+    PyObject *weak_reference;
+    int64_t run;
+    int64_t longest_run;
+};
+
+/* The GIL guards these. */
+static struct optimizer *optimizers;
+static struct optimizer *counting; /* or NULL */
+static struct optimizer *replaced; /* or NULL */
+static int64_t counted;            /* steps of the counting one, since it took over */
 
 /* The stack, unlike a depth kept by a pair of hooks, is right after a step that raised. Names are
  * compared because torch.compile runs a copy of the code. */
@@ -23,24 +42,94 @@ static bool is_nested(const PyCodeObject *wrapper)
     return steps_running > 1;
 }
 
+static bool is_alive(const struct optimizer *optimizer)
+{
+    PyObject *object = PyObject_CallNoArgs(optimizer->weak_reference);
+    bool is_there = object != Py_None;
+    Py_XDECREF(object);
+    return is_there;
+}
+
+static void forget_dead(void)
+{
+    for (struct optimizer **link = &optimizers; *link;) {
+        struct optimizer *each = *link;
+        if (is_alive(each)) {
+            link = &each->next;
+            continue;
+        }
+        counting = counting == each ? NULL : counting;
+        replaced = replaced == each ? NULL : replaced;
+        *link = each->next;
+        Py_DECREF(each->weak_reference);
+        free(each);
+    }
+}
+
+static struct optimizer *find_or_add(PyObject *object)
+{
+    for (struct optimizer *each = optimizers; each; each = each->next) {
+        if (each->address == object && is_alive(each))
+            return each;
+    }
+    PyObject *weak_reference = PyWeakref_NewRef(object, NULL);
+    if (!weak_reference)
+        return NULL;
+    struct optimizer *added = malloc(sizeof *added);
+    if (!added) {
+        Py_DECREF(weak_reference);
+        PyErr_NoMemory();
+        return NULL;
+    }
+    forget_dead();
+    *added = (struct optimizer){optimizers, object, weak_reference, 0, 0};
+    optimizers = added;
+    return added;
+}
+
+/* Whether the step counts, unless it is nested. */
+static bool is_due(struct optimizer *stepped)
+{
+    if (!counting || stepped == counting || stepped == replaced || !is_alive(counting))
+        return true;
+    return ++stepped->run > MAX(2 * stepped->longest_run + 1, counted < 2 ? FIRST_MAX_RUN : 0);
+}
+
+static void note_counted(struct optimizer *stepped)
+{
+    if (stepped != counting) {
+        bool has_returned = stepped == replaced;
+        replaced = has_returned ? NULL : counting;
+        counting = stepped;
+        counted = 0;
+    }
+    /* The run that took over goes on during its trial, so that it is learned if the trial fails. */
+    if (++counted > TRIAL_STEPS)
+        replaced = NULL;
+    stepped->run = replaced ? stepped->run + (counted > 1) : 0;
+    for (struct optimizer *each = optimizers; each; each = each->next) {
+        if (each != stepped) {
+            each->longest_run = MAX(each->longest_run, each->run);
+            each->run = 0;
+        }
+    }
+}
+
 static PyObject *optimizer_stepped(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyCodeObject *wrapper;
-    PyObject *optimizer;
-    if (!PyArg_ParseTuple(args, "O!O", &PyCode_Type, &wrapper, &optimizer))
+    PyObject *object;
+    if (!PyArg_ParseTuple(args, "O!O", &PyCode_Type, &wrapper, &object))
         return NULL;
-    PyObject *chosen = counting ? PyObject_CallNoArgs(counting) : Py_NewRef(Py_None);
-    if (!chosen)
-        return NULL;
-    bool is_first = chosen == Py_None;
-    bool counts = (is_first || chosen == optimizer) && !is_nested(wrapper);
-    Py_DECREF(chosen);
-    if (counts && is_first)
-        Py_XSETREF(counting, PyWeakref_NewRef(optimizer, NULL));
+    struct optimizer *stepped = find_or_add(object);
+    bool counts = stepped && is_due(stepped) && !is_nested(wrapper);
     if (PyErr_Occurred())
         return NULL;
+    if (!counts)
+        Py_RETURN_NONE;
+    note_counted(stepped);
     const struct observer *observer = loader_loaded();
-    if (counts && (!observer || !observer->defer_step()))
+    if (!observer || !observer->defer_step())
         sidetrace_step_inferred(OPTIMIZER_STEP_SOURCE);
     Py_RETURN_NONE;
 }
