@@ -93,7 +93,7 @@ configure_file(python/bootstrap/sitecustomize.py share/sidetrace/bootstrap/sitec
 
 if(SIDETRACE_PYTHON OR SKBUILD)
   file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.c)
-  Python_add_library(_native MODULE WITH_SOABI ${native_sources} src/base/map.c src/runtime/thread.c)
+  Python_add_library(_native MODULE WITH_SOABI ${native_sources} src/base/map.c src/base/own_fds.c src/runtime/thread.c)
   target_sources(_native PRIVATE src/base/buffer.c src/base/escape.c src/base/json_pull.c src/base/number.c src/model/metadata.c)
   target_link_libraries(_native PRIVATE sidetrace sidetrace_internal ${CMAKE_DL_LIBS})
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN")

@@ -1,15 +1,13 @@
 #include "loader.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <signal.h>
-#include <spawn.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
+#include "base/own_fds.h"
 #include "base/util.h"
+#include "checksum.h"
+#include "detached.h"
 #include "runtime/lock.h"
 
 static struct {
@@ -40,46 +38,14 @@ static void explain(struct sidetrace_source_call *call, const char *reason, cons
     snprintf(call->message, sizeof call->message, "The PyTorch observer %s: %s.", what, cause);
 }
 
-static int spawn_builder(pid_t *child, int output)
-{
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    sigset_t no_signals;
-    sigemptyset(&no_signals);
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &no_signals);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-    int err =
-        posix_spawn(child, plan.command[0], &actions, &attributes, plan.command, plan.environment);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    return -err;
-}
-
-/* The builder's only output is "reason sentence", on failure. */
+/* The builder answers "built", or "reason sentence". */
 static bool build(struct sidetrace_source_call *call)
 {
-    int ends[2];
-    pid_t child;
-    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0) {
-        explain(call, "resources", "could not be built", strerror(errno));
-        return false;
-    }
-    int err = spawn_builder(&child, ends[1]);
-    close(ends[1]);
-    /* The end of the pipe would not do: a process that the job forks meanwhile also holds it. */
-    while (err == 0 && waitpid(child, NULL, 0) < 0 && errno == EINTR)
-        continue;
-    char said[sizeof call->reason + sizeof call->message] = "";
-    bool has_said = read(ends[0], said, sizeof said - 1) > 0;
-    close(ends[0]);
-    if (access(plan.library, R_OK) == 0)
+    char said[sizeof call->reason + sizeof call->message];
+    int err = detached_run(plan.command, plan.environment, said, sizeof said);
+    if (checksum_matches(plan.library))
         return true;
-    char *sentence = has_said ? strchr(said, ' ') : NULL;
+    char *sentence = strchr(said, ' ');
     if (!sentence) {
         explain(call, "resources", "could not be built",
                 err ? strerror(-err) : "its builder was killed");
@@ -123,7 +89,7 @@ const struct observer *loader_load(struct sidetrace_source_call *call)
         COPY_STRING(call->message, failure.message);
     } else if (!plan.library) {
         explain(call, "load_failed", "is not attached", "see the report's source named hooks");
-    } else if (!loader_loaded() && (access(plan.library, R_OK) == 0 || build(call))) {
+    } else if (!loader_loaded() && (checksum_matches(plan.library) || build(call))) {
         open_observer(call);
     }
     return loader_loaded();
@@ -173,6 +139,7 @@ static void after_fork_in_child(void)
 {
     after_fork();
     lock_reset(&build_lock);
+    own_fds_close_in_child(); /* the extension's own, which the library does not know */
 }
 
 void loader_plan(const char *library, char *const *command, char *const *environment)

@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include "base/util.h"
+#include "checksum.h"
 #include "loader.h"
 #include "runtime/thread.h"
 
@@ -103,7 +104,7 @@ static PyObject *add_pytorch(PyObject *Py_UNUSED(module), PyObject *given)
                             strerror(-err));
     /* If the thread cannot be had, the first capture does the build. */
     PyThreadState *thread = PyEval_SaveThread();
-    if (access(PyBytes_AS_STRING(library), R_OK) == 0)
+    if (checksum_matches(PyBytes_AS_STRING(library)))
         loader_load(&(struct sidetrace_source_call){0});
     else
         thread_start(build_early, NULL);
@@ -121,6 +122,12 @@ static PyObject *load_observer(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
     return observer ? Py_NewRef(Py_None) : PyUnicode_FromFormat("%s", call.message);
 }
 
+static PyObject *is_observer_intact(PyObject *Py_UNUSED(module), PyObject *path)
+{
+    const char *bytes = PyBytes_AsString(path);
+    return bytes ? PyBool_FromLong(checksum_matches(bytes)) : NULL;
+}
+
 static PyObject *hold_loader(PyObject *Py_UNUSED(module), PyObject *is_held)
 {
     PyThreadState *thread = is_held == Py_True ? PyEval_SaveThread() : NULL;
@@ -133,6 +140,7 @@ static PyObject *hold_loader(PyObject *Py_UNUSED(module), PyObject *is_held)
 static PyMethodDef functions[] = {
     {"add_pytorch", add_pytorch, METH_VARARGS, NULL},
     {"load_observer", load_observer, METH_NOARGS, NULL},
+    {"is_observer_intact", is_observer_intact, METH_O, NULL},
     {"hold_loader", hold_loader, METH_O, NULL},
     {0},
 };

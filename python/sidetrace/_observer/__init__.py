@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from sidetrace import _native
+
 _HERE = Path(__file__).parent
 _PACKAGE = _HERE.parent
 
@@ -21,7 +23,9 @@ def _cache_directory(name: str) -> Path:
     if chosen := os.environ.get("SIDETRACE_CACHE"):
         return Path(chosen).absolute()
     usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "sidetrace")
-    if usual.is_absolute() and (os.path.exists(usual / name) or _can_hold_files(usual)):
+    if usual.is_absolute() and (
+        _can_hold_files(usual) or _native.is_observer_intact(bytes(usual / name))
+    ):
         return usual
     # Code is loaded from here, so it has to be this user's alone.
     private = Path(f"/tmp/sidetrace-{os.geteuid()}")

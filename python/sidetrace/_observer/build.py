@@ -1,9 +1,10 @@
 """Builds the observer: build.py LIBRARY FLAG...
 
-It runs as a process of its own, which finishes even if the job does not wait. On failure it prints
+It runs as a process of its own, which finishes even if the job does not wait. It prints "built", or
 a reason code, a space and a sentence. Ranks that start together take turns, and only one compiles.
 """
 
+import binascii
 import contextlib
 import fcntl
 import os
@@ -41,6 +42,26 @@ def find_compiler() -> list[str]:
     )
 
 
+def checksum(content: bytes) -> bytes:
+    return binascii.crc32(content).to_bytes(4, "little")
+
+
+def is_intact(library: Path) -> bool:
+    try:
+        content = library.read_bytes()
+    except OSError:
+        return False
+    return len(content) > 4 and content[-4:] == checksum(content[:-4])
+
+
+def append_checksum(library: Path) -> None:
+    """The dynamic loader ignores it. Unsynced, a machine's crash could keep only the rename."""
+    with library.open("r+b") as file:
+        file.write(checksum(file.read()))
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def compile_into(library: Path, command: list[str]) -> None:
     unfinished = library.with_suffix(f".{os.uname().nodename}.{os.getpid()}.tmp")
     log = library.with_suffix(".log")
@@ -49,11 +70,12 @@ def compile_into(library: Path, command: list[str]) -> None:
             attempt = [*command, *options, "-o", str(unfinished)]
             print(shlex.join(attempt), file=output, flush=True)
             if subprocess.call(attempt, stdout=output, stderr=output) == 0 and unfinished.exists():
+                append_checksum(unfinished)
                 unfinished.replace(library)
                 return
     raise BuildError(
         f"build_failed The C++ compiler {command[0]} could not build the PyTorch observer."
-        f" Set CXX to one that knows C++20, or see {log}."
+        f" Use a supported release of PyTorch, set CXX to one that knows C++20, or see {log}."
     )
 
 
@@ -63,7 +85,7 @@ def build(library: Path, flags: list[str]) -> None:
     with library.with_suffix(".lock").open("w") as lock:
         with contextlib.suppress(OSError):  # without locks each compiles, and one rename wins
             fcntl.flock(lock, fcntl.LOCK_EX)
-        if not library.exists():
+        if not is_intact(library):
             compile_into(library, compiler + flags)
 
 
@@ -78,6 +100,7 @@ def main() -> int:
             f"build_failed The observer could not be built: {error}. Check CXX and SIDETRACE_CACHE."
         )
     else:
+        print("built", end="")
         return 0
     return 1
 
