@@ -22,6 +22,13 @@ foreach(function malloc calloc realloc reallocarray mmap64 pthread_create)
   target_link_options(test_scarcity PRIVATE LINKER:--wrap=${function})
 endforeach()
 
+# It has none of today's headers, and uses the shared library.
+add_executable(program_of_0_1_0 ${PROJECT_SOURCE_DIR}/tests/release-0.1.0/program.c)
+target_compile_definitions(program_of_0_1_0 PRIVATE _GNU_SOURCE)
+target_link_libraries(program_of_0_1_0 PRIVATE sidetrace PkgConfig::CMOCKA)
+add_test(NAME program_of_0_1_0 COMMAND program_of_0_1_0)
+set_tests_properties(program_of_0_1_0 PROPERTIES TIMEOUT 300)
+
 # The stress test must fail on a state machine whose guard lets a second stop through.
 set(lifecycle ${PROJECT_SOURCE_DIR}/src/capture/lifecycle.c)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${lifecycle})
