@@ -1,4 +1,4 @@
-# make demo | test | test-gpu | test-arm | fuzz | stress | soak | lint | format | bench | clean. Each installs what it needs.
+# make demo | test | test-matrix | test-gpu | test-arm | fuzz | stress | soak | lint | format | bench | clean. Each installs what it needs.
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BIN := $(CURDIR)/.venv/bin
@@ -10,8 +10,9 @@ MAKEFLAGS += --no-print-directory
 C_FILES = $(shell find include src tools python tests examples bench -name '*.[ch]' -o -name '*.cpp')
 PACKAGE_FILES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake include src tools python -type f -not -name '*.pyc')
+OTHER_VENVS := .venv-oldest .venv-newest .venv-torch27 .venv-xla
 
-.PHONY: demo test test-c test-python test-oldest test-newest test-gpu test-arm stress soak lint format bench clean
+.PHONY: demo test test-c test-python test-oldest test-newest test-matrix test-gpu test-arm stress soak lint format bench clean
 .DELETE_ON_ERROR:
 
 demo: .venv/package.done .venv/torch.done
@@ -69,6 +70,12 @@ test-oldest: .venv-oldest/package.done .venv-oldest/test.done
 test-newest: .venv-newest/package.done .venv-newest/test.done
 	.venv-newest/bin/pytest -q tests/python/test_stacks.py tests/python/test_interpreter.py
 
+# Release 0.1.0 as the other end of the protocol, and the hooks in PyTorch releases that are not supported.
+test-matrix: .venv-0.1.0/release.done $(foreach name,torch27 xla,.venv-$(name)/package.done .venv-$(name)/test.done)
+	RELEASE_0_1_0=$(CURDIR)/.venv-0.1.0 .venv-torch27/bin/pytest -q tests/python/test_release_matrix.py \
+		tests/python/test_hooks.py
+	.venv-xla/bin/pytest -q tests/python/test_hooks.py
+
 # With the machine's own Python and PyTorch, and no network. It needs CMake and the compilers.
 test-gpu:
 	cmake -S . -B build/gpu -DSIDETRACE_PYTHON=ON -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON \
@@ -120,19 +127,19 @@ bench: .venv/package.done .venv/test.done | tools-bench
 	$(BIN)/python bench/run.py $(ONLY)
 
 clean:
-	rm -rf build .venv .venv-oldest .venv-newest
+	rm -rf build .venv $(OTHER_VENVS) .venv-0.1.0
 
 .PHONY: tools-build tools-test tools-bench tools-arm
 tools-build tools-test tools-bench tools-arm:
 	@scripts/system-packages $(@:tools-%=%)
 
-.venv/pyvenv.cfg: | tools-build
-	$(PYTHON) -m venv .venv
+.venv/pyvenv.cfg .venv-torch27/pyvenv.cfg .venv-xla/pyvenv.cfg .venv-0.1.0/pyvenv.cfg: | tools-build
+	$(PYTHON) -m venv $(@D)
 
 .venv-oldest/pyvenv.cfg .venv-newest/pyvenv.cfg: .venv-%/pyvenv.cfg: | tools-build
 	$$(scripts/$*-python $(PYTHON)) -m venv .venv-$*
 
-.venv/package.done .venv-oldest/package.done .venv-newest/package.done: %/package.done: $(PACKAGE_FILES) %/pyvenv.cfg | tools-build
+.venv/package.done $(OTHER_VENVS:=/package.done): %/package.done: $(PACKAGE_FILES) %/pyvenv.cfg | tools-build
 	$*/bin/pip install -q --force-reinstall .
 	touch $@
 
@@ -149,6 +156,15 @@ tools-build tools-test tools-bench tools-arm:
 		--target $$(echo .venv/lib/*/site-packages)/cupti-13.1
 	touch $@
 
-.venv-oldest/test.done .venv-newest/test.done: .venv-%/test.done: requirements/test-%.txt .venv-%/pyvenv.cfg
+$(OTHER_VENVS:=/test.done): .venv-%/test.done: requirements/test-%.txt .venv-%/pyvenv.cfg
 	.venv-$*/bin/pip install -q --no-compile -r $<
 	touch $@
+
+# A shallow clone or a source archive lacks the commit. The tests that need it then skip.
+COMMIT_0_1_0 := 64c68dde668374af24253a3c2acb0a0a60f01dc5
+
+.venv-0.1.0/release.done: .venv-0.1.0/pyvenv.cfg
+	if git cat-file -e $(COMMIT_0_1_0) 2>/dev/null; then \
+		git archive --prefix=source/ $(COMMIT_0_1_0) | tar -x -C $(@D) \
+		&& $(@D)/bin/pip install -q $(@D)/source && touch $@; \
+	fi

@@ -1,4 +1,4 @@
-"""Hooks into other packages fit, or turn themselves off. `make test-matrix` has the old releases."""
+"""Hooks into other packages fit, or turn themselves off. `make test-matrix` has old releases."""
 
 import importlib.util
 import sys
@@ -27,6 +27,39 @@ def compile_and_step(change=""):
 
 def test_torch_compile_works_with_every_hook_on():
     assert result_of(compile_and_step) == [[-1, -1, -1], None]
+
+
+def test_compiled_code_counts_steps_and_keeps_its_graph():
+    def job():
+        import torch
+
+        import sidetrace
+
+        class Plain(torch.optim.Optimizer):
+            @torch.no_grad()
+            def step(self):
+                weight.sub_(1)
+
+        def explicit():
+            with sidetrace.span("work"), sidetrace.paused("gpu"):
+                sidetrace.instant("mark")
+                sidetrace.counter("loss", 1)
+                weight.add_(2)
+            sidetrace.step()
+
+        weight = torch.zeros(2)
+        optimizer = Plain([weight], {})
+        counts = []
+        for function in (lambda: optimizer.step(), explicit):
+            compiled = torch.compile(function, backend="eager", fullgraph=True)
+            with sidetrace.record(output="t.json", activities="kernel") as capture:
+                for _ in range(3):
+                    compiled()
+            report = capture.wait()
+            counts.append([report.step_source, report.last_step, report.sources.get("hooks")])
+        return weight.tolist(), counts
+
+    assert result_of(job) == [[3, 3], [["optimizer", 2, None], ["step", 5, None]]]
 
 
 def test_hooks_that_do_not_fit_are_off_and_reported():
@@ -136,3 +169,26 @@ def test_step_trace_runs_the_graph_as_torch_xlas_does():
     assert ours == theirs
     assert ours.startswith("[5, ")
     assert len(load("t.json").spans("train")) == 5
+
+
+def test_operators_are_recorded_or_the_report_says_why_not():
+    def job():
+        import torch
+
+        import sidetrace
+
+        with sidetrace.record(output="t.json") as capture:
+            result = torch.compile(lambda x: x * 2, backend="eager")(torch.ones(1))
+        return result.item(), torch.__version__, capture.wait()
+
+    result, version, report = result_of(job)
+    names = load("t.json").names()
+    assert (result, "torch.compile" in names) == (2, True)
+    if version.startswith("2.7."):  # the observer does not compile with its headers
+        assert (report["outcome"], report["sources"]["pytorch"]["reason"]) == (
+            "partial",
+            "build_failed",
+        )
+        assert "supported release of PyTorch" in report["message"]
+    else:
+        assert (report["outcome"], "aten::ones" in names) == ("complete", True)
