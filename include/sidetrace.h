@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-#define SIDETRACE_VERSION "0.1.0"
+#define SIDETRACE_VERSION "0.2.0"
 #define SIDETRACE_API __attribute__((visibility("default")))
 
 /* The version of the library that is loaded. */

@@ -150,7 +150,7 @@ static void post_request(struct children *children, struct drain *drain)
 
 static void close_post(const struct children *children)
 {
-    if (children->post && atomic_exchange(&children->post->open, 0) != 0)
+    if (children->self && children->post && atomic_exchange(&children->post->open, 0) != 0)
         eventcount_notify(&children->self->handle.page->posted);
 }
 

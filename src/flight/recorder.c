@@ -167,8 +167,12 @@ void flight_start_for_rank(void)
         return;
     child_wake();
     HOLD(&lock);
-    if (!flight.is_programs && !segments_are_on() && turn_on(&of_run.options, &error) != 0)
+    if (flight.is_programs || segments_are_on())
+        return;
+    if (turn_on(&of_run.options, &error) != 0)
         notify_log(SIDETRACE_LOG_ERROR, "the flight recorder is off: %s", error.text);
+    if (segments_ring() && window_step_status().moment.has_stepped)
+        segments_note_late_start();
 }
 
 static int start_for_program(const struct sidetrace_flight *given, struct error *error)

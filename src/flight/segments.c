@@ -233,6 +233,12 @@ int segments_start(const struct sidetrace_flight *options, int *ring_fd, struct 
     return 0;
 }
 
+void segments_note_late_start(void)
+{
+    HOLD(&ring_lock);
+    ring.header->lost_ticks = MAX(ring.header->lost_ticks, ring.header->began_ticks);
+}
+
 void segments_stop(void)
 {
     HOLD(&lock);

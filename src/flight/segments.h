@@ -12,6 +12,8 @@
 int segments_start(const struct sidetrace_flight *options, int *ring_fd, struct error *error);
 /* The ring keeps what it has. It never waits for a copy of the ring. */
 void segments_stop(void);
+/* The process may have had events before its ring was made. */
+void segments_note_late_start(void);
 /* The flight thread's work. Returns when to call it again, or NEVER. */
 int64_t segments_tend(void);
 bool segments_are_starting(void);
@@ -19,7 +21,8 @@ bool segments_are_starting(void);
 void segments_set_needs_saving(bool needs_saving);
 
 /* Also sets the sources of `report`, unless that is NULL. 0, -ENOMEM, or -ENOENT without a ring. */
-int segments_take_excerpt(struct excerpt *excerpt, const struct look *look, struct sidetrace_report *report);
+int segments_take_excerpt(struct excerpt *excerpt, const struct look *look,
+                          struct sidetrace_report *report);
 /* False if the recorder is off. */
 bool segments_find_places(struct thread_places *places);
 

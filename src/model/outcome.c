@@ -119,9 +119,9 @@ static const struct {
         {"killed", TRUNCATED,
          "The journal ends before its capture did: the job was killed, or the file was cut or is "
          "still being written. The trace holds what was recorded until then."},
-    [REASON_RING_SHORT] =
-        {"ring_short", TRUNCATED,
-         "The ring reached back only %s s. Raise its size, or record fewer activities."},
+    [REASON_RING_SHORT] = {"ring_short", TRUNCATED,
+                           "The ring reached back only %s s. Unless it was started only then, "
+                           "raise its size or record fewer activities."},
     [REASON_RING_LACKS_STEPS] =
         {"no_steps", TRUNCATED,
          "The ring holds none of those steps, so the trace has all that it holds."},

@@ -142,9 +142,6 @@ def test_a_capture_is_stopped(start_pair, how):
 
 def test_a_look_back(start_pair):
     pair = start_pair("--flight")
-    # The first steps come in a burst, while the recorder is still starting.
-    reached = max(status["step"] for status in pair.ask("status", "--json"))
-    pair.wait_for_all(lambda status: status["step"] > reached + 20)
     pair.check(pair.capture("--last-steps", "3"), steps=3)
 
 

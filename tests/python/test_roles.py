@@ -69,6 +69,14 @@ def test_children_that_train_are_the_ranks(spawn, method):
     wait_until(lambda: all(each["threads"] for each in cli_json("status")))
 
 
+def test_a_look_back_to_before_a_forked_trainer_had_its_ring_is_truncated(spawn):
+    spawn(SIDETRACE, "run", "--flight", "--", *script(launcher, "fork", False))
+    stepping_ranks(2)
+    wait_until(lambda: all(each["threads"] for each in cli_json("status")))
+    reports = cli_json("capture", "--last", "1h", status=3)
+    assert [report["reason"] for report in reports] == ["ring_short"] * 2
+
+
 def test_a_forked_trainer_is_reached_if_its_parent_started_a_server(spawn):
     spawn(*script(launcher, "fork", True))
     report = cli_json("capture", "--pid", stepping_ranks(2)[0]["pid"], "--steps", 2)[0]

@@ -42,6 +42,7 @@ def start(node):
     if node["start"] == "os.fork":
         if pid := os.fork():
             return lambda: os.waitpid(pid, 0)
+        multiprocessing.process._children.clear()  # or its exit would try to join them
         run_node(node)
         sys.exit()
     process = multiprocessing.get_context(node["start"]).Process(target=run_node, args=[node])
