@@ -31,6 +31,7 @@ struct capture_options {
     bool hold;            /* the sources start, but the window waits for capture_commit */
     bool add_rank;        /* several ranks answer this request */
     bool client_converts; /* the requester will write the trace, and reads the report */
+    bool wants_version_1; /* of the journal, since the requester reads no other */
     bool output_is_file;  /* whatever its extension */
 };
 
@@ -71,7 +72,7 @@ void capture_commit(sidetrace_capture *capture, struct agreed_start start);
 struct capture_state {
     bool was_admitted;
     bool is_open;
-    bool has_sources;      /* some record, or soon will */
+    bool has_sources; /* some record, or soon will */
     bool sources_are_ready;
     uint64_t closed_ticks; /* 0 until it closes */
 };

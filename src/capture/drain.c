@@ -102,7 +102,8 @@ static void make_journal(struct drain_thread *thread, struct clock_pair began)
     if (destination_claim(&drain->destination, capture->output, &process, capture->add_rank,
                           capture->output_is_file, &drain->start_error) != 0)
         return;
-    journal_writer_init(&drain->journal, drain->destination.file, capture->request.max_size);
+    journal_writer_init(&drain->journal, drain->destination.file, capture->request.max_size,
+                        drain->wants_version_1 ? 1 : JOURNAL_VERSION);
     update_report(thread);
     add_info_if_changed(thread);
     RUN_HOOKS(thread, begin, drain);
@@ -265,6 +266,7 @@ static void *run_drain(void *argument)
                                             .asked = capture->asked,
                                             .pool = capture->pool,
                                             .window = &capture->window,
+                                            .wants_version_1 = capture->wants_version_1,
                                             .destination.file = NO_FD}};
     struct drain *drain = &thread.drain;
     thread_become_background("sidetrace-drain");

@@ -17,6 +17,7 @@ struct drain {
     struct window seen;    /* a copy, as of the present round */
     struct destination destination;
     struct journal_writer journal;
+    bool wants_version_1;
     bool has_journal;
     bool is_cancelled; /* as of `end` */
 
@@ -50,7 +51,7 @@ struct capture_kind {
     /* The window does not wait for the sources. One that starts late is an error, unless the window
      * is a background one or the source ran in the parent at the fork. */
     bool opens_at_once;
-    bool is_unlogged; /* its hooks pass the outcome on */
+    bool is_unlogged;                                   /* its hooks pass the outcome on */
     void (*log)(const struct sidetrace_report *report); /* ahead of the outcome's line, or NULL */
     /* How many of this kind may be unfinished, or 0; and what to call them. */
     unsigned max_unfinished;

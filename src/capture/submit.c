@@ -133,6 +133,7 @@ static void take_options(sidetrace_capture *capture, const struct capture_option
     capture->output_is_file = options->output_is_file;
     capture->has_own_pool = !options->pool;
     capture->converted_by = options->client_converts ? CLIENT_EXPECTED : CONVERTED_BY_JOB;
+    capture->wants_version_1 = options->wants_version_1;
     capture->fork_depth = fork_depth();
     capture->has_handle = true;
     capture->is_seen = !capture->has_own_pool;

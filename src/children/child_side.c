@@ -128,7 +128,8 @@ static void join(struct posted posted, bool is_new)
     atomic_store(&has_saved_all, false);
     atomic_store(&unsaved_serial, posted.serial);
     atomic_store(&unsaved_post, post);
-    struct capture_options options = {&kinds[is_new], &posted, .gate = &post->activities};
+    struct capture_options options = {&kinds[is_new], &posted, .gate = &post->activities,
+                                      .wants_version_1 = post->wants_version_1};
     if (err || capture_submit(&request, options, &follower.capture, &(struct error){0}) != 0)
         return;
     replace_termination(SIG_DFL, save_and_die);
@@ -144,9 +145,11 @@ static void leave_if_over(void)
 {
     const struct page_handle *handle = &follower.self->handle;
     const struct post *post = follower.joined.post;
-    const struct process_slot *owner = shared_page_find_slot(handle->page, atomic_load(&post->owner));
+    const struct process_slot *owner =
+        shared_page_find_slot(handle->page, atomic_load(&post->owner));
     /* Without the descriptor it cannot tell whether the owner lives. */
-    bool is_orphan = !owner || (own_fd_is_intact(handle->file) && !shared_page_slot_is_held(handle, owner));
+    bool is_orphan =
+        !owner || (own_fd_is_intact(handle->file) && !shared_page_slot_is_held(handle, owner));
     if (atomic_load(&post->open) == follower.joined.serial && !is_orphan)
         return;
     sidetrace_capture_stop(follower.capture);

@@ -135,6 +135,7 @@ static void post_request(struct children *children, struct drain *drain)
         atomic_store(&post->counts[which], 0);
     atomic_store(&post->last_start_ns, 0);
     post->request = *drain->request;
+    post->wants_version_1 = drain->wants_version_1;
     COPY_STRING(post->directory, children->directory);
     window_mirror_activities(drain->window, &post->activities);
     if (role_facts().trains)

@@ -1,6 +1,6 @@
-/* The page that a whole tree of processes shares. A capture posts its request there, and the workers
- * below its process record too. One page, and not one for each parent, keeps a grandchild in reach
- * when the process between them has ended.
+/* The page that a whole tree of processes shares. A capture posts its request there, and the
+ * workers below its process record too. One page, and not one for each parent, keeps a grandchild
+ * in reach when the process between them has ended.
  *
  * Each process holds a lock on the byte of its slot, which the kernel lets go when it dies. The
  * atomics are sequentially consistent. */
@@ -54,6 +54,7 @@ struct post {
     _Atomic uint64_t activities;
     _Atomic uint32_t counts[POST_COUNTS];
     _Atomic int64_t last_start_ns; /* of the workers that ran before they heard of it */
+    bool wants_version_1;
     struct sidetrace_request request;
     char directory[PATH_MAX];
 };

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "journal/format.h"
 #include "model/report.h"
 #include "timeline/reader.h"
 #include "writers/convert.h"
@@ -54,6 +55,7 @@ void rank_client_begin(struct rank_client *client, const struct command *capture
     struct sidetrace_report *report = &client->progress.report;
     struct command own = *capture;
     struct error error = {0};
+    own.journal_version = JOURNAL_VERSION;
     report_init(report);
     COPY_STRING(report->host, process->status.process.host);
     report->pid = process->status.process.pid;

@@ -3,9 +3,7 @@
 #include <stdlib.h>
 
 #include "journal/format.h"
-
-/* Version 1 had no escape. It wrote three of today's kinds as instants of these activities. */
-enum { V1_ACTIVITY_METADATA = 59, V1_ACTIVITY_DEVICE = 61, V1_ACTIVITY_LAUNCH = 62 };
+#include "journal/version_1.h"
 
 static void fail(struct decoder *decoder, int error)
 {

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "journal/format.h"
+#include "journal/version_1.h"
 #include "record/names.h"
 #include "record/thread_names.h"
 
@@ -134,6 +135,28 @@ static void add_thread(struct buffer *out, const struct thread_identity *thread,
     out->length = (size_t)(put_varint(at, ticks) - out->bytes);
 }
 
+/* A kind whose bits depend on the version. NULL if it is left out. */
+__attribute__((noinline)) static char *put_rare_record(const struct room *room, char *at,
+                                                       struct event_counts *event_counts,
+                                                       const struct slot *head, uint64_t change)
+{
+    struct encoder *encoder = room->encoder;
+    const struct slot *written =
+        encoder->is_version_1 ? version_1_record(&encoder->scratch, head) : head;
+    if (!written) {
+        encoder->left_out += record_is_event(head->kind, head->activity);
+        return NULL;
+    }
+    event_counts_record(event_counts, head->kind, head->activity, head->value);
+    if (head->kind == RECORD_STEP)
+        event_counts_step_slots(event_counts, head);
+    if (encoder->is_version_1 || written->kind < RECORD_ESCAPE)
+        at = put_varint(at, change | written->kind);
+    else
+        at = put_varint(put_varint(at, change | RECORD_ESCAPE), written->kind);
+    return put_name_and_args(room, at, written);
+}
+
 /* Adds records that lie wholly before `end`, and returns the next. */
 static inline const struct slot *add_batch(const struct room *room,
                                            struct event_counts *event_counts, uint64_t *last_ticks,
@@ -145,21 +168,22 @@ static inline const struct slot *add_batch(const struct room *room,
         __builtin_prefetch(head + PREFETCH_SLOTS); /* another core wrote them */
         const struct slot record = *head;
         uint64_t change = zigzag(record.value - ticks) << RECORD_KIND_BITS;
-        ticks = record.value;
+        char *end_of_record;
         if (record.kind == RECORD_END) {
-            event_counts_record(event_counts, RECORD_END, 0, ticks);
+            event_counts_record(event_counts, RECORD_END, 0, record.value);
             at = put_varint(put_uneven(at, change | RECORD_END), record.id);
+            ticks = record.value;
         } else {
-            if (UNLIKELY(record.kind >= RECORD_ESCAPE)) {
-                at = put_varint(put_varint(at, change | RECORD_ESCAPE), record.kind);
-                event_counts_record(event_counts, record.kind, record.activity, ticks);
-                if (record.kind == RECORD_STEP)
-                    event_counts_step_slots(event_counts, head);
+            if (UNLIKELY(record.kind > RECORD_COUNTER)) {
+                end_of_record = put_rare_record(room, at, event_counts, head, change);
             } else {
-                at = put_uneven(at, change | record.kind);
-                event_counts_record(event_counts, record.kind, record.activity, ticks);
+                event_counts_record(event_counts, record.kind, record.activity, record.value);
+                end_of_record = put_name_and_args(room, put_uneven(at, change | record.kind), head);
             }
-            at = put_name_and_args(room, at, head);
+            if (end_of_record) {
+                at = end_of_record;
+                ticks = record.value;
+            }
             if (UNLIKELY(room->out->length >= room->enough))
                 end = head;
         }
@@ -207,5 +231,6 @@ void encoder_free(struct encoder *encoder)
 {
     if (encoder->references)
         munmap(encoder->references, NAMES_SIZE);
+    buffer_free(&encoder->scratch);
     *encoder = (struct encoder){0};
 }

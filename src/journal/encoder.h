@@ -9,6 +9,9 @@ struct encoder {
     uint32_t *references; /* by name: 0, or the bytes that refer to it */
     uint32_t definitions;
     bool has_taken_back;
+    bool is_version_1;
+    struct buffer scratch;
+    int64_t left_out; /* events that version 1 cannot hold */
 };
 
 /* Adds the payload of one block of records, counts them, and returns the first record that is not

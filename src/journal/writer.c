@@ -8,10 +8,12 @@
 
 enum { FLUSH_SIZE = 256 * KIB };
 
-void journal_writer_init(struct journal_writer *writer, struct own_fd file, int64_t max_size)
+void journal_writer_init(struct journal_writer *writer, struct own_fd file, int64_t max_size,
+                         uint32_t version)
 {
-    *writer = (struct journal_writer){.file = file, .max_size = max_size};
-    struct journal_header header = {.version = JOURNAL_VERSION};
+    *writer = (struct journal_writer){
+        .file = file, .max_size = max_size, .encoder.is_version_1 = version == 1};
+    struct journal_header header = {.version = version};
     memcpy(header.magic, JOURNAL_MAGIC, sizeof header.magic);
     buffer_add(&writer->pending, &header, sizeof header);
 }
@@ -142,6 +144,8 @@ void journal_add_records(void *journal_writer, const struct thread_identity *thr
         if (writer->pending.length >= FLUSH_SIZE || writer->pending.failed)
             journal_flush(writer);
     }
+    writer->dropped += writer->encoder.left_out;
+    writer->encoder.left_out = 0;
     for (; slots < end; slots += 1 + slots->following)
         writer->dropped += record_is_event(slots->kind, slots->activity);
 }

@@ -24,7 +24,8 @@ struct journal_writer {
     int error; /* a negative errno; nothing is written after it */
 };
 
-void journal_writer_init(struct journal_writer *writer, struct own_fd file, int64_t max_size);
+void journal_writer_init(struct journal_writer *writer, struct own_fd file, int64_t max_size,
+                         uint32_t version);
 /* Leaves the descriptor open. */
 void journal_writer_free(struct journal_writer *writer);
 

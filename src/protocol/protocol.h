@@ -61,13 +61,14 @@ struct command {
     bool detach;                      /* capture */
     bool hold;                        /* capture */
     struct clock_offset clock;        /* capture */
-    bool is_out_of_step;              /* commit */
-    struct snapshot_reason reason;    /* trigger; of capture, until_step; of commit, is_by_index */
-    struct token token;               /* token */
-    int64_t pid;                      /* attach */
-    uint64_t activities;              /* toggle */
-    bool on;                          /* toggle */
-    struct sidetrace_report report;   /* written */
+    int64_t journal_version; /* capture: the newest that the client reads; 0 if it does not say */
+    bool is_out_of_step;     /* commit */
+    struct snapshot_reason reason;  /* trigger; of capture, until_step; of commit, is_by_index */
+    struct token token;             /* token */
+    int64_t pid;                    /* attach */
+    uint64_t activities;            /* toggle */
+    bool on;                        /* toggle */
+    struct sidetrace_report report; /* written */
 };
 
 struct job_status {

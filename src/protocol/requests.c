@@ -16,6 +16,7 @@ static void emit_members(struct json_emitter *json, const struct command *comman
         json_emit_bool(json, "add_rank", command->add_rank);
         json_emit_bool(json, "detach", command->detach);
         json_emit_bool(json, "hold", command->hold);
+        json_emit_integer(json, "journal_version", command->journal_version);
         json_emit_integer(json, "clock_offset_ns", command->clock.offset_ns);
         json_emit_integer(json, "clock_error_ns", command->clock.error_ns);
         request_emit(json, "request", &command->request);
@@ -129,6 +130,8 @@ static void read_member(struct json *json, struct command *command, struct error
         command->reason.slow_step = read_step_plus_one(json);
     else if (json_key_is(json, "last_step"))
         command->reason.until_step = read_step_plus_one(json);
+    else if (json_key_is(json, "journal_version"))
+        command->journal_version = json_integer(json);
     else if (json_key_is(json, "by_index"))
         command->reason.is_by_index = json_bool(json);
     else if (json_key_is(json, "out_of_step"))

@@ -81,7 +81,9 @@ static void begin_capture(struct session *session, const struct command *command
                                       .hold = command->hold,
 
                                       .add_rank = command->add_rank,
-                                      .client_converts = !command->detach};
+                                      .client_converts = !command->detach,
+                                      .wants_version_1 =
+                                          !command->detach && command->journal_version < 2};
     session->has_asked = true;
     struct snapshot_reason reason = {.until_step = command->reason.until_step,
                                      .is_by_index = command->reason.is_by_index};

@@ -72,7 +72,7 @@ static void write_journal(struct records *records)
     struct trace_info info = {0};
     struct own_fd file = own_fd_adopt(open("journal", O_WRONLY | O_CREAT | O_TRUNC, 0600));
     report_init(&info.report);
-    journal_writer_init(&writer, file, GIB);
+    journal_writer_init(&writer, file, GIB, JOURNAL_VERSION);
     journal_add_info(&writer, &info);
     journal_add_records(&writer, &(struct thread_identity){.serial = SERIAL, .tid = 1},
                         records->slots.items, records->slots.count);

@@ -10,7 +10,17 @@ from pathlib import Path
 
 import pytest
 
-from jobs import PATIENCE, cli, cli_json, final_report, finish, report_from, wait_for_events
+from jobs import (
+    PATIENCE,
+    cli,
+    cli_json,
+    final_report,
+    finish,
+    obedient_job,
+    report_from,
+    tell,
+    wait_for_events,
+)
 from traces import load
 
 STATUS = b'{"protocol": 1, "op": "status"}\n'
@@ -132,3 +142,30 @@ def test_a_capture_from_outside_has_the_metadata_of_one_from_code(launch):
     assert list(inside.json) == list(outside.json)
     assert inside.json["distributedInfo"] == outside.json["distributedInfo"]
     assert len(inside.steps()) == len(outside.steps()) == 1
+
+
+@pytest.mark.usefixtures("cuda")
+@pytest.mark.parametrize(("said", "version"), [({}, 1), ({"journal_version": 2}, 2)])
+def test_a_client_gets_the_journal_version_that_it_reads(launch, said, version):
+    job = launch(obedient_job)
+    tell(job, "from fake_cuda import Cuda; cuda = Cuda(); cuda.launch('before')")
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(str(next(Path(os.environ["SIDETRACE_DIR"]).glob("*.sock"))))
+        request = {"output": os.path.abspath("t.json"), "activities": "kernel,user_annotation"}
+        news = ask(connection, op="capture", request=request, **said)
+        wait_for_events(job, 0)
+        tell(job, "work(2); sidetrace._native.add_metadata('note', '5')")
+        tell(job, "with sidetrace.span('matmul'): cuda.launch('gemm')")
+        tell(job, "os.fork() and os.wait() or (sidetrace.instant('child'), sys.exit())")
+        cli("stop")
+        while not news["write"]:
+            news = answer(connection)
+        journal = Path(news["journal"]).read_bytes()
+        cli("convert", news["journal"], "-o", "read.json")
+    headers = [part[:4] for part in journal.split(journal[:12])[1:]]  # its own, and the child's
+    assert [int.from_bytes(header, "little") for header in headers] == [version] * 2
+    trace = load("read.json")
+    (kernel,), (span,) = trace.spans("gemm"), trace.spans("matmul", "user_annotation")
+    assert kernel["args"]["External id"] == span["args"]["External id"]
+    assert (trace.steps(), trace.json["note"], "child" in trace.names()) == ([0, 1, 2], 5, True)
+    assert trace.json["deviceProperties"][0]["id"] == 0

@@ -1,7 +1,6 @@
 """Release 0.1.0 itself at one end of the protocol. `make test-matrix` builds it from git."""
 
 import os
-import re
 import signal
 import sys
 from pathlib import Path
@@ -13,7 +12,6 @@ from traces import load, verdict
 
 OLD = Path(os.environ.get("RELEASE_0_1_0", ""), "bin")
 NEW = Path(sys.executable).parent
-FAILED = 1
 COMPLETE = ("complete", "done", None)
 
 pytestmark = [
@@ -53,22 +51,11 @@ def launcher_or_rank(ranks):
         step += 1
 
 
-def convert_kept_journal(report):
-    """The old command cannot read today's journals. It must say so, and lose nothing."""
-    assert verdict(report) == ("failed", "write", "io")
-    assert "upgrade sidetrace" in report["message"]
-    journal = re.search(r"The journal is kept; run: sidetrace convert (\S+)", report["message"])[1]
-    output = f"{report['id']}.json"
-    run([NEW / "sidetrace", "convert", journal, "-o", output])
-    return load(output).report
-
-
 class Pair:
     """A job of one release, and the command of the other."""
 
     def __init__(self, spawn, job_bin, command_bin, ranks, over_tcp, flags):
         self.spawn, self.ranks, self.command = spawn, ranks, command_bin / "sidetrace"
-        self.exit_status = FAILED if command_bin == OLD else 0
         port = free_port()
         self.where = ["--hosts", f"127.0.0.1:{port}"] if over_tcp else []
         listen = ["--listen", port] if over_tcp else []
@@ -87,14 +74,9 @@ class Pair:
         wait_until(holds)
 
     def capture(self, *words):
-        return self.ask("capture", "--json", *words, status=self.exit_status)
+        return self.ask("capture", "--json", *words)
 
     def check(self, reports, steps=None):
-        if self.exit_status == FAILED:
-            reports = list(map(convert_kept_journal, reports))
-        self.check_traces(reports, steps)
-
-    def check_traces(self, reports, steps):
         assert [verdict(report) for report in reports] == [COMPLETE] * self.ranks
         traces = [load(report["output"]) for report in reports]
         assert [trace.report["rank"] for trace in traces] == list(range(self.ranks))
@@ -137,7 +119,7 @@ def test_a_capture_is_stopped(start_pair, how):
         run([pair.command, "stop", *pair.where])
     else:
         client.send_signal(signal.SIGINT)
-    pair.check(json_lines(finish(client, pair.exit_status)[0]))
+    pair.check(json_lines(finish(client)[0]))
 
 
 def test_a_look_back(start_pair):
@@ -150,4 +132,4 @@ def test_a_detached_capture_is_written_by_the_job(spawn, bins, ranks):
     pair = Pair(spawn, *bins, ranks, over_tcp=False, flags=[])
     run([pair.command, "capture", "--steps", "3", "--detach"])
     pair.wait_for_all(lambda status: status["stage"] == "idle")
-    pair.check_traces([status["capture"] for status in pair.ask("status", "--json")], steps=3)
+    pair.check([status["capture"] for status in pair.ask("status", "--json")], steps=3)

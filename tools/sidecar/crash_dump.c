@@ -48,7 +48,7 @@ static int save(const struct ring *ring, struct trace_info *info, struct error *
         COPY_STRING(report->trigger_message, CAUSE);
         COPY_STRING(report->output, destination.output);
         report_enter_stage(report, SIDETRACE_STAGE_COLLECT);
-        journal_writer_init(&journal, destination.file, INT64_MAX / 2);
+        journal_writer_init(&journal, destination.file, INT64_MAX / 2, JOURNAL_VERSION);
         write_journal(&excerpt, info, &journal);
         convert_capture(
             &(struct conversion){.journal = destination.journal, .output = destination.output},
