@@ -213,8 +213,8 @@ static void end_leftovers(struct copier *copier, struct excerpt_thread *thread)
     if (thread->identity.is_sink || !(is_over || has_lost_ends))
         return;
     struct open_spans left = {0};
-    for (const struct excerpt_block *block = excerpt->blocks.items;
-         block < excerpt->blocks.items + excerpt->blocks.count; block++) {
+    for (size_t at = 0; at < excerpt->blocks.count; at++) {
+        const struct excerpt_block *block = &excerpt->blocks.items[at];
         const struct slot *head = excerpt_slots(excerpt, block);
         for (const struct slot *end = head + block->count;
              &excerpt->threads.items[block->thread] == thread && head < end;
@@ -299,10 +299,11 @@ void excerpt_add_checkpoints(const struct excerpt *excerpt, struct journal_write
 
 void excerpt_visit(const struct excerpt *excerpt, pool_visitor *visit, void *context)
 {
-    for (const struct excerpt_block *block = excerpt->blocks.items;
-         block < excerpt->blocks.items + excerpt->blocks.count; block++)
+    for (size_t at = 0; at < excerpt->blocks.count; at++) {
+        const struct excerpt_block *block = &excerpt->blocks.items[at];
         visit(context, &excerpt->threads.items[block->thread].identity,
               excerpt_slots(excerpt, block), block->count);
+    }
 }
 
 void excerpt_free(struct excerpt *excerpt)
