@@ -18,7 +18,8 @@
 
 /* From here up its chunks are as large as any pool's, so any record fits. */
 #define RING_MIN_SIZE (2 * MIB)
-#define RING_MAGIC "sidetrace ring 2 " SIDETRACE_VERSION
+#define RING_MAGIC_PREFIX "sidetrace ring "
+#define RING_MAGIC RING_MAGIC_PREFIX "2 " SIDETRACE_VERSION
 #define RING_NAMES_OFFSET (2 * MIB)
 #define RING_POOL_OFFSET (RING_NAMES_OFFSET + NAMES_SIZE)
 enum { RING_GAPS = 64, RING_CLOCK_PAIRS = 4096, RING_EVICTED_STACKS = 256 };

@@ -115,12 +115,12 @@ static bool take_flight_option(struct arguments *arguments)
     return is_taken && setenv(FLIGHT_VARIABLE, "1", 1) == 0;
 }
 
-static bool check_flight_options(const struct arguments *arguments)
+/* `output` is absolute, in case the job changes directory; or empty. */
+static bool check_flight_options(const struct arguments *arguments, char output[PATH_MAX])
 {
     struct sidetrace_flight given;
     struct sidetrace_flight options;
     struct error error = {0};
-    char output[PATH_MAX]; /* absolute, in case the job changes directory */
     const char *flight = getenv(FLIGHT_VARIABLE);
     if (!flight || strcmp(flight, "1") != 0)
         return false;
@@ -129,6 +129,8 @@ static bool check_flight_options(const struct arguments *arguments)
         refuse_usage(arguments, "%s", error.text);
     if (path_absolute(output, options.output) == 0)
         setenv(FLIGHT_VARIABLE "_OUTPUT", output, 1);
+    else
+        output[0] = '\0';
     return true;
 }
 
@@ -150,7 +152,8 @@ static int run(struct arguments *arguments)
     struct error error = {0};
     if (listen && address_parse(text_of(listen), &(struct address){0}, &error) != 0)
         refuse_usage(arguments, "--listen: %s", error.text);
-    bool has_flight = check_flight_options(arguments);
+    char output[PATH_MAX];
+    bool has_flight = check_flight_options(arguments, output);
     if (!arguments_left(arguments))
         refuse_usage(arguments, "a program to run is needed");
     char **command_line = arguments->next;
@@ -160,6 +163,16 @@ static int run(struct arguments *arguments)
     /* A job must run even if it cannot be captured. */
     char directory[PATH_MAX];
     if (sockets_directory(directory, true, &error) == 0) {
+        struct error obstacle = {0};
+        if ((has_flight || listen) && sidecars_prepare(&obstacle) != 0) {
+            complain("the job runs without %s: %s",
+                     !listen      ? "crash saving"
+                     : has_flight ? "crash saving or its TCP port"
+                                  : "its TCP port",
+                     obstacle.text);
+            has_flight = false;
+            listen = NULL;
+        }
         char job[JOB_NAME_SIZE];
         role_name_job(job);
         setenv(JOB_VARIABLE, job, 1);
@@ -172,7 +185,8 @@ static int run(struct arguments *arguments)
         add_nvtx_hook();
         silence_kineto();
         struct error holder = {0};
-        if (has_flight && ring_keeper_start(directory, job, &holder) != 0)
+        if (has_flight &&
+            ring_keeper_start(&(struct crash_options){directory, job, output}, &holder) != 0)
             complain("the flight recorder will not outlive a crash: %s", holder.text);
         if (listen && sidecar_start(listen, token_file, &error) != 0)
             complain("the job cannot be captured over TCP: %s", error.text);

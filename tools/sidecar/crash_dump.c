@@ -1,83 +1,133 @@
 #include "sidecar/crash_dump.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "capture/destination.h"
 #include "flight/broadcast.h"
 #include "model/report.h"
 #include "render/output.h"
-#include "ring/adopt.h"
 #include "ring/excerpt.h"
 #include "writers/convert.h"
 
 #define CAUSE "The process died without exiting: of a signal, for lack of memory, or by _exit."
+#define UNKNOWN_CAUSE "The process ended, and its ring is too damaged to tell whether it crashed."
 
-static void write_journal(const struct excerpt *excerpt, struct trace_info *info,
-                          struct journal_writer *journal)
+/* Of the strings in a trace, for each byte of the ring. Every event repeats its name. */
+enum { MAX_EXPANSION = 64 };
+
+int crash_dump_write_journal(const struct adopted_ring *adopted, struct trace_info *info,
+                             struct own_fd file)
 {
-    const struct range *range = &excerpt->range;
-    journal_add_info(journal, info);
-    excerpt_add_checkpoints(excerpt, journal);
-    excerpt_visit(excerpt, journal_add_records, journal);
-    journal_add_checkpoint(journal, &(struct checkpoint){range->now.ticks, range->now.monotonic_ns,
-                                                         range->now.unix_ns, range->from_ticks,
-                                                         .closed_ticks = range->until_ticks});
-    event_counts_fill_report(&journal->event_counts, &info->report);
-    info->report.dropped = excerpt->dropped;
+    struct excerpt excerpt = {0};
+    int err = excerpt_take(&excerpt, &adopted->ring, &(struct look){.now = clock_pair_now()});
+    if (err) {
+        excerpt_free(&excerpt);
+        return err;
+    }
+    const struct range *range = &excerpt.range;
+    struct journal_writer journal;
+    journal_writer_init(&journal, file, INT64_MAX / 2);
+    report_enter_stage(&info->report, SIDETRACE_STAGE_COLLECT);
+    journal_add_info(&journal, info);
+    excerpt_add_checkpoints(&excerpt, &journal);
+    excerpt_visit(&excerpt, journal_add_records, &journal);
+    journal_add_checkpoint(&journal, &(struct checkpoint){range->now.ticks, range->now.monotonic_ns,
+                                                          range->now.unix_ns, range->from_ticks,
+                                                          .closed_ticks = range->until_ticks});
+    event_counts_fill_report(&journal.event_counts, &info->report);
+    info->report.dropped = excerpt.dropped;
     struct report_facts facts = {0};
     range_add_facts(range, &facts, &info->report);
+    if (adopted->is_damaged)
+        facts_add(&facts, REASON_DAMAGED_RING, SIDETRACE_STAGE_COLLECT);
     report_settle(&info->report, &facts);
-    journal_add_info(journal, info);
-    journal_flush(journal);
+    journal_add_info(&journal, info);
+    journal_flush(&journal);
+    journal_writer_free(&journal);
+    excerpt_free(&excerpt);
+    return 0;
 }
 
-static int save(const struct ring *ring, struct trace_info *info, struct error *error)
+struct size_limit {
+    struct event_consumer consumer; /* first, so that the consumer is the limit */
+    int64_t left;
+};
+
+/* When this ends the conversion, the journal is kept. */
+static int count_strings(struct event_consumer *consumer, const struct trace_event *event)
+{
+    struct size_limit *limit = (struct size_limit *)consumer;
+    limit->left -= (int64_t)event->name.length;
+    for (size_t at = 0; at < event->arg_count; at++) {
+        const struct trace_arg *arg = &event->args[at];
+        limit->left -= (int64_t)(arg->key.length + (arg_is_text(arg->type) ? arg->text.length : 0));
+    }
+    return limit->left < 0 ? -EFBIG : 0;
+}
+
+static int save(const struct adopted_ring *adopted, const char *output, struct trace_info *info,
+                struct error *error)
 {
     struct sidetrace_report *report = &info->report;
-    struct excerpt excerpt = {0};
     struct destination destination;
     struct process_identity process = {.pid = report->pid, .rank = report->rank};
     int64_t began_ns = monotonic_ns();
     COPY_STRING(process.host, report->host);
-    if (excerpt_take(&excerpt, ring, &(struct look){.now = clock_pair_now()}) != 0)
-        error_system(error, -ENOMEM, "cannot copy its ring");
-    if (error->code == 0 &&
-        destination_claim(&destination, ring->header->output, &process, false, false, error) == 0) {
-        struct journal_writer journal;
-        COPY_STRING(report->trigger, "crash");
-        COPY_STRING(report->trigger_message, CAUSE);
-        COPY_STRING(report->output, destination.output);
-        report_enter_stage(report, SIDETRACE_STAGE_COLLECT);
-        journal_writer_init(&journal, destination.file, INT64_MAX / 2);
-        write_journal(&excerpt, info, &journal);
-        convert_capture(
-            &(struct conversion){.journal = destination.journal, .output = destination.output},
-            report, began_ns);
-        journal_writer_free(&journal);
-        destination_release(&destination);
+    if (!output[0])
+        return error_set(error, -ENOENT, "its ring no longer says where to");
+    if (destination_claim(&destination, output, &process, false, false, error) != 0)
+        return error->code;
+    COPY_STRING(report->output, destination.output);
+    int err = crash_dump_write_journal(adopted, info, destination.file);
+    struct size_limit limit = {{.event = count_strings},
+                               MAX_EXPANSION * adopted->ring.header->size};
+    if (err) {
+        error_system(error, err, "cannot copy its ring");
+        unlink(destination.journal);
+    } else {
+        convert_capture(&(struct conversion){.journal = destination.journal,
+                                             .output = destination.output,
+                                             .observer = &limit.consumer},
+                        report, began_ns);
     }
-    excerpt_free(&excerpt);
+    destination_release(&destination);
     return error->code;
 }
 
-void crash_dump_save(int ring_fd, const char *directory, const char *job)
+void crash_dump_save(int ring_fd, pid_t pid, const struct crash_options *options)
 {
-    struct ring ring;
-    struct error error = {0};
-    if (ring_adopt(&ring, ring_fd) != 0) {
-        complain(
-            "a process has ended, and its flight recorder's ring is damaged or of another release");
+    struct adopted_ring adopted;
+    enum ring_fate fate = ring_read_fate(ring_fd);
+    if (fate == RING_ENDED_WELL)
+        return;
+    int err = fate == RING_OF_OTHER_RELEASE ? -EPROTO : ring_adopt(&adopted, ring_fd);
+    if (err) {
+        complain("pid %d has ended, and its flight recorder's ring cannot be read: %s", pid,
+                 err == -EPROTO    ? "it is of another release"
+                 : err == -EBADMSG ? "it is damaged"
+                                   : strerror(-err));
         return;
     }
-    if (!atomic_load(&ring.header->needs_saving))
-        return;
-    struct trace_info info = ring.header->info;
-    if (save(&ring, &info, &error) != 0 || !outcome_has_trace(info.report.outcome))
-        complain("pid %" PRId64 " died, and its flight recorder could not be saved: %s",
-                 info.report.pid, error.code != 0 ? error.text : info.report.message);
+    const struct ring_header *header = adopted.ring.header;
+    struct trace_info info = header->info;
+    struct sidetrace_report *report = &info.report;
+    struct error error = {0};
+    const char *verb = fate == RING_CRASHED ? "died" : "has ended";
+    report->pid = report->pid != 0 ? report->pid : pid;
+    if (!report->host[0])
+        COPY_STRING(report->host, process_identify().host);
+    COPY_STRING(report->trigger, "crash");
+    COPY_STRING(report->trigger_message, fate == RING_CRASHED ? CAUSE : UNKNOWN_CAUSE);
+    if (save(&adopted, header->output[0] ? header->output : options->output, &info, &error) != 0 ||
+        !outcome_has_trace(report->outcome))
+        complain("pid %" PRId64 " %s, and its flight recorder could not be saved: %s", report->pid,
+                 verb, error.code != 0 ? error.text : report->message);
     else
-        complain("pid %" PRId64 " died. The flight recorder saved %s", info.report.pid,
-                 info.report.output);
-    broadcast_trigger(&(struct trigger){.reason = {.trigger = "crash", .message = CAUSE}},
-                      directory, info.report.pid, info.report.rank, job);
+        complain("pid %" PRId64 " %s. The flight recorder saved %s%s", report->pid, verb,
+                 adopted.is_damaged ? "what was left of its damaged ring in " : "", report->output);
+    if (fate == RING_CRASHED)
+        broadcast_trigger(&(struct trigger){.reason = {.trigger = "crash", .message = CAUSE}},
+                          options->sockets, report->pid, report->rank, options->job);
+    adopted_ring_free(&adopted);
 }

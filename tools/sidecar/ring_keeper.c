@@ -1,10 +1,12 @@
 #include "sidecar/ring_keeper.h"
 
-#include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,103 +14,237 @@
 #include "flight/handoff.h"
 #include "protocol/sockets.h"
 #include "render/output.h"
-#include "sidecar/crash_dump.h"
+#include "sidecar/process.h"
 #include "sidecar/sidecar.h"
 
-enum { POLL_LISTENER, POLL_JOB, POLL_RINGS, MAX_RINGS = 4096, LOOK_EVERY_MS = 500 };
-enum { PROCESS_IS_EXITING = 4 }; /* among the flags in /proc/PID/stat */
+enum { MAX_RINGS = 4096, LOOK_EVERY_MS = 100 };
+enum { POLL_LISTENER, POLL_JOB, POLL_SAVERS, POLL_OWNERS };
+
+/* A process that has a ring. */
+struct owner {
+    pid_t pid;
+    int connection;
+    int watch; /* a child may keep the connection open past the process's death */
+    int ring;  /* -1 until it has arrived */
+};
+
+struct saver {
+    pid_t pid;
+    pid_t owner;
+};
 
 static struct keeper {
-    const char *directory;
-    const char *job;
+    struct crash_options options;
     char name[80];
+    char path[PATH_MAX];
     int listener;
+    pid_t job; /* 0 once it has ended */
+    int job_watch;
+    int saver_exits;
+    bool lacks_descriptors;
+    bool holds_stream; /* standard error is one whose reader waits for its last writer */
     size_t count;
-    struct pollfd fds[POLL_RINGS + MAX_RINGS];
-    int rings[POLL_RINGS + MAX_RINGS]; /* -1 until it has arrived */
+    struct owner owners[MAX_RINGS];
+    ARRAY(struct saver) savers;
 } keeper;
 
-/* A connection also ends when its process calls exec, or closes every descriptor. */
-static bool has_died(int connection)
+static void close_owner(const struct owner *owner)
 {
-    struct ucred peer;
-    char path[64];
-    char stat[1024];
-    if (getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0)
-        return true;
-    snprintf(path, sizeof path, "/proc/%d/stat", peer.pid);
-    const char *field =
-        read_small_file(path, stat, sizeof stat, NULL) == 0 ? strrchr(stat, ')') : NULL;
-    for (int skipped = 0; field && skipped < 7; skipped++)
-        field = strchr(field + 1, ' ');
-    return !field || (strtoul(field, NULL, 10) & PROCESS_IS_EXITING);
+    const int fds[] = {owner->connection, owner->watch, owner->ring};
+    for (size_t at = 0; at < COUNT_OF(fds); at++)
+        if (fds[at] >= 0)
+            close(fds[at]);
 }
 
-static void serve_connection(size_t at)
+/* In a process of its own, since each ring has its own names. */
+static void start_saver(const struct owner *owner)
 {
-    int connection = keeper.fds[at].fd;
-    if (keeper.rings[at] < 0 && (keeper.rings[at] = handoff_receive_ring(connection)) >= 0)
+    if (ring_read_fate(owner->ring) == RING_ENDED_WELL)
         return;
-    /* In a process of its own: the crash may have damaged the ring, and each has its own names. */
-    if (keeper.rings[at] >= 0 && has_died(connection) && fork() == 0) {
-        crash_dump_save(keeper.rings[at], keeper.directory, keeper.job);
+    pid_t pid = fork();
+    if (pid == 0) {
+        prctl(PR_SET_NAME, "sidetrace-save");
+        close_descriptors_except((int[]){owner->ring, STDERR_FILENO}, 2);
+        crash_dump_save(owner->ring, owner->pid, &keeper.options);
         _exit(0);
     }
-    close(connection);
-    if (keeper.rings[at] >= 0)
-        close(keeper.rings[at]);
-    keeper.fds[at] = keeper.fds[--keeper.count];
-    keeper.rings[at] = keeper.rings[keeper.count];
+    if (pid < 0) {
+        complain("pid %d died, and its flight recorder could not be saved: cannot start a "
+                 "process: %s",
+                 owner->pid, strerror(errno));
+        return;
+    }
+    struct saver *saver = ARRAY_PUSH(&keeper.savers);
+    if (saver)
+        *saver = (struct saver){pid, owner->pid};
+}
+
+static void reap_savers(void)
+{
+    for (struct signalfd_siginfo info; read(keeper.saver_exits, &info, sizeof info) > 0;)
+        continue;
+    for (size_t at = keeper.savers.count; at-- > 0;) {
+        struct saver *saver = &keeper.savers.items[at];
+        int status = 0;
+        if (waitpid(saver->pid, &status, WNOHANG) == 0)
+            continue;
+        if (status != 0)
+            complain("pid %d died, and so did the process that was saving its flight recorder: %s",
+                     saver->owner,
+                     WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it exited with an error");
+        *saver = keeper.savers.items[--keeper.savers.count];
+    }
+}
+
+/* False once nothing more is to come of it. */
+static bool serve_owner(struct owner *owner, bool has_ended)
+{
+    if (owner->ring < 0 && (owner->ring = handoff_receive_ring(owner->connection)) >= 0 &&
+        !has_ended)
+        return true;
+    /* A connection also ends when its process calls exec, or closes every descriptor. */
+    if (owner->ring >= 0 && (has_ended || process_is_exiting(owner->pid)))
+        start_saver(owner);
+    return false;
+}
+
+static void remove_owner(size_t at)
+{
+    close_owner(&keeper.owners[at]);
+    keeper.owners[at] = keeper.owners[--keeper.count];
 }
 
 static void accept_all(void)
 {
-    for (int fd; (fd = accept4(keeper.listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
-        if (keeper.count == COUNT_OF(keeper.fds) || !socket_peer_is_same_user(fd)) {
+    for (int fd; (fd = accept4(keeper.listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0;) {
+        if (keeper.count == MAX_RINGS || !socket_peer_is_same_user(fd)) {
             close(fd);
             continue;
         }
-        keeper.rings[keeper.count] = -1;
-        keeper.fds[keeper.count++] = (struct pollfd){.fd = fd, .events = POLLIN};
+        pid_t pid = socket_peer_pid(fd);
+        keeper.owners[keeper.count++] = (struct owner){pid, fd, process_watch(pid), -1};
     }
+    keeper.lacks_descriptors = errno == EMFILE || errno == ENFILE;
+}
+
+static int make_socket(void)
+{
+    int listener = socket_listen(keeper.options.sockets, keeper.name);
+    if (listener >= 0) /* systemd's cleaner passes over a file that has the sticky bit */
+        chmod(keeper.path, S_ISVTX | 0600);
+    return listener;
+}
+
+/* Other cleaners do not, and a rank may start at any time. */
+static void restore_socket(void)
+{
+    if (access(keeper.path, F_OK) == 0 || errno != ENOENT ||
+        sockets_directory_check(keeper.options.sockets, sockets_directory_is_chosen(), true,
+                                &(struct error){0}) != 0)
+        return;
+    int listener = make_socket();
+    if (listener < 0)
+        return;
+    accept_all();
+    close(keeper.listener);
+    keeper.listener = listener;
+}
+
+/* One that is dying has closed it, but a save may be about to begin. */
+static bool has_standard_error(pid_t pid)
+{
+    return process_shares_file(pid, STDERR_FILENO) || process_is_exiting(pid);
+}
+
+static bool needs_standard_error(void)
+{
+    bool is_needed = keeper.savers.count > 0 || (keeper.job != 0 && has_standard_error(keeper.job));
+    for (size_t at = 0; at < keeper.count && !is_needed; at++)
+        is_needed = has_standard_error(keeper.owners[at].pid);
+    return is_needed;
+}
+
+/* It is held so that whoever reads the job's output hears of a crash, and waits for the file. But
+ * that reader must not wait for processes that have nothing to say to it. */
+static void release_standard_error(void)
+{
+    /* Twice, since one look can miss a descriptor that is being moved. */
+    for (int look = 0; look < 2; look++)
+        if (!keeper.holds_stream || needs_standard_error())
+            return;
+    redirect_to_null(STDERR_FILENO);
+    keeper.holds_stream = false;
+}
+
+static void wait_and_serve(void)
+{
+    static struct pollfd fds[POLL_OWNERS + 2 * MAX_RINGS];
+    struct pollfd *of_owners = fds + POLL_OWNERS;
+    fds[POLL_LISTENER].fd = keeper.lacks_descriptors ? -1 : keeper.listener;
+    fds[POLL_JOB].fd = keeper.job != 0 ? keeper.job_watch : -1;
+    fds[POLL_SAVERS].fd = keeper.saver_exits;
+    for (size_t at = 0; at < keeper.count; at++) {
+        of_owners[2 * at].fd = keeper.owners[at].connection;
+        of_owners[2 * at + 1].fd = keeper.owners[at].watch;
+    }
+    size_t count = POLL_OWNERS + 2 * keeper.count;
+    for (size_t at = 0; at < count; at++)
+        fds[at] = (struct pollfd){.fd = fds[at].fd, .events = POLLIN};
+    poll(fds, count, LOOK_EVERY_MS);
+    if (keeper.job != 0 &&
+        (fds[POLL_JOB].revents || (keeper.job_watch < 0 && process_is_gone(keeper.job))))
+        keeper.job = 0;
+    for (size_t at = keeper.count; at-- > 0;) {
+        bool has_ended = of_owners[2 * at + 1].revents != 0;
+        if ((has_ended || of_owners[2 * at].revents) && !serve_owner(&keeper.owners[at], has_ended))
+            remove_owner(at);
+    }
+}
+
+/* Init waits for the keeper, and its exit is what ends those that still live. */
+static void abandon_living_owners(void)
+{
+    for (size_t at = keeper.count; at-- > 0;)
+        if (!process_is_exiting(keeper.owners[at].pid))
+            remove_owner(at);
 }
 
 static void hold_rings(pid_t job)
 {
-    /* It keeps standard error, so that whoever reads the job's output also waits for the file. */
-    sidecar_let_go("sidetrace-rings", (int[]){keeper.listener, STDERR_FILENO}, 2);
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGCHLD, SIG_IGN);
-    keeper.fds[POLL_LISTENER] = (struct pollfd){.fd = keeper.listener, .events = POLLIN};
-    keeper.fds[POLL_JOB] = (struct pollfd){.fd = sidecar_watch(job), .events = POLLIN};
-    keeper.count = POLL_RINGS;
-    for (bool job_runs = true; job_runs || keeper.count > POLL_RINGS;) {
-        bool must_look = job_runs && keeper.fds[POLL_JOB].fd < 0;
-        poll(keeper.fds, keeper.count, must_look ? LOOK_EVERY_MS : -1);
-        if (keeper.fds[POLL_JOB].revents || (must_look && kill(job, 0) != 0)) {
-            keeper.fds[POLL_JOB].fd = -1;
-            job_runs = false;
-        }
-        for (size_t at = keeper.count; at-- > POLL_RINGS;)
-            if (keeper.fds[at].revents)
-                serve_connection(at);
+    struct stat file;
+    sigset_t exits;
+    sigemptyset(&exits);
+    sigaddset(&exits, SIGCHLD);
+    keeper.saver_exits = signalfd(-1, &exits, SFD_NONBLOCK | SFD_CLOEXEC);
+    keeper.job = job;
+    keeper.job_watch = process_watch(job);
+    keeper.holds_stream = fstat(STDERR_FILENO, &file) == 0 && !S_ISREG(file.st_mode);
+    while (keeper.job != 0 || keeper.count > 0 || keeper.savers.count > 0) {
+        release_standard_error();
+        wait_and_serve();
         accept_all();
+        reap_savers();
+        if (keeper.job != 0)
+            restore_socket();
+        else if (sidecars_are_under_init())
+            abandon_living_owners();
     }
-    char path[PATH_MAX];
-    if (path_format(path, "%s/%s", keeper.directory, keeper.name) == 0)
-        unlink(path);
+    unlink(keeper.path);
 }
 
-int ring_keeper_start(const char *directory, const char *job, struct error *error)
+int ring_keeper_start(const struct crash_options *options, struct error *error)
 {
-    keeper.directory = directory;
-    keeper.job = job;
-    snprintf(keeper.name, sizeof keeper.name, "%s.flight", job);
-    keeper.listener = socket_listen(directory, keeper.name);
+    keeper.options = *options;
+    snprintf(keeper.name, sizeof keeper.name, "%s.flight", options->job);
+    int err = path_format(keeper.path, "%s/%s", options->sockets, keeper.name);
+    keeper.listener = err ? err : make_socket();
     if (keeper.listener < 0)
-        return error_system(error, keeper.listener, "cannot make a socket in %s", directory);
-    if (sidecar_fork(hold_rings, error) == 0)
+        return error_system(error, keeper.listener, "cannot make a socket in %s", options->sockets);
+    struct sidecar sidecar = {"sidetrace-rings", hold_rings, {keeper.listener, STDERR_FILENO}};
+    if (sidecar_fork(&sidecar, error) == 0)
         setenv(KEEPER_VARIABLE, keeper.name, 1);
+    else
+        unlink(keeper.path);
     close(keeper.listener);
     return error->code;
 }

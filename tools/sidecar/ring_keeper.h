@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "sidecar/crash_dump.h"
 
 /* It lasts until this process, and every one whose ring it holds, has ended. */
-int ring_keeper_start(const char *directory, const char *job, struct error *error);
+int ring_keeper_start(const struct crash_options *options, struct error *error);

@@ -6,67 +6,99 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/files.h"
 #include "server/tcp_listener.h"
+#include "sidecar/init.h"
+#include "sidecar/process.h"
 
-enum { INHERITED_FDS = 1024, LOOK_EVERY_MS = 500 };
+enum { LOOK_EVERY_MS = 500 };
 
 static struct tcp_listener server;
+static int init_waits_for = -1;
 
-void sidecar_let_go(const char *name, const int *kept, size_t count)
+/* As after `unshare --pid` without a fork. The first child's exit would end that namespace. */
+static bool forks_into_other_namespace(void)
 {
-    int null = open("/dev/null", O_RDWR);
-    for (int fd = 0; fd < INHERITED_FDS && null >= 0; fd++) {
-        bool is_kept = fd == null;
-        for (size_t at = 0; at < count; at++)
-            is_kept |= kept[at] == fd;
-        if (!is_kept && fd <= STDERR_FILENO)
-            dup2(null, fd);
-        else if (!is_kept)
-            close(fd);
-    }
-    const int jobs_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
-    for (size_t at = 0; at < COUNT_OF(jobs_signals); at++)
-        signal(jobs_signals[at], SIG_IGN);
-    prctl(PR_SET_NAME, name);
+    char own[64] = "";
+    char next[64] = "";
+    struct stat link;
+    if (lstat("/proc/self/ns/pid_for_children", &link) != 0 ||
+        readlink("/proc/self/ns/pid", own, sizeof own - 1) < 0)
+        return false;
+    return readlink("/proc/self/ns/pid_for_children", next, sizeof next - 1) < 0 ||
+           strcmp(own, next) != 0;
+}
+
+int sidecars_prepare(struct error *error)
+{
+    if (forks_into_other_namespace())
+        return error_set(error, -EINVAL, "its children start in another pid namespace");
+    /* No descriptor of a sidecar's may take the number of a standard one that is closed. */
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            (void)!open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (getpid() != 1)
+        return 0;
+    init_waits_for = init_fork_job(error);
+    if (init_waits_for >= 0)
+        prctl(PR_SET_CHILD_SUBREAPER, 1); /* the job gets its orphans, as the first process does */
+    return error->code;
+}
+
+bool sidecars_are_under_init(void)
+{
+    return init_waits_for >= 0;
+}
+
+static void let_go_of_job(const struct sidecar *sidecar)
+{
+    sigset_t all; /* those for the job's group reach this process too */
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    signal(SIGCHLD, SIG_DFL);
     raise_descriptor_limit();
+    int kept[] = {sidecar->kept[0], sidecar->kept[1], init_waits_for};
+    close_descriptors_except(kept, COUNT_OF(kept));
+    (void)!chdir("/");
+    prctl(PR_SET_NAME, sidecar->name);
 }
 
-int sidecar_watch(pid_t job)
-{
-    return (int)syscall(SYS_pidfd_open, job, 0);
-}
-
-int sidecar_fork(void (*run)(pid_t job), struct error *error)
+int sidecar_fork(const struct sidecar *sidecar, struct error *error)
 {
     pid_t job = getpid();
-    /* Twice, so that the job has no child that it does not know of. */
-    pid_t child = fork();
+    /* Twice, so that it is an orphan. A subreaper would get that orphan back. */
+    int is_subreaper = 0;
+    prctl(PR_GET_CHILD_SUBREAPER, &is_subreaper);
+    prctl(PR_SET_CHILD_SUBREAPER, 0);
+    /* Unlike that of fork, this child's exit raises no SIGCHLD, which could stay pending. */
+    pid_t child = (pid_t)syscall(SYS_clone, 0L, 0L, 0L, 0L, 0L);
     if (child == 0) {
+        let_go_of_job(sidecar);
         pid_t grandchild = fork();
         if (grandchild == 0)
-            run(job);
+            sidecar->run(job);
         _exit(grandchild < 0);
     }
     int status = 0;
     if (child > 0)
-        waitpid(child, &status, 0);
+        waitpid(child, &status, __WALL);
+    prctl(PR_SET_CHILD_SUBREAPER, is_subreaper);
     return child < 0 || status != 0 ? error_system(error, -EAGAIN, "cannot start a process") : 0;
 }
 
 static void serve_until_exit_of(pid_t job)
 {
-    sidecar_let_go("sidetrace-port", (int[]){server.lock.fd, server.listener.fd}, 2);
     bool is_listening = server.listener.fd >= 0;
     struct own_fd held[] = {server.listener, server.lock};
-    int watch = sidecar_watch(job);
+    int watch = process_watch(job);
     if (tcp_listener_start(&server) != 0)
         _exit(1);
-    while (kill(job, 0) == 0 &&
+    while (!process_is_gone(job) &&
            poll(&(struct pollfd){watch, POLLIN, 0}, 1, watch < 0 ? LOOK_EVERY_MS : -1) <= 0)
         continue;
     if (is_listening) { /* the next job may want the port while traces are still being sent */
@@ -83,7 +115,10 @@ int sidecar_start(const char *address, const char *token_file, struct error *err
         return error->code;
     own_fd_share(server.listener);
     own_fd_share(server.lock);
-    int err = sidecar_fork(serve_until_exit_of, error);
+    int err = sidecar_fork(&(struct sidecar){"sidetrace-port",
+                                             serve_until_exit_of,
+                                             {server.lock.fd, server.listener.fd}},
+                           error);
     tcp_listener_close(&server);
     return err;
 }

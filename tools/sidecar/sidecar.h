@@ -5,12 +5,20 @@
 
 #include "base/error.h"
 
+/* Before any is started, and before the job's pid is used: in a container's first process, it
+ * returns in a child. After an error, none may be started. */
+int sidecars_prepare(struct error *error);
+/* Whether the job's end is also the end of every process that it has left. */
+bool sidecars_are_under_init(void);
+
+struct sidecar {
+    const char *name;
+    void (*run)(pid_t job);
+    int kept[2]; /* it has no other descriptor of the job's */
+};
+
+/* The process is not the job's child, and has all signals blocked. */
+int sidecar_fork(const struct sidecar *sidecar, struct error *error);
+
 /* One that serves the node's TCP port until this process ends. */
 int sidecar_start(const char *address, const char *token_file, struct error *error);
-
-int sidecar_fork(void (*run)(pid_t job), struct error *error);
-/* Ignores the job's signals, and closes its other descriptors: whoever reads its output waits for
- * every keeper of its pipes. */
-void sidecar_let_go(const char *name, const int *kept, size_t count);
-/* A descriptor that is readable once the job has ended; -1 before Linux 5.3. */
-int sidecar_watch(pid_t job);
