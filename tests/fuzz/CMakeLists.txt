@@ -33,3 +33,5 @@ foreach(source ${fuzz_sources})
            -max_len=4096 -timeout=20 -malloc_limit_mb=64 -verbosity=0 -print_funcs=0
            -artifact_prefix=${CMAKE_CURRENT_BINARY_DIR}/${name}-)
 endforeach()
+
+target_sources(fuzz_ring PRIVATE ${PROJECT_SOURCE_DIR}/tools/sidecar/crash_dump.c)
