@@ -434,8 +434,7 @@ static void forget_parent(void)
     requested = background = NULL;
     idle_hook = NULL;
     counter.began_ns = counter.recent_ns = 0;
-    toggles.shown = 0;
-    toggles.span = (sidetrace_span){0};
+    memset(&toggles, 0, sizeof toggles); /* a worker never leaves the block that paused */
     recorder_forget_parent();
 }
 

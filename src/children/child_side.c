@@ -37,6 +37,11 @@ static struct post *_Atomic unsaved_post; /* until this process is counted as sa
 static _Atomic uint64_t unsaved_serial;
 static _Atomic bool has_saved_all;
 static struct eventcount rounds_saved;
+static _Atomic uint64_t
+    posts_missed; /* the page's `posts_made`, when it last counted itself absent */
+static const struct membership *_Atomic missing_member; /* stored before the hook that reads it */
+
+static sigset_t blocked_at_fork; /* fixed in the child */
 
 static void count(struct posted posted, enum post_count which)
 {
@@ -96,8 +101,33 @@ static void save_and_die(int number)
 static void replace_termination(void (*expected)(int), void (*wanted)(int))
 {
     struct sigaction present;
-    if (sigaction(SIGTERM, NULL, &present) == 0 && present.sa_handler == expected)
-        sigaction(SIGTERM, &(struct sigaction){.sa_handler = wanted}, NULL);
+    if (sigaction(SIGTERM, NULL, &present) != 0 || present.sa_handler != expected)
+        return;
+    sigaction(SIGTERM, &(struct sigaction){.sa_handler = wanted}, &present);
+    if (present.sa_handler != expected) /* the job has just set its own */
+        sigaction(SIGTERM, &present, NULL);
+}
+
+/* Safe in a signal handler. */
+static void count_missed_event(const struct membership *self)
+{
+    uint64_t posts_made = atomic_load(&self->handle.page->posts_made);
+    if (atomic_exchange(&posts_missed, posts_made) != posts_made)
+        shared_page_count_absent(self->handle.page, &self->ancestry);
+}
+
+static void note_missed_event(void)
+{
+    count_missed_event(atomic_load(&missing_member));
+}
+
+static void wake_for_event(void);
+
+/* For a worker that can no longer record. Its events then make its ancestors' reports partial. */
+static void report_later_events(const struct membership *self)
+{
+    atomic_store(&missing_member, self);
+    window_replace_idle_hook(wake_for_event, SIDETRACE_ALL, note_missed_event);
 }
 
 static void raise_to_now(_Atomic int64_t *time_ns)
@@ -141,6 +171,17 @@ static void join(struct posted posted, bool is_new)
         raise_to_now(&post->last_start_ns);
 }
 
+/* A process has one window at a time, so its next post shows that the last is over. */
+static bool has_later_post(const struct shared_page *page, struct posted joined)
+{
+    uint64_t owner = atomic_load(&joined.post->owner);
+    for (size_t at = 0; at < PAGE_POSTS; at++)
+        if (atomic_load(&page->posts[at].open) > joined.serial &&
+            atomic_load(&page->posts[at].owner) == owner)
+            return true;
+    return false;
+}
+
 static void leave_if_over(void)
 {
     const struct page_handle *handle = &follower.self->handle;
@@ -150,7 +191,8 @@ static void leave_if_over(void)
     /* Without the descriptor it cannot tell whether the owner lives. */
     bool is_orphan =
         !owner || (own_fd_is_intact(handle->file) && !shared_page_slot_is_held(handle, owner));
-    if (atomic_load(&post->open) == follower.joined.serial && !is_orphan)
+    if (atomic_load(&post->open) == follower.joined.serial && !is_orphan &&
+        !has_later_post(handle->page, follower.joined))
         return;
     sidetrace_capture_stop(follower.capture);
     sidetrace_capture_wait(follower.capture, SIDETRACE_STAGE_DONE, END_TIMEOUT_MS);
@@ -165,16 +207,25 @@ static void follow(bool is_new)
     struct shared_page *page = self->handle.page;
     uint64_t posts_made = atomic_load(&page->posts_made);
     bool is_rank = role_of(role_facts()) == PROCESS_RANK;
-    atomic_store(&self->slot->state, is_rank ? SLOT_RANK : SLOT_WORKER);
     if (follower.capture)
         leave_if_over();
+    /* One that becomes a rank stays in the capture that it has joined, and so do its children. */
+    atomic_store(&self->slot->state, is_rank && !follower.capture ? SLOT_RANK : SLOT_WORKER);
+    /* A job that closes the descriptor loses its slot's lock, and then nobody waits for it. */
+    bool is_lost = !is_rank && !own_fd_is_intact(self->handle.file);
+    if (is_lost)
+        report_later_events(self);
     for (size_t at = 0; at < PAGE_POSTS; at++) {
         struct posted posted = {&page->posts[at], atomic_load(&page->posts[at].open)};
         if (posted.serial == 0 || posted.serial == follower.answered[at] ||
             !shared_page_works_for(page, &self->ancestry, atomic_load(&posted.post->owner)))
             continue;
+        if (follower.capture) /* the post may be newer than the look above */
+            leave_if_over();
         follower.answered[at] = posted.serial;
-        if (is_rank || follower.capture)
+        if (is_lost)
+            count_missed_event(self);
+        else if (is_rank || follower.capture)
             count(posted, is_rank ? COUNT_RANKS : COUNT_ABSENT);
         else
             join(posted, is_new);
@@ -212,10 +263,27 @@ static void tell_ancestors(const struct membership *self)
     }
 }
 
+/* A signal is blocked while its handler runs, unless that has SA_NODEFER. */
+static bool may_be_in_signal_handler(void)
+{
+    sigset_t blocked;
+    struct sigaction action;
+    pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+    for (int number = 1; number < NSIG; number++)
+        if (sigismember(&blocked, number) == 1 && sigismember(&blocked_at_fork, number) == 0 &&
+            sigaction(number, NULL, &action) == 0 && action.sa_handler != SIG_DFL &&
+            action.sa_handler != SIG_IGN)
+            return true;
+    return lock_is_held();
+}
+
+/* Waking allocates, and a handler may have interrupted malloc. */
 static void wake_for_event(void)
 {
     KEEP_ERRNO();
-    if (!lock_is_held()) /* else it is a signal handler's, inside the library */
+    if (may_be_in_signal_handler())
+        count_missed_event(membership_of_forked_child());
+    else
         child_wake();
 }
 
@@ -233,8 +301,10 @@ void child_wake(void)
     follower.self = self;
     if (self->slot)
         follow(true); /* here, so that its very first events are recorded */
-    if (!self->slot || thread_start(run_follower, NULL) != 0)
-        shared_page_count_absent(self->handle.page, &self->ancestry);
+    if (!self->slot || thread_start(run_follower, NULL) != 0) {
+        count_missed_event(self);
+        report_later_events(self);
+    }
     atomic_store(&is_awake, true);
     window_replace_idle_hook(wake_for_event, 0, NULL);
 }
@@ -243,6 +313,7 @@ void sidetrace_link_processes(void)
 {
     KEEP_ERRNO();
     process_read_environment();
+    role_join();
     membership_establish();
     child_wake();
 }
@@ -282,8 +353,18 @@ static void become_child(void)
     follower = (struct follower){0};
     atomic_store(&is_awake, false);
     atomic_store(&unsaved_post, NULL);
+    atomic_store(&posts_missed, 0);
+    pthread_sigmask(SIG_BLOCK, NULL, &blocked_at_fork);
     if (membership_become_child())
         window_replace_idle_hook(NULL, SIDETRACE_ALL, wake_for_event);
 }
 
+/* Threads and later exit handlers may go on after the worker's capture has ended. */
+static void watch_the_rest(void)
+{
+    if (atomic_load(&is_awake) && role_of(role_facts()) != PROCESS_RANK)
+        report_later_events(membership_get());
+}
+
 ON_FORK(FORK_CHILDREN, become_child)
+ON_EXIT(EXIT_CHILDREN, watch_the_rest)

@@ -101,6 +101,11 @@ const struct membership *membership_get(void)
     return atomic_load(&is_ready) ? &self : NULL;
 }
 
+const struct membership *membership_of_forked_child(void)
+{
+    return &self;
+}
+
 bool membership_become_child(void)
 {
     lock_reset(&lock);

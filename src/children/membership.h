@@ -17,5 +17,7 @@ struct membership {
 void membership_establish(void);
 /* NULL without a page. The child of a fork takes its slot here. What it points to never changes. */
 const struct membership *membership_get(void);
+/* For a signal handler in the child of a fork that has a page. Only `slot` may not be used. */
+const struct membership *membership_of_forked_child(void);
 /* In the child of a fork. False if there is no page. */
 bool membership_become_child(void);

@@ -239,8 +239,8 @@ static void judge(const struct children *children, const struct drain *drain,
     unsigned missing = children->missing + (post ? atomic_load(&post->counts[COUNT_ABSENT]) : 0);
     if (missing > 0)
         explain(result, true, "incomplete",
-                "%u child processes could not take part: each was stopped, had a capture of its "
-                "own, had no thread for this, or reached a limit.",
+                "%u child processes could not take part: each was stopped or exiting, had a "
+                "capture of its own, had no thread or descriptor for this, or reached a limit.",
                 missing);
     if (!post)
         return;

@@ -11,7 +11,7 @@ enum fork_hook {
     FORK_CALLBACKS,      /* the callbacks, but nothing that was queued for them */
     FORK_IDENTITY,       /* the rank's number, for its reports */
     FORK_ROLE,           /* the job; it is a worker until it trains */
-    FORK_WINDOW,         /* the step's number, toggles and pauses, but no window and no buffer */
+    FORK_WINDOW,         /* the step's number, but no window, buffer, toggle or pause */
     FORK_CAPTURES,       /* the sources, but no capture; a handle's report says `forked` */
     FORK_PLUGINS,        /* the plug-ins */
     FORK_DISABLED_HOOKS, /* the messages */
@@ -20,8 +20,8 @@ enum fork_hook {
     FORK_ROCPROFILER,    /* the same */
     FORK_REMOTE_TRACES,  /* nothing */
     FORK_FLIGHT,         /* the options of `sidetrace run`, but no ring */
-    FORK_SEGMENTS, /* nothing */
-    FORK_BROADCASTS, /* nothing */
+    FORK_SEGMENTS,       /* nothing */
+    FORK_BROADCASTS,     /* nothing */
     FORK_SNAPSHOTS,      /* nothing, so its limits start afresh */
     FORK_SERVER,         /* where sockets go, but no socket */
     FORK_LISTEN,         /* nothing */
@@ -34,8 +34,9 @@ enum fork_hook {
 enum exit_hook {
     EXIT_ROLE,             /* what a new rank is starting has started */
     EXIT_FLIGHT_SNAPSHOTS, /* a slow last step becomes a snapshot */
+    EXIT_CHILDREN,         /* a worker's later events count as lost */
     EXIT_CAPTURES,         /* windows close, later requests are refused, traces are written */
-    EXIT_BROADCASTS, /* triggers reach the other ranks */
+    EXIT_BROADCASTS,       /* triggers reach the other ranks */
     EXIT_FLIGHT,           /* the ring needs no saving after all */
     EXIT_CAPTURES_LOG,     /* sidetrace_finish ends here, and the process can still be reached */
     EXIT_REMOTE_TRACES,    /* captures of other processes end */

@@ -130,6 +130,105 @@ def test_a_child_that_cannot_take_part_is_reported(launch, client):
     assert (report["outcome"], report["sources"]["children"]["reason"]) == ("partial", "incomplete")
 
 
+def awkward_worker(case):
+    import multiprocessing
+    import os
+    import threading
+
+    import sidetrace
+
+    context = multiprocessing.get_context("fork")
+    is_up, may_go = context.Event(), context.Event()
+
+    def emit():
+        is_up.set()
+        may_go.wait()
+        sidetrace.instant("wanted")
+
+    def after_its_end():
+        threading.main_thread().join()
+        emit()
+
+    def with_a_child():
+        sidetrace.step()
+        child = context.Process(target=emit)
+        child.start()
+        child.join()
+
+    def start(target):
+        worker = context.Process(target=target)
+        worker.start()
+        return worker
+
+    if case == "forked in a pause":
+        with sidetrace.paused():
+            worker = start(emit)
+        is_up.wait()
+    elif case == "closes descriptors":
+        worker = start(lambda: (os.closerange(3, 256), emit()))
+        is_up.wait()
+    with sidetrace.record(output="t.json") as capture:
+        if case == "outlives its finalizers":
+            worker = start(lambda: threading.Thread(target=after_its_end).start())
+        elif case == "steps and has a child":
+            worker = start(with_a_child)
+        may_go.set()
+        worker.join()
+    return capture.wait()
+
+
+@pytest.mark.parametrize(
+    ("case", "outcome"),
+    [
+        ("forked in a pause", "complete"),
+        ("steps and has a child", "complete"),
+        ("closes descriptors", "partial"),
+        ("outlives its finalizers", "partial"),
+    ],
+)
+def test_an_awkward_workers_event_is_kept_or_reported(case, outcome):
+    assert result_of(awkward_worker, case)["outcome"] == outcome
+    assert load("t.json").names() == ["wanted"] * (outcome == "complete")
+
+
+def test_captures_that_follow_at_once_each_have_the_workers():
+    def job():
+        import multiprocessing
+
+        import sidetrace
+
+        captures = []
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(sidetrace.instant, ["before"] * 8, 1)
+            for number in range(20):
+                with sidetrace.record(output=f"{number}.json") as capture:
+                    pool.map(sidetrace.instant, ["item"] * 4, 1)
+                captures.append(capture)
+            return [[capture.wait().outcome, capture.wait().events] for capture in captures]
+
+    assert result_of(job) == [["complete", 4]] * 20
+
+
+def test_a_childs_first_event_in_a_signal_handler_starts_no_thread():
+    def job():
+        import ctypes
+        import os
+        import signal
+
+        import sidetrace
+
+        library = ctypes.CDLL(sidetrace._native.__file__)
+        with sidetrace.record(output="t.json") as capture:
+            if os.fork() == 0:
+                ctypes.CDLL(None).signal(signal.SIGUSR1, library.sidetrace_instant)
+                signal.raise_signal(signal.SIGUSR1)
+                os._exit(len(os.listdir("/proc/self/task")))
+            threads = os.waitstatus_to_exitcode(os.wait()[1])
+        return threads, capture.wait().outcome
+
+    assert result_of(job) == [1, "partial"]
+
+
 def blocked_worker(method):
     import multiprocessing
     import sys

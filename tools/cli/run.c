@@ -18,7 +18,7 @@ enum { EXIT_NOT_EXECUTABLE = 126, EXIT_NOT_FOUND = 127 }; /* as in a shell */
 static void print_help(void)
 {
     puts("Usage: sidetrace run [OPTIONS] [--] PROGRAM [ARGUMENT...]\n\n"
-         "Runs a program so that it can be captured. The program takes this command's place, so\n"
+         "Runs a program so that it can be captured. The program runs as it would without this:\n"
          "signals and the exit status are its own. Python programs need no change, and C programs\n"
          "need only link the library or use NVTX.\n\n"
          "  --listen [HOST:]PORT  also serve a TCP port, by default on loopback, for --hosts\n"
