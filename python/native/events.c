@@ -326,7 +326,8 @@ static PyObject *step(PyObject *Py_UNUSED(module), PyObject *const *given, Py_ss
 
 static PyObject *records_spans(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
-    return PyBool_FromLong(sidetrace_is_recording(SIDETRACE_USER_ANNOTATION) && sidetrace_private_epoch() != 0);
+    return PyBool_FromLong(sidetrace_is_recording(SIDETRACE_USER_ANNOTATION) &&
+                           sidetrace_private_epoch() != 0);
 }
 
 static PyMethodDef span_methods[] = {

@@ -36,7 +36,8 @@ bool eventcount_wait(struct eventcount *events, uint32_t count, int64_t deadline
 
 bool eventcount_await_zero(struct eventcount *events, const _Atomic int *work, int64_t deadline_ns)
 {
-    for (uint32_t seen = eventcount_read(events); atomic_load(work) > 0; seen = eventcount_read(events))
+    for (uint32_t seen = eventcount_read(events); atomic_load(work) > 0;
+         seen = eventcount_read(events))
         if (!eventcount_wait(events, seen, deadline_ns))
             return false;
     return true;

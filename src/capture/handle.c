@@ -168,15 +168,15 @@ struct capture_state capture_read_state(sidetrace_capture *capture)
     HOLD(&captures_lock);
     struct window window;
     window_advance_and_copy(&capture->window, &window);
-    struct capture_state state = {.was_admitted = capture->pool != NULL, .is_open = capture->pool && window.schedule.phase == WINDOW_OPEN,
+    struct capture_state state = {.was_admitted = capture->pool != NULL,
+                                  .is_open = capture->pool && window.schedule.phase == WINDOW_OPEN,
                                   .sources_are_ready = true,
                                   .closed_ticks = window.closed_ticks};
     for (unsigned index = 0; capture->pool && index < sources_count(); index++) {
         const struct source_use *use = &capture->uses[index];
-        bool is_expected =
-            use->is_wanted &&
-            (index >= capture->sources_seen ||
-             capture->report.sources[use->report_index].status == SIDETRACE_STATUS_RUNNING);
+        bool is_expected = use->is_wanted && (index >= capture->sources_seen ||
+                                              capture->report.sources[use->report_index].status ==
+                                                  SIDETRACE_STATUS_RUNNING);
         state.has_sources |= is_expected || use->has_started;
         state.sources_are_ready &= !is_expected || use->has_started;
     }

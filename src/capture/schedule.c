@@ -56,7 +56,8 @@ void schedule_set_ready(struct schedule *schedule, bool is_ready, int64_t now_ns
     schedule->is_ready = is_ready;
 }
 
-void schedule_commit(struct schedule *schedule, struct agreed_start start, int64_t now_ns, int64_t unix_ns)
+void schedule_commit(struct schedule *schedule, struct agreed_start start, int64_t now_ns,
+                     int64_t unix_ns)
 {
     int64_t start_step = start.step;
     int64_t start_at_ns = start.unix_ns;
@@ -102,7 +103,9 @@ static int64_t steps_to_go(const struct schedule *schedule, const struct moment 
         return (distance > 0 ? (distance - 1) / stride + 1 : distance) - request->warmup_steps;
     if (request->align == 0 || stride > 1 || schedule->unaligned_steps > request->align)
         return 0;
-    return (request->align - (moment->step % request->align + request->warmup_steps) % request->align) % request->align;
+    return (request->align -
+            (moment->step % request->align + request->warmup_steps) % request->align) %
+           request->align;
 }
 
 static bool is_near(const struct schedule *schedule, const struct moment *moment)

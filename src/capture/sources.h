@@ -15,7 +15,8 @@ struct source {
     const sidetrace_capture *holder; /* from its prepare until its release */
     bool is_hung;
     bool is_started;
-    bool runs_since_fork; /* the parent had started it, so the hooks that it set are still in place */
+    bool runs_since_fork; /* the parent had started it, so the hooks that it set are still in place
+                           */
     bool has_thread;
 
     /* The controller sets `argument` and then `call`. The worker sets `result` and then

@@ -7,25 +7,27 @@
 
 #define YEAR_S INT64_C(31622400)
 
-#define NUMBER(member, least, most) \
-    {#member, FIELD_COUNT, offsetof(struct sidetrace_trace_options, member), least, most, .unset = INT64_MIN}
+#define NUMBER(member, least, most)                                          \
+    {#member, FIELD_COUNT, offsetof(struct sidetrace_trace_options, member), \
+     least,   most,        .unset = INT64_MIN}
 
 static const struct field fields[] = {
-    NUMBER(duration_ms, 1, 1000 * YEAR_S),
-    NUMBER(num_tracing_attempts, 1, INT32_MAX),
-    NUMBER(host_tracer_level, 0, 3),
-    NUMBER(device_tracer_level, 0, 1),
-    NUMBER(delay_ms, 0, 1000 * YEAR_S),
-    {0},
+    NUMBER(duration_ms, 1, 1000 * YEAR_S), NUMBER(num_tracing_attempts, 1, INT32_MAX),
+    NUMBER(host_tracer_level, 0, 3),       NUMBER(device_tracer_level, 0, 1),
+    NUMBER(delay_ms, 0, 1000 * YEAR_S),    {0},
 };
 
-static int accept_options(struct sidetrace_trace_options *options, const struct sidetrace_trace_options *given, struct error *error)
+static int accept_options(struct sidetrace_trace_options *options,
+                          const struct sidetrace_trace_options *given, struct error *error)
 {
     struct sidetrace_trace_options defaults;
     sidetrace_trace_options_init(&defaults);
-    const struct field_table table = {fields, "the options", sizeof defaults,
+    const struct field_table table = {fields,
+                                      "the options",
+                                      sizeof defaults,
                                       SIZE_THROUGH(struct sidetrace_trace_options, token_file),
-                                      "use sidetrace_trace_options_init", &defaults};
+                                      "use sidetrace_trace_options_init",
+                                      &defaults};
     if (fields_accept(&table, options, given ? given : &defaults, error) != 0)
         return error->code;
     if (!(options->timeout_s >= 0 && options->timeout_s <= (double)YEAR_S))

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "dispatch/dispatch.h"
 #include "capture/window.h"
+#include "dispatch/dispatch.h"
 #include "dynolog/output_path.h"
 #include "request/kineto_config.h"
 #include "runtime/callbacks.h"

@@ -23,7 +23,8 @@ void broadcast_set_directory(const char *directory)
 }
 
 /* From one rank's indices to another's. */
-static void translate(struct snapshot_reason *reason, struct step_position from, struct step_position to)
+static void translate(struct snapshot_reason *reason, struct step_position from,
+                      struct step_position to)
 {
     bool by_number = from.is_consecutive && to.is_consecutive;
     int64_t shift = step_offset(from, by_number) - step_offset(to, by_number);
@@ -70,7 +71,8 @@ static void end_broadcast(struct trigger *trigger)
 static void *run_broadcast(void *trigger)
 {
     thread_become_background("sidetrace-tell");
-    broadcast_trigger(trigger, atomic_load(&own_directory), getpid(), process_identify().rank, role_job());
+    broadcast_trigger(trigger, atomic_load(&own_directory), getpid(), process_identify().rank,
+                      role_job());
     end_broadcast(trigger);
     return NULL;
 }

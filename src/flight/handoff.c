@@ -16,9 +16,9 @@ static void fd_message_init(struct fd_message *fd_message)
 {
     *fd_message = (struct fd_message){.bytes = {&fd_message->byte, 1}};
     fd_message->message = (struct msghdr){.msg_iov = &fd_message->bytes,
-                                      .msg_iovlen = 1,
-                                      .msg_control = fd_message->control,
-                                      .msg_controllen = sizeof fd_message->control};
+                                          .msg_iovlen = 1,
+                                          .msg_control = fd_message->control,
+                                          .msg_controllen = sizeof fd_message->control};
 }
 
 void handoff_send_ring(const char *directory, const char *keeper, int ring_fd)

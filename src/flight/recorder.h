@@ -1,4 +1,5 @@
-/* The flight recorder: turning it on and off, and the thread that tends it and watches the steps. */
+/* The flight recorder: turning it on and off, and the thread that tends it and watches the steps.
+ */
 #pragma once
 
 #include "protocol/protocol.h"

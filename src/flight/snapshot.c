@@ -25,11 +25,13 @@ static void prepare(void *state, struct drain *drain)
 {
     const struct snapshot *snapshot = state;
     if (snapshot->is_broadcast)
-        broadcast_start(&(struct trigger){snapshot->reader.reason, drain->request->last_steps, false});
+        broadcast_start(
+            &(struct trigger){snapshot->reader.reason, drain->request->last_steps, false});
     snapshot_reader_prepare(state, drain);
 }
 
-static void count_file(void *state, const struct drain *drain, const struct sidetrace_report *report)
+static void count_file(void *state, const struct drain *drain,
+                       const struct sidetrace_report *report)
 {
     (void)drain;
     struct stat file;
@@ -49,8 +51,9 @@ static const struct drain_hooks hooks = {.state_size = sizeof(struct snapshot),
                                          .begin = snapshot_reader_begin,
                                          .end = snapshot_reader_end,
                                          .done = count_file};
-static const struct capture_kind limited = {WINDOW_PAST, .log = log_trigger, .max_unfinished = MAX_UNFINISHED,
-                                            .plural = "snapshots", .hooks = {&hooks}};
+static const struct capture_kind limited = {WINDOW_PAST, .log = log_trigger,
+                                            .max_unfinished = MAX_UNFINISHED, .plural = "snapshots",
+                                            .hooks = {&hooks}};
 static const struct capture_kind of_a_crash = {WINDOW_PAST, .log = log_trigger, .hooks = {&hooks}};
 
 static bool is_crash(const struct snapshot_reason *reason)
@@ -79,7 +82,8 @@ void snapshot_reason_use_indices(struct snapshot_reason *reason)
 }
 
 int snapshot_submit(const struct sidetrace_request *request, struct capture_options options,
-                    const struct snapshot_reason *reason, sidetrace_capture **handle, struct error *error)
+                    const struct snapshot_reason *reason, sidetrace_capture **handle,
+                    struct error *error)
 {
     struct snapshot snapshot = {.reader.reason = {.until_step = reason ? reason->until_step : 0,
                                                   .is_by_index = reason && reason->is_by_index}};
@@ -90,7 +94,8 @@ int snapshot_submit(const struct sidetrace_request *request, struct capture_opti
 int snapshot_save(const struct trigger *trigger, const struct sidetrace_flight *options,
                   sidetrace_capture **handle)
 {
-    struct snapshot snapshot = {.reader.reason = trigger->reason, .is_broadcast = !trigger->is_heard};
+    struct snapshot snapshot = {.reader.reason = trigger->reason,
+                                .is_broadcast = !trigger->is_heard};
     struct capture_options how = {0};
     struct sidetrace_request request =
         SIDETRACE_REQUEST(.output = options->output, .last_steps = trigger->last_steps);

@@ -6,9 +6,10 @@
 
 /* As capture_submit, but for `options.kind`. `reason` may be NULL. */
 int snapshot_submit(const struct sidetrace_request *request, struct capture_options options,
-                    const struct snapshot_reason *reason, sidetrace_capture **handle, struct error *error);
-/* Within the limits of `options`, and tells the other ranks. Calls must not overlap. `handle` may be
- * NULL. */
+                    const struct snapshot_reason *reason, sidetrace_capture **handle,
+                    struct error *error);
+/* Within the limits of `options`, and tells the other ranks. Calls must not overlap. `handle` may
+ * be NULL. */
 int snapshot_save(const struct trigger *trigger, const struct sidetrace_flight *options,
                   sidetrace_capture **handle);
 /* Makes its steps this process's indices, if they are the program's numbers. */

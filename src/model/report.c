@@ -24,7 +24,8 @@ void report_enter_stage(struct sidetrace_report *report, enum sidetrace_stage st
         report->stages[stage].status = SIDETRACE_STATUS_RUNNING;
 }
 
-void report_add_source(struct sidetrace_report *report, const struct sidetrace_source_report *source)
+void report_add_source(struct sidetrace_report *report,
+                       const struct sidetrace_source_report *source)
 {
     if (report->source_count < COUNT_OF(report->sources))
         report->sources[report->source_count++] = *source;

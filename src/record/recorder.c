@@ -24,7 +24,7 @@ struct recording_thread {
     struct appender appender;
     uint32_t epoch;
     uint32_t quick_epoch; /* the same, unless each event must pass the pool's gate */
-    bool is_busy; /* against a signal handler that records in the middle of a record */
+    bool is_busy;         /* against a signal handler that records in the middle of a record */
     uint64_t spans_begun;
 };
 

@@ -56,8 +56,8 @@ static int check_range(const struct field *field, int64_t value, struct error *e
     return 0;
 }
 
-static int set_number(void *options, const struct field *field,
-                      const char *text, struct error *error)
+static int set_number(void *options, const struct field *field, const char *text,
+                      struct error *error)
 {
     int64_t value;
     int err = numeric_types[field->type].parse(text, &value);
@@ -80,7 +80,8 @@ static int check_path(const struct field *field, const char *path, struct error 
     if (path[0] == '\0')
         return error_set(error, -EINVAL, "%s: the path is empty", field->name);
     if (strnlen(path, PATH_MAX) == PATH_MAX)
-        return error_set(error, -EINVAL, "%s: the path is longer than %d bytes", field->name, PATH_MAX - 1);
+        return error_set(error, -EINVAL, "%s: the path is longer than %d bytes", field->name,
+                         PATH_MAX - 1);
     return 0;
 }
 

@@ -17,7 +17,8 @@ const struct field request_fields[] = {
     {"steps", FIELD_COUNT, AT(steps), 1, MAX_STEPS, .help = "record this many whole steps"},
     {"duration", FIELD_DURATION, AT(duration_ns), 1, LONGEST_NS,
      .help = "record for this long; with steps, whichever ends first"},
-    {"start_step", FIELD_COUNT, AT(start_step), 0, MAX_STEPS, .help = "start at this step", .unset = SIDETRACE_UNSET},
+    {"start_step", FIELD_COUNT, AT(start_step), 0, MAX_STEPS, .help = "start at this step",
+     .unset = SIDETRACE_UNSET},
     {"align", FIELD_COUNT, AT(align), 1, MAX_STEPS,
      .help = "start at the next step that is a multiple of this"},
     {"start_at", FIELD_WALL_TIME, AT(start_at_ns), 1, LATEST_NS,
@@ -44,7 +45,8 @@ const struct field request_fields[] = {
      .help = "largest journal (4GiB)"},
     {"last", FIELD_DURATION, AT(last_ns), 1, LONGEST_NS,
      .help = "take this much of the past from the flight recorder"},
-    {"last_steps", FIELD_COUNT, AT(last_steps), 1, MAX_STEPS, .help = "take this many past steps from it"},
+    {"last_steps", FIELD_COUNT, AT(last_steps), 1, MAX_STEPS,
+     .help = "take this many past steps from it"},
     {0},
 };
 
@@ -142,7 +144,8 @@ static void emit_field(struct json_emitter *json, const struct sidetrace_request
     json_emit_string(json, field->name, field->type == FIELD_PATH ? request->output : activities);
 }
 
-void request_emit(struct json_emitter *json, const char *key, const struct sidetrace_request *request)
+void request_emit(struct json_emitter *json, const char *key,
+                  const struct sidetrace_request *request)
 {
     json_emit_object(json, key);
     for (const struct field *field = request_fields; field->name; field++)

@@ -23,4 +23,5 @@ int request_accept(struct sidetrace_request *accepted, const struct sidetrace_re
 struct sidetrace_request request_details_of(const struct sidetrace_request *request);
 
 /* An object of the fields that are set, each as a string for request_set. */
-void request_emit(struct json_emitter *json, const char *key, const struct sidetrace_request *request);
+void request_emit(struct json_emitter *json, const char *key,
+                  const struct sidetrace_request *request);

@@ -133,7 +133,8 @@ struct range range_find(const struct ring *ring, const chunk_list *chunks, const
     return range;
 }
 
-void range_add_facts(const struct range *range, struct report_facts *facts, struct sidetrace_report *report)
+void range_add_facts(const struct range *range, struct report_facts *facts,
+                     struct sidetrace_report *report)
 {
     enum sidetrace_stage stage = SIDETRACE_STAGE_COLLECT;
     report->reach_ns = range->reach_ns;
@@ -147,5 +148,6 @@ void range_add_facts(const struct range *range, struct report_facts *facts, stru
     if (range->lacks_workers)
         report_add_source(report, &(struct sidetrace_source_report){
                                       "children", SIDETRACE_STATUS_ERROR, "not_in_ring",
-                                      "Worker processes are not in the flight recorder's ring. A capture of the present has them."});
+                                      "Worker processes are not in the flight recorder's ring. A "
+                                      "capture of the present has them."});
 }

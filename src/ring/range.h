@@ -9,7 +9,8 @@ struct look {
     struct clock_pair now;
     int64_t last_ns;
     int64_t last_steps;
-    int64_t last_index; /* of the newest of those steps, or SIDETRACE_UNSET for the last whole one */
+    int64_t
+        last_index; /* of the newest of those steps, or SIDETRACE_UNSET for the last whole one */
 };
 
 enum shortfall { SHORT_OF_NOTHING, SHORT_OF_RING, SHORT_OF_STEPS };
@@ -28,7 +29,8 @@ struct range {
 struct range range_find(const struct ring *ring, const chunk_list *chunks, const struct look *look);
 
 /* What it lacks. Workers that it lacks become a source of the report. */
-void range_add_facts(const struct range *range, struct report_facts *facts, struct sidetrace_report *report);
+void range_add_facts(const struct range *range, struct report_facts *facts,
+                     struct sidetrace_report *report);
 
 static inline int64_t range_ns_of(const struct range *range, uint64_t ticks)
 {

@@ -1,7 +1,7 @@
 /* Counts steps. Pure.
  *
- * The index is sidetrace's own count of boundaries. The program's numbers are only labels, which may
- * jump, repeat or restart. */
+ * The index is sidetrace's own count of boundaries. The program's numbers are only labels, which
+ * may jump, repeat or restart. */
 #pragma once
 
 #include "base/util.h"

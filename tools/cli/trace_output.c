@@ -4,10 +4,10 @@
 
 #include "base/files.h"
 #include "cli/interrupts.h"
+#include "model/outcome.h"
 #include "readers/read.h"
 #include "timeline/reader.h"
 #include "writers/format.h"
-#include "model/outcome.h"
 
 struct meter {
     const char *command;
