@@ -258,7 +258,7 @@ static void tell_ancestors(const struct membership *self)
         if (!above || !shared_page_works_for(self->handle.page, &self->ancestry, id))
             continue;
         raise_to_now(&above->follower_began_ns);
-        if (is_instrumented && role_of(role_facts()) != PROCESS_RANK)
+        if (is_instrumented && !role_facts().trains)
             raise_to_now(&above->recorder_began_ns);
     }
 }
@@ -299,8 +299,10 @@ void child_wake(void)
         return;
     tell_ancestors(self);
     follower.self = self;
-    if (self->slot)
+    if (self->slot) {
+        role_mirror_training(&self->slot->trains);
         follow(true); /* here, so that its very first events are recorded */
+    }
     if (!self->slot || thread_start(run_follower, NULL) != 0) {
         count_missed_event(self);
         report_later_events(self);

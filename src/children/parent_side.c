@@ -59,8 +59,8 @@ static bool is_dormant(const struct process_slot *slot, const struct children *c
 
 static bool can_have_events(const struct process_slot *slot, const struct children *children)
 {
-    (void)children;
-    return atomic_load(&slot->state) == SLOT_WORKER && atomic_load(&slot->is_instrumented);
+    return is_awake(slot, children) && atomic_load(&slot->is_instrumented) &&
+           !atomic_load(&slot->trains);
 }
 
 static bool owes_answer(const struct process_slot *slot, const struct children *children)
@@ -138,8 +138,6 @@ static void post_request(struct children *children, struct drain *drain)
     post->wants_version_1 = drain->wants_version_1;
     COPY_STRING(post->directory, children->directory);
     window_mirror_activities(drain->window, &post->activities);
-    if (role_facts().trains)
-        atomic_store(&self->slot->state, SLOT_RANK);
     atomic_store(&post->open, children->serial);
     children->follower_began_ns = atomic_load(&self->slot->follower_began_ns);
     children->posts_made = atomic_fetch_add(&page->posts_made, 1) + 1;

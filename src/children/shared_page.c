@@ -77,7 +77,7 @@ struct process_slot *shared_page_take_slot(const struct page_handle *handle, uin
         atomic_store(&slot->id, 0);
         slot->ancestry = *ancestry;
         slot->state = SLOT_DORMANT;
-        slot->is_instrumented = false;
+        slot->is_instrumented = slot->trains = false;
         slot->posts_seen = slot->joined = 0;
         slot->follower_began_ns = slot->recorder_began_ns = 0;
         atomic_store(&slot->id, id);
@@ -112,7 +112,8 @@ bool shared_page_works_for(struct shared_page *page, const struct ancestry *ance
         at++;
     for (size_t below = at + 1; below < count; below++) {
         const struct process_slot *slot = shared_page_find_slot(page, ancestry->ids[below]);
-        if (slot && atomic_load(&slot->state) == SLOT_RANK)
+        if (slot && (atomic_load(&slot->state) == SLOT_RANK ||
+                     (atomic_load(&slot->trains) && atomic_load(&slot->joined) == 0)))
             return false;
     }
     return at < count;

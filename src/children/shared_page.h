@@ -31,6 +31,7 @@ struct process_slot {
     struct ancestry ancestry;
     _Atomic enum slot_state state;
     _Atomic bool is_instrumented;
+    _Atomic bool trains; /* unlike `state`, which is as of the last post, this is up to date */
     _Atomic uint64_t posts_seen; /* the page's `posts_made`, when it last acted on the posts */
     _Atomic uint64_t joined;     /* the capture whose journal it is still writing, or 0 */
     /* When a process below it last began to follow: any, and an instrumented one. */

@@ -80,26 +80,33 @@ static bool trains(const struct found_process *process)
 }
 
 /* A process of 0.1.0 does not say what it is, so its facts are gathered from outside. */
-static void infer_roles(process_list *found)
+static enum process_role infer_role(const struct found_process *process,
+                                    const struct found_process *ancestor)
+{
+    const struct process_identity *own = &process->status.process;
+    const struct process_identity *above = &ancestor->status.process;
+    bool has_own_rank = own->rank_origin != RANK_NONE && above->rank_origin != RANK_FROM_PROGRAM &&
+                        (above->rank_origin == RANK_NONE || own->rank != above->rank);
+    return role_of((struct role_facts){
+        .trains = trains(process), .has_own_rank = has_own_rank, .has_parent = true});
+}
+
+/* A launcher may not know that it is one. */
+static void find_launchers(process_list *found)
 {
     for (struct found_process *process = found->items; process < found->items + found->count;
          process++) {
-        struct found_process *ancestor =
-            process->status.has_role ? NULL : nearest_ancestor(found, process);
-        if (!ancestor || strcmp(ancestor->status.job, process->status.job) != 0)
+        struct job_status *status = &process->status;
+        struct found_process *ancestor = nearest_ancestor(found, process);
+        if (!ancestor || strcmp(ancestor->status.job, status->job) != 0 ||
+            (!status->job[0] && !trains(process)))
             continue;
-        const struct process_identity *own = &process->status.process;
-        const struct process_identity *above = &ancestor->status.process;
-        enum process_role role = role_of((struct role_facts){
-            .trains = trains(process),
-            .has_own_rank = own->rank_origin != RANK_NONE &&
-                            above->rank_origin != RANK_FROM_PROGRAM &&
-                            (above->rank_origin == RANK_NONE || own->rank != above->rank),
-            .has_parent = true});
-        if (role != PROCESS_RANK)
-            process->status.role = role;
-        else if (!trains(ancestor) && !ancestor->status.has_role)
+        if (!status->has_role)
+            status->role = infer_role(process, ancestor);
+        if (status->role == PROCESS_RANK && !trains(ancestor)) {
             ancestor->status.role = PROCESS_BYSTANDER;
+            process->launcher = ancestor->status.process.pid;
+        }
     }
 }
 
@@ -119,7 +126,9 @@ static void mark_auxiliaries(process_list *found)
                                                    : PROCESS_WORKER;
         for (struct found_process *process = found->items + first; process < found->items + end;
              process++)
-            process->is_auxiliary = process->status.job[0] && process->status.role != listed;
+            process->is_auxiliary =
+                process->status.role != listed &&
+                (process->status.job[0] || process->status.role == PROCESS_BYSTANDER);
     }
 }
 
@@ -128,6 +137,8 @@ static bool are_one_job(const struct found_process *left, const struct found_pro
     const struct process_identity *one = &left->status.process;
     const struct process_identity *other = &right->status.process;
     if (left->status.job[0] && strcmp(left->status.job, right->status.job) == 0)
+        return true;
+    if (left->launcher == other->pid || right->launcher == one->pid)
         return true;
     /* One that is stopped can say nothing, and is taken to belong with its siblings. */
     if (left->error.code != 0 || right->error.code != 0)
@@ -173,7 +184,7 @@ static int list_processes(const char *directory, process_list *found, struct err
     if (err != 0 || found->count == 0)
         return err;
     collect_answers(found);
-    infer_roles(found);
+    find_launchers(found);
     group_into_jobs(found);
     mark_auxiliaries(found);
     return 0;

@@ -16,7 +16,8 @@ struct found_process {
     bool is_visible;
     int64_t inner_pid; /* in its own namespace */
     int64_t parent;
-    size_t job; /* equal for the processes of one job */
+    int64_t launcher; /* the pid of the bystander above it, or 0 */
+    size_t job;       /* equal for the processes of one job */
     /* Not a rank: a launcher above the ranks, or a worker or tool below one. */
     bool is_auxiliary;
 };

@@ -80,7 +80,7 @@ static void commit(struct start_agreement *agreement, const bool *is_followed, i
         if (is_followed[index])
             common_step = MAX(common_step, first_step_of(agreement, &agreement->clients[index],
                                                          by_number, delay_ns));
-    struct command command = {.operation = OP_COMMIT, .reason.is_by_index = true};
+    struct command command = {.operation = OP_COMMIT, .reason.is_by_index = !by_number};
     for (size_t index = 0; index < agreement->count; index++) {
         struct rank_client *client = &agreement->clients[index];
         if (!is_followed[index])
@@ -93,8 +93,7 @@ static void commit(struct start_agreement *agreement, const bool *is_followed, i
                                             client->progress.step_ns))
             client->is_out_of_step = true;
         else
-            command.request.start_step =
-                common_step - step_offset(client->progress.step, by_number);
+            command.request.start_step = common_step;
         command.is_out_of_step = client->is_out_of_step;
         rank_client_send(client, &command);
     }

@@ -49,9 +49,10 @@ static int save(const struct trigger *trigger, sidetrace_capture **handle)
 static bool expects_steps(void)
 {
     struct role_facts facts = role_facts();
-    return facts.trains || facts.has_own_rank ||
-           (!facts.has_parent && (flight.is_programs || role_is_first_process()) &&
-            !children_exist());
+    if (facts.trains || facts.has_own_rank || facts.has_parent)
+        return facts.trains || facts.has_own_rank;
+    return process_identify().rank_origin != RANK_NONE ||
+           ((flight.is_programs || role_is_first_process()) && !children_exist());
 }
 
 static void watch_steps(bool is_end)
@@ -171,8 +172,8 @@ void flight_start_for_rank(void)
         return;
     if (turn_on(&of_run.options, &error) != 0)
         notify_log(SIDETRACE_LOG_ERROR, "the flight recorder is off: %s", error.text);
-    if (segments_ring() && window_step_status().moment.has_stepped)
-        segments_note_late_start();
+    if (segments_ring())
+        segments_note_unawaited_start();
 }
 
 static int start_for_program(const struct sidetrace_flight *given, struct error *error)

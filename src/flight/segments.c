@@ -20,6 +20,8 @@ static struct ring ring;
 struct interruption {
     uint64_t since_ticks; /* 0 while there is none */
     int64_t since_ns;
+    int64_t since_index; /* of the step */
+    bool has_awaited_sources;
     bool has_lacked_sources;
     /* As they were when the last one ended. */
     uint64_t requested_windows;
@@ -83,15 +85,19 @@ static void follow_interruption(void)
     bool is_whole = segment.is_open && segment.sources_are_ready;
     if (gap->since_ticks == 0 && is_whole && segments.has_been_ready)
         return;
+    struct step_status steps = window_step_status();
     if (gap->since_ticks == 0) {
         gap->since_ticks = segment.closed_ticks != 0 ? segment.closed_ticks : clock_ticks();
         gap->since_ns = monotonic_ns();
+        gap->since_index = steps.position.index;
     }
-    gap->has_lacked_sources |= segment.closed_ticks != 0 && segment.has_sources;
-    gap->has_lacked_sources |= segment.is_open && !is_whole && segments.has_been_ready &&
-                               monotonic_ns() - gap->since_ns > START_GRACE_NS;
+    gap->has_awaited_sources |= segment.is_open && !is_whole;
+    gap->has_lacked_sources |=
+        (segment.closed_ticks != 0 && segment.has_sources) ||
+        (gap->has_awaited_sources && steps.position.index != gap->since_index) ||
+        (segment.is_open && !is_whole && segments.has_been_ready &&
+         monotonic_ns() - gap->since_ns > START_GRACE_NS);
     bool is_over = is_whole && atomic_load(&copies_running) == 0;
-    struct step_status steps = window_step_status();
     bool is_gap = may_have_missed(gap, &steps);
     ring.header->open_gap_ticks = is_gap && !is_over ? gap->since_ticks : 0;
     if (!is_over)
@@ -233,10 +239,14 @@ int segments_start(const struct sidetrace_flight *options, int *ring_fd, struct 
     return 0;
 }
 
-void segments_note_late_start(void)
+void segments_note_unawaited_start(void)
 {
     HOLD(&ring_lock);
-    ring.header->lost_ticks = MAX(ring.header->lost_ticks, ring.header->began_ticks);
+    if (window_step_status().moment.has_stepped)
+        ring.header->lost_ticks = MAX(ring.header->lost_ticks, ring.header->began_ticks);
+    lock_take(&lock);
+    segments.has_been_ready = true;
+    lock_give(&lock);
 }
 
 void segments_stop(void)

@@ -12,8 +12,8 @@
 int segments_start(const struct sidetrace_flight *options, int *ring_fd, struct error *error);
 /* The ring keeps what it has. It never waits for a copy of the ring. */
 void segments_stop(void);
-/* The process may have had events before its ring was made. */
-void segments_note_late_start(void);
+/* The program does not wait for the sources, and may have stepped before the ring was made. */
+void segments_note_unawaited_start(void);
 /* The flight thread's work. Returns when to call it again, or NEVER. */
 int64_t segments_tend(void);
 bool segments_are_starting(void);

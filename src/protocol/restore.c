@@ -66,9 +66,9 @@ static void ask(const char *address, int64_t deadline_ns)
     int fd = open_abstract(address, false);
     if (fd < 0)
         return;
+    int64_t left_ns = deadline_ns - monotonic_ns();
     if (socket_peer_is_same_user(fd))
-        poll(&(struct pollfd){fd, POLLIN, 0}, 1,
-             (int)(MAX(deadline_ns - monotonic_ns(), 0) / MILLISECOND));
+        poll(&(struct pollfd){fd, POLLIN, 0}, 1, (int)(MAX(left_ns, 0) / MILLISECOND));
     close(fd);
 }
 

@@ -53,9 +53,13 @@ void process_read_environment(void)
 
 uint64_t process_launcher_tag(void)
 {
+    /* A pod's RANK=0 is not the RANK=0 that torchrun gives inside it. */
     for (size_t at = 0; at < COUNT_OF(launchers); at++)
         if (count_in(launchers[at].rank) >= 0)
-            return (uint64_t)count_in(launchers[at].rank) << 4 | (at + 1);
+            return hash_add(hash_add(hash_add(at, count_in(launchers[at].rank)),
+                                     count_in(launchers[at].world_size)),
+                            count_in("LOCAL_RANK")) |
+                   1;
     return 0;
 }
 

@@ -36,6 +36,7 @@ static struct self {
     bool is_instrumented;
     bool has_joined;
     bool is_announced; /* on_rank has seen it as a rank */
+    _Atomic bool *training_mirror;
     struct own_fd marks;
     int64_t pid;
     int64_t first_pid; /* under `sidetrace run` the job's name is enough, and this is 0 */
@@ -73,7 +74,9 @@ static void show_facts(void)
 {
     set_mark(MARK_JOINED, self.pid, 0);
     set_mark(MARK_TAG, self.pid, (int64_t)self.tag);
-    if (role_of(self.facts) != PROCESS_RANK || !(self.facts.trains || self.facts.has_own_rank))
+    /* A tool that a program starts after setting RANK also seems to have a rank of its own. */
+    if (role_of(self.facts) != PROCESS_RANK ||
+        !(self.facts.trains || (self.facts.has_own_rank && self.is_instrumented)))
         return;
     set_mark(MARK_ANY_RANK, self.first_pid, 0);
     if (self.facts.trains)
@@ -206,6 +209,8 @@ void role_note_training(void)
     process_read_environment(); /* a forked rank may have set its own RANK */
     lock_take(&lock);
     self.facts.trains = self.facts.may_train = true;
+    if (self.training_mirror)
+        atomic_store(self.training_mirror, true);
     if (self.has_joined && self.marks.fd < 0)
         self.marks = open_marks(); /* the child of a fork has had no need of it */
     show_facts();
@@ -222,10 +227,19 @@ void role_note_instrumented(void)
 {
     lock_take(&lock);
     self.is_instrumented = self.facts.may_train = true;
+    look_at_others();
+    show_facts();
     bool is_new = take_announcement();
     lock_give(&lock);
     if (is_new)
         on_rank();
+}
+
+void role_mirror_training(_Atomic bool *mirror)
+{
+    HOLD(&lock);
+    self.training_mirror = mirror;
+    atomic_store(mirror, self.facts.trains);
 }
 
 bool role_is_instrumented(void)
@@ -267,6 +281,7 @@ static void become_worker(void)
     self.facts = (struct role_facts){.has_parent = true};
     self.is_announced = false;
     self.marks = NO_FD;
+    self.training_mirror = NULL;
     self.pid = getpid();
 }
 

@@ -47,6 +47,8 @@ void role_note_training(void);
 /* The program uses sidetrace, or a framework that it records. */
 void role_note_instrumented(void);
 bool role_is_instrumented(void);
+/* Keeps `trains` in that place too, until a fork. */
+void role_mirror_training(_Atomic bool *mirror);
 
 /* Called when this process, or the child of a fork, may have become a rank. For a step it runs on a
  * thread of its own. There is only ever one such function. */

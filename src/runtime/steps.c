@@ -1,6 +1,6 @@
 #include "runtime/steps.h"
 
-enum { TOO_MANY_JUMPS = 2 };
+enum { STEPS_FOR_EACH_JUMP = 4 };
 
 static void time_step(struct step_counter *steps, int64_t took_ns)
 {
@@ -14,8 +14,8 @@ static void time_step(struct step_counter *steps, int64_t took_ns)
 
 static void note_increase(struct step_counter *steps, int64_t increase)
 {
-    if (increase != 1)
-        steps->jumps = increase > 1 ? MIN(steps->jumps + 1, TOO_MANY_JUMPS) : TOO_MANY_JUMPS;
+    steps->jumps += increase > 1;
+    steps->has_gone_back |= increase <= 0;
     if (increase <= 0)
         return;
     steps->stride = MIN(increase, steps->last_increase);
@@ -36,7 +36,9 @@ void steps_advance(struct step_counter *steps, int64_t number, int64_t now_ns)
 
 struct step_position steps_position(const struct step_counter *steps)
 {
-    return (struct step_position){steps->index, steps->number, steps->jumps < TOO_MANY_JUMPS};
+    bool jumps_seldom = steps->jumps <= MAX(steps->timed / STEPS_FOR_EACH_JUMP, 1);
+    return (struct step_position){steps->index, steps->number,
+                                  jumps_seldom && !steps->has_gone_back};
 }
 
 size_t steps_read_history(const struct step_counter *steps, uint64_t *cursor,

@@ -79,8 +79,58 @@ def test_a_look_back_to_before_a_forked_trainer_had_its_ring_is_truncated(spawn)
 
 def test_a_forked_trainer_is_reached_if_its_parent_started_a_server(spawn):
     spawn(*script(launcher, "fork", True))
-    report = cli_json("capture", "--pid", stepping_ranks(2)[0]["pid"], "--steps", 2)[0]
-    assert (report["outcome"], report["events"]) == ("complete", 2)
+    stepping_ranks(2)
+    assert [report["events"] for report in cli_json("capture", "--steps", 2)] == [2, 2]
+
+
+def test_rank_0_is_a_rank_in_a_pod_whose_own_rank_is_0(spawn):
+    waits = "import sidetrace, time; print(flush=True); time.sleep(600)"
+    line = 'for r in 0 1; do RANK=$r LOCAL_RANK=$r WORLD_SIZE=2 "$@" & done; wait'
+    shell = ["bash", "-c", line, "-", sys.executable, "-c", waits]
+    job = spawn(SIDETRACE, "run", "--", *shell, env={"RANK": "0", "WORLD_SIZE": "1"})
+    assert job.stdout.read(2) == "\n\n"
+    assert [each["rank"] for each in cli_json("ls")] == [0, 1]
+
+
+def test_a_tool_that_inherits_a_rank_set_by_the_program_leaves_it_its_ring():
+    def job():
+        import os
+        import subprocess
+        import sys
+
+        import sidetrace
+
+        os.environ["RANK"] = "0"
+        code = "print(flush=True); input()"
+        tool = subprocess.Popen([sys.executable, "-c", code], stdin=-1, stdout=-1)
+        tool.stdout.readline()
+        sidetrace.instant("kept")
+        report = sidetrace.snapshot().wait()
+        tool.communicate(b"\n")
+        raise RuntimeError(report.outcome)
+
+    run([SIDETRACE, "run", "--flight", "--", *script(job)], status=1)
+    messages = [load(path).report["flight"]["message"] for path in Path().glob("*.json.gz")]
+    assert "Uncaught RuntimeError: complete" in messages
+
+
+def test_a_rank_that_another_rank_started_is_not_missed_in_its_look_back(spawn):
+    def first_rank(command):
+        import subprocess
+        import time
+
+        import sidetrace
+
+        sidetrace.step()
+        with subprocess.Popen(command) as other:
+            while other.poll() is None:
+                time.sleep(0.002)
+                sidetrace.step()
+
+    job = spawn(SIDETRACE, "run", "--flight", "--", *script(first_rank, script(stepping_job)))
+    stepping_ranks(2)
+    wait_until(lambda: min(each["step"] for each in cli_json("ls")) > 300)
+    assert cli_json("capture", "--pid", job.pid, "--last-steps", 3)[0]["outcome"] == "complete"
 
 
 @pytest.mark.parametrize("monitor", ["pass", "import sidetrace"])

@@ -12,6 +12,7 @@ NUMBERINGS = {
     "restarts": "n % 5",
     "constant": "7",
     "falls": "10**6 - n",
+    "one rank skips some": "None if rank == 1 and n in (5, 9, 20) else n",
     "each rank its own": "n * (3 + rank) + 1000 * rank",
 }
 
@@ -28,7 +29,8 @@ for n in itertools.count(1):
     with sidetrace.span(str(n)):
         time.sleep(0.002)
         barrier.wait()
-    sidetrace.step(eval(numbering))
+    if (number := eval(numbering)) is not None:
+        sidetrace.step(number)
 """
     context = multiprocessing.get_context("fork")
     names = {"barrier": context.Barrier(count), "numbering": numbering}
