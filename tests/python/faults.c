@@ -8,10 +8,21 @@
 #include <time.h>
 #include <unistd.h>
 
+static char directory[2048] = ".";
+
+/* The processes that `sidetrace run` leaves beside a job change theirs. */
+__attribute__((constructor)) static void note_directory(void)
+{
+    if (!getcwd(directory, sizeof directory))
+        directory[0] = '\0';
+}
+
 static int is_on(const char *fault)
 {
     int before = errno;
-    int exists = access(fault, F_OK) == 0;
+    char path[2 * sizeof directory];
+    snprintf(path, sizeof path, "%s/%s", directory, fault);
+    int exists = access(path, F_OK) == 0;
     errno = before;
     return exists;
 }
