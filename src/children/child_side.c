@@ -315,8 +315,8 @@ void sidetrace_link_processes(void)
 {
     KEEP_ERRNO();
     process_read_environment();
-    role_join();
     membership_establish();
+    role_join(BOND_LINKED);
     child_wake();
 }
 

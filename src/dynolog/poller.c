@@ -175,7 +175,7 @@ static int start(struct error *error)
         return error->code;
     process_read_environment();
     hooks_run_at_exit();
-    role_join();
+    role_join(BOND_ANCESTRY);
     fill_registration(&poller.registration);
     if ((err = thread_start(run_poller, NULL)) != 0) {
         return error_system(error, err, "cannot start a thread");

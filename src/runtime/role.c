@@ -20,6 +20,7 @@ enum { MAX_ANCESTORS = 32 };
 
 enum mark {
     MARK_JOINED,     /* with its pid */
+    MARK_INVITES,    /* the same, by BOND_ANCESTRY */
     MARK_TAG,        /* with its pid and its launcher's tag */
     MARK_RANK_BELOW, /* with the pid of an ancestor */
     MARK_ANY_RANK,   /* with the job's first process */
@@ -140,7 +141,7 @@ static struct own_fd open_marks(void)
     return own_fd_keep(open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
 
-void role_join(void)
+void role_join(enum job_bond bond)
 {
     KEEP_ERRNO();
     int64_t ancestors[MAX_ANCESTORS];
@@ -148,15 +149,19 @@ void role_join(void)
     struct own_fd marks = open_marks();
     int generations = 0;
     for (int64_t pid = getppid(); pid > 0 && generations++ < MAX_ANCESTORS; pid = parent_of(pid))
-        if (has_mark(marks, MARK_JOINED, pid, 0))
+        if (has_mark(marks, bond == BOND_ANCESTRY && !job[0] ? MARK_INVITES : MARK_JOINED, pid, 0))
             ancestors[count++] = pid;
     process_read_environment();
     HOLD(&lock);
     if (self.marks.fd >= 0) {
         own_fd_close(&marks);
-        return;
+        marks = self.marks;
     }
     self.marks = marks;
+    if (bond == BOND_LINKED && !self.facts.has_parent)
+        count = 0;
+    if (bond == BOND_ANCESTRY)
+        set_mark(MARK_INVITES, self.pid, 0);
     if (!self.has_joined) {
         memcpy(self.ancestors, ancestors, count * sizeof *ancestors);
         self.ancestor_count = count;

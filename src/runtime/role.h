@@ -38,9 +38,15 @@ const char *role_job(void);
 /* Whether `sidetrace run` became this very process. */
 bool role_is_first_process(void);
 
+/* What makes the processes above this one part of its job. */
+enum job_bond {
+    BOND_LINKED,   /* role_note_parent has found one */
+    BOND_ANCESTRY, /* they have the same job's name or, without one, have joined in this way too */
+};
+
 /* From now on it shows its facts to the job's other processes on the node, and sees theirs. Without
  * this it knows only its own. On one of the job's own threads, like the next three. */
-void role_join(void);
+void role_join(enum job_bond bond);
 /* A parent that was found in another way, with its process_launcher_tag. */
 void role_note_parent(uint64_t launcher_tag);
 void role_note_training(void);

@@ -15,7 +15,7 @@ __attribute__((constructor)) static void start_under_run(void)
 {
     if (!role_job()[0] || instance_is_redundant())
         return;
-    role_join(); /* before a client can ask for its role */
+    role_join(BOND_ANCESTRY); /* before a client can ask for its role */
     sidetrace_start_server();
     sidetrace_link_processes();
     flight_read_environment();
