@@ -14,8 +14,8 @@ static void time_step(struct step_counter *steps, int64_t took_ns)
 
 static void note_increase(struct step_counter *steps, int64_t increase)
 {
-    steps->jumps += increase > 1;
-    steps->has_gone_back |= increase <= 0;
+    steps->jumps += increase != 1;
+    steps->has_gone_back |= increase < 0;
     if (increase <= 0)
         return;
     steps->stride = MIN(increase, steps->last_increase);

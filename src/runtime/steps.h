@@ -9,8 +9,8 @@
 struct step_position {
     int64_t index;
     int64_t number;
-    /* The numbers have counted up by one, but for a few jumps ahead, as over a bad batch. They then
-     * tell which steps of two ranks belong together. */
+    /* The numbers have counted up by one, but for a few jumps or repeats, as over a bad batch. They
+     * then tell which steps of two ranks belong together. */
     bool is_consecutive;
 };
 
@@ -35,10 +35,10 @@ struct step_counter {
     int64_t number;
     int64_t last_increase; /* of the number */
     int64_t stride;        /* the lesser of the last two increases; 0 if it is not known */
-    uint64_t jumps;
-    bool has_gone_back; /* or stayed */
-    int64_t began_ns;   /* 0 until the process steps */
-    int64_t recent_ns;  /* how long steps have taken lately; 0 if it is not known */
+    uint64_t jumps;        /* repeats too */
+    bool has_gone_back;
+    int64_t began_ns;  /* 0 until the process steps */
+    int64_t recent_ns; /* how long steps have taken lately; 0 if it is not known */
     uint64_t timed;
     struct timed_step history[STEP_HISTORY];
 };
