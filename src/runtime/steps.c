@@ -4,11 +4,15 @@ enum { STEPS_FOR_EACH_JUMP = 4 };
 
 static void time_step(struct step_counter *steps, int64_t took_ns)
 {
+    int64_t before_ns = steps->history[(steps->timed - 1) % STEP_HISTORY].duration_ns;
     steps->history[steps->timed++ % STEP_HISTORY] =
         (struct timed_step){steps->index, steps->number, took_ns};
-    /* It follows a faster pace at once, since that decides how early sources must start. */
-    steps->recent_ns = steps->recent_ns == 0 || took_ns < steps->recent_ns / 2
-                           ? took_ns
+    /* The pace decides how far ahead a start is set. Two short steps are a faster pace, which it
+     * follows at once. One alone is a rank that catches up, and would put the start minutes away.
+     */
+    int64_t longer_ns = MAX(took_ns, before_ns);
+    steps->recent_ns = steps->recent_ns == 0 || longer_ns < steps->recent_ns / 2
+                           ? longer_ns
                            : (3 * steps->recent_ns + took_ns) / 4;
 }
 

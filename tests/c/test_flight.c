@@ -35,12 +35,13 @@ static void snapshots_and_captures_race_with_writers(void **state)
     for (size_t at = 0; at < COUNT_OF(threads); at++)
         assert_int_equal(
             pthread_create(&threads[at], NULL, write_spans, at == 0 ? (void *)state : NULL), 0);
+    struct sidetrace_report past;
     for (int round = 0; round < 12; round++) {
         int64_t enough = atomic_load(&rounds) + 150;
         WAIT_UNTIL(atomic_load(&rounds) >= enough);
         sidetrace_capture *present =
             start_capture(&SIDETRACE_REQUEST(.steps = 2, .output = "now.sidetrace"));
-        struct sidetrace_report past = final_report(start_capture(
+        past = final_report(start_capture(
             &SIDETRACE_REQUEST(.last_ns = 3600 * SECOND, .output = "past.sidetrace")));
         struct census census = take_census(past.output, NULL);
         assert_true(census.events > 1000);
@@ -53,7 +54,7 @@ static void snapshots_and_captures_race_with_writers(void **state)
     for (size_t at = 0; at < COUNT_OF(threads); at++)
         pthread_join(threads[at], NULL);
     sidetrace_stop_flight();
-    assert_int_not_equal(segments_ring()->header->lost_ticks, 0);
+    assert_string_equal(past.reason, "ring_short"); /* so chunks were evicted meanwhile */
     assert_false(sidetrace_is_recording(SIDETRACE_ALL));
 }
 

@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "capture/schedule.h"
+#include "runtime/steps.h"
 
 #define BEGINNING (1000 * SECOND)
 
@@ -104,12 +105,39 @@ static void timeout_for_a_step_follows_the_job(void **state)
                      WINDOW_WAITING);
 }
 
+static void one_short_step_is_not_a_new_pace(void **state)
+{
+    (void)state;
+    static struct step_counter steps;
+    int64_t now_ns = SECOND;
+    for (int step = 0; step < 10; step++)
+        steps_advance(&steps, -1, now_ns += 50 * MILLISECOND);
+    steps_advance(&steps, -1, now_ns += MILLISECOND);
+    assert_in_range(steps.recent_ns, 25 * MILLISECOND, 50 * MILLISECOND);
+    steps_advance(&steps, -1, now_ns + MILLISECOND);
+    assert_int_equal(steps.recent_ns, MILLISECOND);
+}
+
+static void numbers_match_ranks_after_one_repeat_but_not_after_a_restart(void **state)
+{
+    (void)state;
+    static struct step_counter steps;
+    const int64_t numbers[] = {7, 8, 9, 9, 10, 11};
+    for (size_t at = 0; at < COUNT_OF(numbers); at++)
+        steps_advance(&steps, numbers[at], (int64_t)(at + 1) * SECOND);
+    assert_true(steps_position(&steps).is_consecutive);
+    steps_advance(&steps, 0, 60 * SECOND);
+    assert_false(steps_position(&steps).is_consecutive);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sources_start_only_shortly_before_a_distant_window),
         cmocka_unit_test(the_warmup_comes_before_the_requested_start),
         cmocka_unit_test(timeout_for_a_step_follows_the_job),
+        cmocka_unit_test(one_short_step_is_not_a_new_pace),
+        cmocka_unit_test(numbers_match_ranks_after_one_repeat_but_not_after_a_restart),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
