@@ -150,6 +150,8 @@ SIDETRACE_API int sidetrace_set_rank(int rank, int world_size, const char *backe
 /* ---- Requests ---- */
 
 #define SIDETRACE_UNSET (-1)
+/* As a sample_rate. */
+#define SIDETRACE_OFF (-1)
 
 /* 0 leaves a member unset, except in start_step. docs/requests.md gives the meanings. */
 struct sidetrace_request {
@@ -175,6 +177,8 @@ struct sidetrace_request {
     /* The past, from the flight recorder. */
     int64_t last_ns;
     int64_t last_steps;
+    /* Of Python's stacks, in Hz; or SIDETRACE_OFF. */
+    int64_t sample_rate;
 };
 
 static inline void sidetrace_request_init(struct sidetrace_request *request)
@@ -329,6 +333,7 @@ struct sidetrace_flight {
     int64_t cooldown_ns;
     int64_t max_files;
     int64_t max_bytes;
+    int64_t sample_rate;
 };
 
 /* Sets a field from text, as sidetrace_request_set does: ("on_slow_step", "3x"). */

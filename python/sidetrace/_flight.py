@@ -25,6 +25,7 @@ class FlightOptions(TypedDict, total=False):
     ring_size: int | str | None
     activities: Activities | None
     shapes: bool | None
+    sample_rate: int | str | None  # in Hz, or "off"
     output: str | os.PathLike[str] | None
     cooldown: float | str | timedelta | None
     max_files: int | None

@@ -29,6 +29,7 @@ class Request(TypedDict, total=False):
     stacks: bool | None
     memory: bool | None
     flops: bool | None
+    sample_rate: int | str | None  # in Hz, or "off"
     output: str | bytes | os.PathLike[str] | os.PathLike[bytes] | None
     buffer_size: int | str | None
     max_size: int | str | None

@@ -6,7 +6,7 @@ imports use only what the interpreter has loaded anyway: a script may have its o
 
 import sys
 
-from sidetrace import _children, _dynolog, _exit, _interpreter, _native, _nvtx
+from sidetrace import _children, _dynolog, _exit, _interpreter, _native, _nvtx, _samples
 from sidetrace._hooks import when_imported
 
 
@@ -20,6 +20,7 @@ def _attach_to_pytorch(torch: object) -> None:
 
 _built_in = {"atexit", "gc"} - sys.modules.keys()
 _exit.attach()
+_samples.attach()
 _children.link()
 _nvtx.claim()
 _interpreter.attach()

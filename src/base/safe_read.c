@@ -1,26 +1,39 @@
 #include "base/safe_read.h"
 
 #include <fcntl.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 /* For sandboxes that refuse process_vm_readv. */
-static ssize_t read_through_proc(void *to, uintptr_t from, size_t size)
+static ssize_t read_through_proc(char *to, const struct iovec *ranges, size_t count)
 {
     int fd = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return -1;
-    ssize_t got = pread(fd, to, size, (off_t)from);
+    ssize_t total = 0;
+    for (const struct iovec *range = ranges; range < ranges + count; range++) {
+        ssize_t got = pread(fd, to + total, range->iov_len, (off_t)(uintptr_t)range->iov_base);
+        total += MAX(got, 0);
+        if (got != (ssize_t)range->iov_len)
+            break;
+    }
     close(fd);
-    return got;
+    return total;
+}
+
+size_t safe_read_ranges(void *to, const struct iovec *ranges, size_t count)
+{
+    KEEP_ERRNO();
+    struct iovec whole = {to, 0};
+    for (size_t at = 0; at < count; at++)
+        whole.iov_len += ranges[at].iov_len;
+    ssize_t got = count > 0 ? process_vm_readv(getpid(), &whole, 1, ranges, count, 0) : 0;
+    if (got < 0 && (errno == ENOSYS || errno == EPERM))
+        got = read_through_proc(to, ranges, count);
+    return (size_t)MAX(got, 0);
 }
 
 size_t safe_read(void *to, uintptr_t from, size_t size)
 {
-    KEEP_ERRNO();
-    struct iovec source = {(void *)from, size}; /* NOLINT(performance-no-int-to-ptr) */
-    ssize_t got = process_vm_readv(getpid(), &(struct iovec){to, size}, 1, &source, 1, 0);
-    if (got < 0 && (errno == ENOSYS || errno == EPERM))
-        got = read_through_proc(to, from, size);
-    return (size_t)MAX(got, 0);
+    struct iovec range = safe_range(from, size);
+    return safe_read_ranges(to, &range, 1);
 }

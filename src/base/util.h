@@ -73,6 +73,16 @@ static inline bool text_is(struct text text, const char *string)
     return text.length == strlen(string) && text_starts(text, string);
 }
 
+static inline bool text_equals(struct text one, struct text other)
+{
+    return one.length == other.length && memcmp(one.bytes, other.bytes, one.length) == 0;
+}
+
+static inline bool text_contains(struct text text, const char *part)
+{
+    return memmem(text.bytes, text.length, part, strlen(part)) != NULL;
+}
+
 static inline bool ends_with(const char *string, const char *ending)
 {
     return strlen(string) >= strlen(ending) &&

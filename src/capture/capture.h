@@ -41,11 +41,16 @@ int capture_submit(const struct sidetrace_request *request, struct capture_optio
 /* A new report of this process, with an id. */
 void capture_name_report(struct sidetrace_report *report);
 
-/* Says at once, on the requester's thread, that there is nothing to record and why. A capture then
- * need not wait for the source. */
-typedef bool source_absence(void *context, struct sidetrace_source_call *call);
-/* sidetrace_source_register, where `is_absent` may be NULL. */
-int capture_add_source(const struct sidetrace_source *source, source_absence *is_absent);
+/* What a built-in source may say beyond its table. */
+struct source_traits {
+    /* Says at once, on the requester's thread, that there is nothing to record. A capture then need
+     * not wait for the source. With no reason, the report leaves the source out. May be NULL. */
+    bool (*is_absent)(void *context, struct sidetrace_source_call *call);
+    /* It can lose no event by starting late, so no window waits for it alone. */
+    bool has_no_events;
+};
+
+int capture_add_source(const struct sidetrace_source *source, struct source_traits traits);
 
 struct capture_progress {
     uint64_t revision; /* grows with each change of stage or of what follows */

@@ -87,7 +87,9 @@ static void seal(const struct visit *visit)
     for (unsigned index = 0; index < capture->sources_seen; index++) {
         if (capture->lifecycle.sources[index].state == SOURCE_ABSENT)
             continue;
-        if (capture->uses[index].is_late)
+        if (source_at(index)->traits.has_no_events)
+            report_source(visit, index, SIDETRACE_STATUS_OK, "", "");
+        else if (capture->uses[index].is_late)
             report_source(visit, index, SIDETRACE_STATUS_ERROR, "late",
                           "It started after the window had opened, so its first events are "
                           "missing. Ask again.");

@@ -174,6 +174,8 @@ struct capture_state capture_read_state(sidetrace_capture *capture)
                                   .closed_ticks = window.closed_ticks};
     for (unsigned index = 0; capture->pool && index < sources_count(); index++) {
         const struct source_use *use = &capture->uses[index];
+        if (source_at(index)->traits.has_no_events)
+            continue;
         bool is_expected = use->is_wanted && (index >= capture->sources_seen ||
                                               capture->report.sources[use->report_index].status ==
                                                   SIDETRACE_STATUS_RUNNING);

@@ -31,6 +31,7 @@ void sink_close(struct sidetrace_sink *sink)
 {
     HOLD(&sink->lock);
     appender_seal(&sink->appender);
+    appender_seal(&sink->sample_appender);
     sink->pool = NULL;
 }
 
@@ -41,13 +42,18 @@ static bool is_inherited(const struct sidetrace_sink *sink)
 }
 
 /* Under the lock. False once the sink is closed. */
-static bool attach(struct sidetrace_sink *sink)
+static bool attach_appender(struct sidetrace_sink *sink, struct appender *appender)
 {
-    if (sink->pool && !sink->appender.pool) {
-        appender_attach(&sink->appender, sink->pool, false);
-        sink->appender.thread.is_sink = true;
+    if (sink->pool && !appender->pool) {
+        appender_attach(appender, sink->pool, false);
+        appender->thread.is_sink = true;
     }
     return sink->pool != NULL;
+}
+
+static bool attach(struct sidetrace_sink *sink)
+{
+    return attach_appender(sink, &sink->appender);
 }
 
 static int append(struct sidetrace_sink *sink, const struct record_draft *draft)
@@ -302,6 +308,13 @@ int sidetrace_sink_window(sidetrace_sink *sink, int64_t *opened_ns, int64_t *clo
     if (!sink || !opened_ns || !closed_ns)
         return -EINVAL;
     return window_bounds(sink->window, opened_ns, closed_ns) ? 0 : -EAGAIN;
+}
+
+void sink_add_sample(sidetrace_sink *sink, const struct record_draft *sample)
+{
+    HOLD(&sink->lock);
+    if (attach_appender(sink, &sink->sample_appender))
+        appender_add(&sink->sample_appender, sample, sink->began_ticks);
 }
 
 uint32_t sink_epoch(const sidetrace_sink *sink)

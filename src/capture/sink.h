@@ -10,8 +10,9 @@ struct sidetrace_sink {
     /* Guards the rest. Only the window's lock is taken under it. */
     struct lock lock;
     struct appender appender;
-    struct pool *pool; /* NULL once closed */
-    int64_t lost;      /* what sources have reported */
+    struct appender sample_appender; /* a ring gives up their chunks first */
+    struct pool *pool;               /* NULL once closed */
+    int64_t lost;                    /* what sources have reported */
     /* Fixed. */
     struct pool *owner; /* mapped until every source has been released */
     struct window *window;

@@ -2,11 +2,14 @@
  * returns. */
 #pragma once
 
+#include "record/appender.h"
 #include "sidetrace_source.h"
 
 /* Tells this capture from others, for recorder_activities. */
 uint32_t sink_epoch(const sidetrace_sink *sink);
 bool sink_window_has_opened(const sidetrace_sink *sink);
+/* A RECORD_SAMPLE. Readers cut it to the window. */
+void sink_add_sample(sidetrace_sink *sink, const struct record_draft *sample);
 /* Ends the capture with buffer_full. */
 void sink_report_buffer_full(sidetrace_sink *sink);
 

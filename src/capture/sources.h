@@ -9,7 +9,7 @@
 struct source {
     struct sidetrace_source table; /* fixed, with the default timeouts filled in */
     char name[32];
-    source_absence *is_absent;
+    struct source_traits traits;
 
     /* Guarded by captures_lock. */
     const sidetrace_capture *holder; /* from its prepare until its release */

@@ -35,19 +35,22 @@ void capture_name_report(struct sidetrace_report *report)
     report->rank = process.rank;
 }
 
+/* Returns whether the window must wait for the source. */
 static bool note_if_wanted(sidetrace_capture *capture, unsigned index)
 {
     const struct source *source = source_at(index);
-    struct sidetrace_source_call why = {0};
+    struct sidetrace_source_call why = {.request = &capture->request};
     uint64_t activities = capture->request.activities;
     if (!capture->request.stacks)
         activities &= ~SIDETRACE_PYTHON_FUNCTION; /* as in Kineto, it only lets them through */
     if (!(source->table.activities & activities))
         return false;
-    if (!source->is_absent || !source->is_absent(source->table.context, &why)) {
+    if (!source->traits.is_absent || !source->traits.is_absent(source->table.context, &why)) {
         capture->uses[index].is_wanted = true;
-        return true;
+        return !source->traits.has_no_events;
     }
+    if (!why.reason[0])
+        return false;
     struct sidetrace_source_report entry = {.status = SIDETRACE_STATUS_UNAVAILABLE};
     COPY_STRING(entry.name, source->name);
     COPY_STRING(entry.reason, why.reason);
@@ -175,6 +178,8 @@ int capture_submit(const struct sidetrace_request *request, struct capture_optio
     }
     capture->request = accepted;
     capture->request.output = capture->output;
+    if (options.wants_version_1) /* it has no place for them */
+        capture->request.sample_rate = SIDETRACE_OFF;
     take_options(capture, &options);
     hooks_run_at_exit();
     int64_t size = options.kind->window == WINDOW_PAST ? POOL_MIN_SIZE : accepted.buffer_size;
@@ -194,13 +199,13 @@ int capture_submit(const struct sidetrace_request *request, struct capture_optio
     return 0;
 }
 
-int capture_add_source(const struct sidetrace_source *source, source_absence *is_absent)
+int capture_add_source(const struct sidetrace_source *source, struct source_traits traits)
 {
     HOLD(&captures_lock);
     int index = sources_add(source, &controller_wakeup);
     if (index < 0)
         return index;
-    source_at((unsigned)index)->is_absent = is_absent;
+    source_at((unsigned)index)->traits = traits;
     for (sidetrace_capture *capture = captures.oldest; capture; capture = capture->next) {
         if (capture->is_finished)
             continue;
@@ -215,7 +220,7 @@ int capture_add_source(const struct sidetrace_source *source, source_absence *is
 
 int sidetrace_source_register(const struct sidetrace_source *source)
 {
-    return capture_add_source(source, NULL);
+    return capture_add_source(source, (struct source_traits){0});
 }
 
 static void forget_parent(void)

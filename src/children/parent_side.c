@@ -188,7 +188,7 @@ static void take_journal(struct children *children, const char *path, struct jou
     if (err)
         return;
     writer->dropped += info.report.dropped;
-    if (info.report.events > 0 && !journal_add_child(writer, path))
+    if ((info.report.events > 0 || info.has_samples) && !journal_add_child(writer, path))
         writer->dropped += info.report.events;
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/number.h"
+#include "request/fields.h"
 #include "request/units.h"
 #include "ring/ring.h"
 #include "writers/format.h"
@@ -54,6 +55,9 @@ const struct field flight_fields[] = {
      "what it records (cpu_op,user_annotation)", RUN_FLAG("--flight-activities", "_ACTIVITIES")},
     {"shapes", FIELD_FLAG, AT(shapes), 0, INT64_MAX, "true: also operators' inputs",
      RUN_FLAG("--flight-shapes", "_SHAPES")},
+    {"sample_rate", FIELD_RATE, AT(sample_rate), 1, MAX_SAMPLE_RATE,
+     "samples of Python's stacks a second (100), or off",
+     RUN_FLAG("--flight-sample-rate", "_SAMPLE_RATE")},
     {"output", FIELD_PATH, AT(output), 0, 0, "the directory for snapshots (this one)",
      RUN_FLAG("--flight-output", "_OUTPUT")},
     {"cooldown", FIELD_DURATION, AT(cooldown_ns), 1, LONGEST_NS,
@@ -91,6 +95,7 @@ int flight_options_accept(struct sidetrace_flight *accepted, const struct sidetr
     accepted->ring_size = accepted->ring_size != 0 ? accepted->ring_size : 64 * MIB;
     if (accepted->activities == 0)
         accepted->activities = SIDETRACE_CPU_OP | SIDETRACE_USER_ANNOTATION;
+    accepted->sample_rate = accepted->sample_rate != 0 ? accepted->sample_rate : 100;
     accepted->output = accepted->output ? accepted->output : ".";
     accepted->cooldown_ns = accepted->cooldown_ns != 0 ? accepted->cooldown_ns : 60 * SECOND;
     accepted->max_files = accepted->max_files != 0 ? accepted->max_files : 20;

@@ -161,7 +161,7 @@ static void begin_segment(void)
         (options->activities & SIDETRACE_CPU) == SIDETRACE_CPU ? 0 : options->activities;
     struct sidetrace_request request =
         SIDETRACE_REQUEST(.activities = options->activities, .output = ring.header->output,
-                          .shapes = options->shapes != 0,
+                          .shapes = options->shapes != 0, .sample_rate = options->sample_rate,
                           .stacks = (named & SIDETRACE_PYTHON_FUNCTION) != 0,
                           .memory = (named & SIDETRACE_CPU_INSTANT_EVENT) != 0);
     if (capture_submit(&request, (struct capture_options){&segment_kind, .pool = ring.pool},

@@ -151,17 +151,6 @@ static void split_off_fields(struct decoder *decoder, struct journal_record *rec
     }
 }
 
-static bool has_valid_fields(const struct journal_record *record)
-{
-    const int64_t *fields = record->fields;
-    if (record->kind == RECORD_DEVICE)
-        return (uint64_t)fields[DEVICE_INDEX] < RECORD_MAX_DEVICES;
-    return record->kind != RECORD_WORK ||
-           ((uint64_t)fields[WORK_DEVICE] < RECORD_MAX_DEVICES &&
-            (uint64_t)fields[WORK_STREAM] + 1 <= UINT64_C(1) << 32 &&
-            (uint64_t)fields[WORK_DURATION_NS] <= WORK_MAX_DURATION_NS);
-}
-
 static void take_fields(struct decoder *decoder, struct journal_record *record)
 {
     split_off_fields(decoder, record, record_field_count(record->kind));
@@ -231,7 +220,7 @@ static void read_record(struct decoder *decoder, struct journal_record *record)
         take_v1_fields(decoder, record);
     else
         take_fields(decoder, record);
-    if (decoder->error == 0 && !has_valid_fields(record))
+    if (decoder->error == 0 && !record_fields_are_valid(record->kind, record->fields))
         fail(decoder, -EBADMSG);
 }
 

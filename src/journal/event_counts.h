@@ -15,6 +15,7 @@ struct step_boundary {
 
 struct event_counts {
     int64_t events;
+    bool has_samples;
     uint64_t first_event_ticks;
     uint64_t last_event_ticks;
     uint64_t last_ticks; /* of any record */
@@ -27,8 +28,10 @@ static inline void event_counts_record(struct event_counts *event_counts, unsign
 {
     bool is_event = record_is_event(kind, activity);
     event_counts->events += is_event;
-    if (record_is_from_sink(kind))
+    if (record_is_from_sink(kind)) {
+        event_counts->has_samples |= kind == RECORD_SAMPLE;
         return;
+    }
     event_counts->last_ticks = MAX(event_counts->last_ticks, ticks);
     if (is_event) {
         event_counts->last_event_ticks = MAX(event_counts->last_event_ticks, ticks);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/util.h"
+#include "model/samples.h"
 #include "sidetrace.h"
 
 #define STEP_NAME_PREFIX "ProfilerStep#"
@@ -54,7 +55,8 @@ struct trace_event {
 static inline bool trace_event_is_counted(const struct trace_event *event)
 {
     return event->kind <= EVENT_COUNTER && !text_is(event->category, "paused") &&
-           !text_is(event->category, "gc") && !text_is(event->category, "gpu_user_annotation") &&
+           !text_is(event->category, "gc") && !text_is(event->category, SAMPLE_CATEGORY) &&
+           !text_is(event->category, "gpu_user_annotation") &&
            !text_starts(event->name, STEP_NAME_PREFIX);
 }
 
@@ -69,6 +71,7 @@ struct trace_info {
     struct process_facts process;
     struct sidetrace_report report; /* of another tool's trace, the rank, host and pid */
     int64_t start_ns;
+    bool has_samples;  /* known only of a journal */
     char warning[512]; /* damage that the reader got past, without the file's name; or empty */
 };
 

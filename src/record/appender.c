@@ -135,7 +135,8 @@ bool appender_add_slots(struct appender *appender, const struct slot *head)
 {
     size_t slots = 1 + (size_t)head->following;
     if (!appender_reserve(appender, slots)) {
-        appender_count_drop(appender);
+        if (head->kind != RECORD_SAMPLE)
+            appender_count_drop(appender);
         return false;
     }
     memcpy(appender_next(appender), head, slots * sizeof *head);

@@ -103,6 +103,11 @@ static sidetrace_name intern(struct text text, uint32_t limit)
     return made;
 }
 
+sidetrace_name names_find(struct text text)
+{
+    return intern(text, 0);
+}
+
 sidetrace_name names_intern_if_room(struct text text)
 {
     return intern(text, CASUAL_WORDS);

@@ -13,6 +13,9 @@ sidetrace_name names_intern_if_room(struct text text);
 /* For names that another interface, such as NVTX, must keep. They may use half of the table. */
 sidetrace_name names_intern_foreign(struct text text);
 
+/* 0 if it has not been interned. */
+sidetrace_name names_find(struct text text);
+
 /* Empty for 0, or for a value that is no name. */
 struct text names_text(sidetrace_name name);
 

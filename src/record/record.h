@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/util.h"
+#include "record/thread_state.h"
 #include "sidetrace_private.h"
 #include "sidetrace_source.h"
 
@@ -18,6 +19,7 @@ enum record_kind {
     RECORD_DEVICE,        /* a device's name and properties */
     RECORD_LAUNCH,        /* in place of a call that launched work and is not shown */
     RECORD_TIMED_COUNTER, /* a counter's values from a sink */
+    RECORD_SAMPLE,        /* a Python thread's equal samples in a row; its name is the thread's */
     RECORD_KINDS,
 };
 
@@ -40,6 +42,22 @@ enum {
     WORK_FLAGS,
     WORK_FIELDS
 };
+/* Each argument of a sample is a frame, outermost first: an integer is the line, and its key is
+ * "function\nfile"; a text is "function\nfile\nline". SAMPLE_STATE is a thread_state with flags. */
+enum {
+    SAMPLE_START_NS,
+    SAMPLE_END_NS,
+    SAMPLE_TID,
+    SAMPLE_STATE,
+    SAMPLE_COUNT,
+    SAMPLE_DISCARDED,
+    SAMPLE_FIELDS
+};
+enum sample_flags {
+    SAMPLE_HOLDS_GIL = 0x10,
+    SAMPLE_HAS_WOKEN = 0x20, /* it is blocked, but has run since the sample before */
+};
+#define SAMPLE_STATE_BITS 0x0f
 #define RECORD_MAX_FIELDS WORK_FIELDS
 #define RECORD_MAX_DEVICES 64
 #define WORK_MAX_DURATION_NS (INT64_C(1) << 56)
@@ -55,8 +73,24 @@ static inline size_t record_field_count(unsigned kind)
         [RECORD_DEVICE] = DEVICE_FIELDS,
         [RECORD_LAUNCH] = LAUNCH_FIELDS,
         [RECORD_TIMED_COUNTER] = TIMED_COUNTER_FIELDS,
+        [RECORD_SAMPLE] = SAMPLE_FIELDS,
     };
     return kind < RECORD_KINDS ? counts[kind] : 0;
+}
+
+/* A journal's reader stops at a record for which this is false. */
+static inline bool record_fields_are_valid(unsigned kind, const int64_t *fields)
+{
+    if (kind == RECORD_DEVICE)
+        return (uint64_t)fields[DEVICE_INDEX] < RECORD_MAX_DEVICES;
+    if (kind == RECORD_SAMPLE)
+        return (uint64_t)fields[SAMPLE_TID] <= INT32_MAX &&
+               (fields[SAMPLE_STATE] & SAMPLE_STATE_BITS) < THREAD_STATES &&
+               (uint64_t)fields[SAMPLE_COUNT] - 1 < INT32_MAX &&
+               (uint64_t)fields[SAMPLE_DISCARDED] <= INT32_MAX;
+    return kind != RECORD_WORK || ((uint64_t)fields[WORK_DEVICE] < RECORD_MAX_DEVICES &&
+                                   (uint64_t)fields[WORK_STREAM] + 1 <= UINT64_C(1) << 32 &&
+                                   (uint64_t)fields[WORK_DURATION_NS] <= WORK_MAX_DURATION_NS);
 }
 
 enum work_flags { WORK_ANNOTATED = 1 }; /* the annotation around its launch is shown over it */
@@ -129,8 +163,8 @@ static inline const struct slot *slot_first_arg(const struct slot *head)
     return head->id == 0 ? slot_after_arg(head + 1) : head + 1;
 }
 
-/* Whether a report counts it. Ends, steps, metadata, devices, launch marks, paused intervals and
- * garbage collections are not counted. */
+/* Whether a report counts it. Ends, steps, metadata, devices, launch marks, samples, paused
+ * intervals and garbage collections are not counted. */
 static inline bool record_is_event(unsigned kind, unsigned activity)
 {
     return kind != RECORD_END && kind != RECORD_END_OTHER &&
@@ -141,5 +175,5 @@ static inline bool record_is_event(unsigned kind, unsigned activity)
 static inline bool record_is_from_sink(unsigned kind)
 {
     return kind == RECORD_WORK || kind == RECORD_TIMED || kind == RECORD_DEVICE ||
-           kind == RECORD_TIMED_COUNTER;
+           kind == RECORD_TIMED_COUNTER || kind == RECORD_SAMPLE;
 }

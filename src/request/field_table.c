@@ -2,12 +2,24 @@
 
 #include <inttypes.h>
 #include <limits.h>
+#include <strings.h>
 
 #include "model/activities.h"
 #include "request/units.h"
 #include "sidetrace.h"
 
 #define MAX_STRUCTURE_SIZE (64 * KIB)
+
+static int parse_rate(const char *text, int64_t *rate)
+{
+    bool is_off = strcasecmp(text, "off") == 0 || strcmp(text, "false") == 0;
+    int err = is_off ? 0 : parse_count(text, rate);
+    if (err == 0 && !is_off && *rate < 0)
+        return -ERANGE;
+    if (err == 0 && (is_off || *rate == 0))
+        *rate = SIDETRACE_OFF;
+    return err;
+}
 
 static const struct {
     int (*parse)(const char *text, int64_t *value);
@@ -16,6 +28,7 @@ static const struct {
 } numeric_types[] = {
     [FIELD_FLAG] = {parse_flag, "true or false", ""},
     [FIELD_COUNT] = {parse_count, "a whole number", ""},
+    [FIELD_RATE] = {parse_rate, "a whole number of samples a second, or off", " Hz"},
     [FIELD_DURATION] = {parse_duration,
                         "a time such as 500ms or 2s, with the unit ns, us, ms, s, m or h", " ns"},
     [FIELD_WALL_TIME] = {parse_wall_time,
@@ -44,6 +57,8 @@ bool field_is_set(const struct field *field, const void *options)
 static int check_range(const struct field *field, int64_t value, struct error *error)
 {
     const char *unit = numeric_types[field->type].unit;
+    if (field->type == FIELD_RATE && value == SIDETRACE_OFF)
+        return 0;
     if (value < 0)
         return error_set(error, -EINVAL, "%s: must not be negative, but is %" PRId64 "%s",
                          field->name, value, unit);
@@ -66,7 +81,7 @@ static int set_number(void *options, const struct field *field, const char *text
     if (err)
         return error_set(error, -EINVAL, "%s: '%.64s' is not %s", field->name, text,
                          numeric_types[field->type].expected);
-    if (value < 0)
+    if (value < 0 && field->type != FIELD_RATE)
         return error_set(error, -EINVAL, "%s: must not be negative, but is %.64s", field->name,
                          text);
     err = check_range(field, value, error);

@@ -8,6 +8,7 @@ enum field_type {
     /* An int64_t. */
     FIELD_FLAG,
     FIELD_COUNT,
+    FIELD_RATE, /* a count, or SIDETRACE_OFF */
     FIELD_DURATION,
     FIELD_WALL_TIME,
     FIELD_SIZE,

@@ -5,6 +5,7 @@
 
 #define DEFAULT_BUFFER_SIZE (32 * MIB)
 #define DEFAULT_MAX_SIZE (4 * GIB)
+enum { DEFAULT_SAMPLE_RATE = 1000 };
 
 /* Far beyond real use, and small enough that sums of them do not overflow. */
 #define MAX_STEPS (INT64_C(1) << 60)
@@ -37,6 +38,8 @@ const struct field request_fields[] = {
     {"stacks", FIELD_FLAG, AT(stacks), 0, 1, .help = "record Python calls"},
     {"memory", FIELD_FLAG, AT(memory), 0, 1, .help = "record PyTorch's allocations"},
     {"flops", FIELD_FLAG, AT(flops), 0, 1, .help = "estimate operators' floating-point operations"},
+    {"sample_rate", FIELD_RATE, AT(sample_rate), 1, MAX_SAMPLE_RATE,
+     .help = "samples of Python's stacks a second (1000), or off"},
     {"output", FIELD_PATH, AT(output), 0, 0,
      .help = "a directory, or a .json, .json.gz, .pftrace, .xplane.pb or .sidetrace file"},
     {"buffer_size", FIELD_SIZE, AT(buffer_size), POOL_MIN_SIZE, POOL_MAX_SIZE,
@@ -113,6 +116,8 @@ int request_accept(struct sidetrace_request *accepted, const struct sidetrace_re
         accepted->activities |= SIDETRACE_PYTHON_FUNCTION;
     if (accepted->memory)
         accepted->activities |= SIDETRACE_CPU_INSTANT_EVENT;
+    if (accepted->sample_rate == 0)
+        accepted->sample_rate = DEFAULT_SAMPLE_RATE;
     if (accepted->buffer_size == 0)
         accepted->buffer_size = DEFAULT_BUFFER_SIZE;
     if (accepted->max_size == 0)
@@ -125,12 +130,16 @@ struct sidetrace_request request_details_of(const struct sidetrace_request *requ
     return SIDETRACE_REQUEST(.activities = request->activities, .buffer_size = request->buffer_size,
                              .max_size = request->max_size, .shapes = request->shapes,
                              .stacks = request->stacks, .memory = request->memory,
-                             .flops = request->flops);
+                             .flops = request->flops, .sample_rate = request->sample_rate);
 }
 
 static void emit_field(struct json_emitter *json, const struct sidetrace_request *request,
                        const struct field *field)
 {
+    if (field->type == FIELD_RATE && field_number(field, request) == SIDETRACE_OFF) {
+        json_emit_string(json, field->name, "off");
+        return;
+    }
     if (field_is_numeric(field)) {
         bool is_time = field->type == FIELD_DURATION || field->type == FIELD_WALL_TIME;
         struct buffer *out = json_begin_value(json, field->name);

@@ -5,6 +5,8 @@
 #include "request/field_table.h"
 #include "sidetrace.h"
 
+enum { MAX_SAMPLE_RATE = 10000 };
+
 /* It ends with an entry that has no name. */
 extern const struct field request_fields[];
 extern const struct field_table request_table;

@@ -7,6 +7,8 @@
 
 /* Threads that have exited count as one owner, or many short ones could crowd out the living. */
 enum { EXITED = 0 };
+/* Of a full ring, samples keep an eighth. */
+enum { SAMPLES_DIVISOR = 8 };
 
 struct shares {
     struct map positions; /* from a living thread's tid to its place in `counts` */
@@ -95,13 +97,41 @@ static void evict(struct ring *ring, const struct held_chunk *held)
     pool_give_back(ring->pool, held->chunk);
 }
 
+static bool holds_samples(const struct held_chunk *held)
+{
+    return held->is_sealed && held->first < held->end && held->first->kind == RECORD_SAMPLE;
+}
+
+/* Samples never stop coming, and must not take the room of a job's rare events. */
+static void evict_samples(struct ring *ring, chunk_list *list, size_t most_held)
+{
+    size_t held = 0;
+    for (size_t at = 0; at < list->count; at++)
+        held += holds_samples(&list->items[at]);
+    size_t excess = held - MIN(held, most_held / SAMPLES_DIVISOR);
+    excess = MIN(excess, list->count - MIN(list->count, most_held));
+    size_t kept = 0;
+    for (size_t at = 0; at < list->count; at++) {
+        if (excess > 0 && holds_samples(&list->items[at])) {
+            pool_give_back(ring->pool, list->items[at].chunk);
+            excess--;
+        } else {
+            list->items[kept++] = list->items[at];
+        }
+    }
+    list->count = kept;
+}
+
 void ring_make_room(struct ring *ring)
 {
     size_t usable = ring->pool->chunk_count - ring->pool->lent_chunks;
     size_t most_held = usable - ring->pool->chunk_count / 4;
     chunk_list list = {0};
     struct shares shares = {0};
-    if (ring_list(ring, &list) && list.count > most_held && count_shares(&shares, &list)) {
+    bool is_listed = ring_list(ring, &list);
+    if (is_listed)
+        evict_samples(ring, &list, most_held);
+    if (is_listed && list.count > most_held && count_shares(&shares, &list)) {
         /* Each keeps one, even if idle threads' open chunks leave no room for that. */
         size_t share = fair_share(&shares, list.count - most_held, list.count);
         share = MAX(share, 1);

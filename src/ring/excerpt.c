@@ -158,6 +158,11 @@ static bool adapt(struct excerpt *excerpt, struct excerpt_thread *thread, struct
 
 static bool is_wanted_of_sink(const struct range *range, const struct slot *head)
 {
+    if (head->kind == RECORD_SAMPLE) {
+        const struct slot *fields = slot_first_arg(head);
+        return (int64_t)fields[SAMPLE_END_NS].value > range_ns_of(range, range->from_ticks) &&
+               (int64_t)fields[SAMPLE_START_NS].value < range_ns_of(range, range->until_ticks);
+    }
     int64_t start_ns = sink_record_ns(head);
     return start_ns == 0 || (start_ns >= range_ns_of(range, range->from_ticks) &&
                              start_ns <= range_ns_of(range, range->until_ticks));

@@ -96,7 +96,7 @@ static inline const struct slot *next_record(const struct slot *head, const stru
     return head + MIN(1 + (ptrdiff_t)head->following, end - head);
 }
 
-/* When a sink's record began on the monotonic clock, or 0 if it has no time. */
+/* When a sink's event began on the monotonic clock, or 0 for any other record. */
 static inline int64_t sink_record_ns(const struct slot *head)
 {
     _Static_assert((int)TIMED_START_NS == (int)WORK_START_NS &&

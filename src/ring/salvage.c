@@ -122,16 +122,6 @@ static bool is_field(unsigned kind, size_t field, const struct slot *arg)
                : arg->kind == SIDETRACE_ARG_INT;
 }
 
-/* A journal's reader stops at a device or work that is out of these bounds. */
-static bool has_valid_fields(const struct slot *head, const struct slot *fields)
-{
-    if (head->kind == RECORD_DEVICE)
-        return fields[DEVICE_INDEX].value < RECORD_MAX_DEVICES;
-    return head->kind != RECORD_WORK || (fields[WORK_DEVICE].value < RECORD_MAX_DEVICES &&
-                                         fields[WORK_STREAM].value + 1 <= UINT64_C(1) << 32 &&
-                                         fields[WORK_DURATION_NS].value <= WORK_MAX_DURATION_NS);
-}
-
 bool salvage_has_body(struct salvage *salvage, const struct slot *head)
 {
     const struct slot *end = head + 1 + head->following;
@@ -141,15 +131,18 @@ bool salvage_has_body(struct salvage *salvage, const struct slot *head)
         (head->following == 0 || head[1].kind != SIDETRACE_ARG_TEXT || !text_fits(head + 1, end)))
         return false;
     size_t fields = record_field_count(head->kind);
+    int64_t values[RECORD_MAX_FIELDS] = {0};
     size_t count = 0;
     for (const struct slot *arg = slot_first_arg(head); arg < end; arg = slot_after_arg(arg)) {
         if (count < fields && !is_field(head->kind, count, arg))
             return false;
+        if (count < fields)
+            values[count] = (int64_t)arg->value;
         count += count_arg(salvage, arg, end);
         if (count > RECORD_MAX_ARGS)
             return false;
     }
-    return count >= fields && has_valid_fields(head, slot_first_arg(head));
+    return count >= fields && record_fields_are_valid(head->kind, values);
 }
 
 void salvage_record_names(struct salvage *salvage, struct slot *head)

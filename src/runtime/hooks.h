@@ -13,6 +13,7 @@ enum fork_hook {
     FORK_ROLE,           /* the job; it is a worker until it trains */
     FORK_WINDOW,         /* the step's number, but no window, buffer, toggle or pause */
     FORK_CAPTURES,       /* the sources, but no capture; a handle's report says `forked` */
+    FORK_SAMPLER,        /* the interpreter's layout */
     FORK_PLUGINS,        /* the plug-ins */
     FORK_DISABLED_HOOKS, /* the messages */
     FORK_GPUS,           /* only the fact that the vendor's tracing is of no more use */

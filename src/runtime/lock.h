@@ -27,6 +27,7 @@ enum lock_order {
     LOCK_GPU_SWITCH,
     LOCK_ROCTRACER_SWITCH,
     LOCK_GPU_WORK,
+    LOCK_SAMPLER, /* held through a round of samples */
 
     /* libc's own, which dlopen and the start of a thread take. The GIL also comes before it. */
     LOCK_DYNAMIC_LOADER,

@@ -4,9 +4,11 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "runtime/lock.h"
 
 int thread_start(void *(*run)(void *), void *argument)
@@ -30,6 +32,22 @@ void thread_become_background(const char *name)
     /* A batch thread has its full share of the CPU, but waking it does not evict the waker. */
     struct sched_param priority = {0};
     pthread_setschedparam(pthread_self(), SCHED_BATCH, &priority);
+}
+
+void thread_become_punctual(const char *name)
+{
+    prctl(PR_SET_NAME, name);
+    /* The kernel's sched_attr. From Linux 6.12, a thread that asks for short turns gets the next.
+     */
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime_ns, deadline_ns, period_ns;
+    } wish = {sizeof wish, SCHED_OTHER, .nice = getpriority(PRIO_PROCESS, 0),
+              .runtime_ns = 100 * MICROSECOND};
+    syscall(SYS_sched_setattr, 0, &wish, 0);
 }
 
 bool thread_is_alive(int tid)

@@ -8,5 +8,9 @@ int thread_start(void *(*run)(void *), void *argument);
 /* Names the calling thread, and keeps it from preempting the job's thread that wakes it. */
 void thread_become_background(const char *name);
 
+/* Names the calling thread, and has it run as soon as it wakes. A sampler that waited its turn on a
+ * busy CPU would see the job only where that lets go of it. */
+void thread_become_punctual(const char *name);
+
 /* Of this process. */
 bool thread_is_alive(int tid);

@@ -30,7 +30,7 @@ void sidetrace_private_hook_is_off(const char *message)
                                                   .version = SIDETRACE_SOURCE_VERSION,
                                                   .name = "hooks",
                                                   .activities = SIDETRACE_ALL},
-                       explain);
+                       (struct source_traits){.is_absent = explain});
 }
 
 static void renew_lock(void)

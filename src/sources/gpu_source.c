@@ -205,6 +205,6 @@ void gpu_register_sources(void)
             .flush = flush,
             .release = release,
         };
-        capture_add_source(&source, is_absent);
+        capture_add_source(&source, (struct source_traits){.is_absent = is_absent});
     }
 }

@@ -15,6 +15,7 @@ void assembler_init(struct assembler *assembler, struct event_consumer *consumer
                                     .event_counts = event_counts,
                                     .shifts_ns = shifts_ns};
     assembler->spans.emitter = assembler->work.streams.emitter = &assembler->emitter;
+    assembler->samples.emitter = &assembler->emitter;
     assembler->spans.window_start_ns =
         clock_map_unix_ns(clock_map, clock_map->opened_ticks != 0 ? clock_map->opened_ticks
                                                                   : clock_map->closed_ticks);
@@ -167,6 +168,17 @@ static void add_timed_counter(struct assembler *assembler, struct thread_row *th
     spans_send_on_thread(&assembler->spans, thread, &counter);
 }
 
+static void add_sample(struct assembler *assembler, const struct journal_record *record)
+{
+    struct clock_map *clock_map = assembler->clock_map;
+    int64_t start_ns = clock_map_from_monotonic(clock_map, record->fields[SAMPLE_START_NS]);
+    int64_t end_ns = clock_map_from_monotonic(clock_map, record->fields[SAMPLE_END_NS]);
+    if (clock_map->closed_ticks != 0) /* else the job was killed, maybe long after its last event */
+        end_ns = MIN(end_ns, assembler->spans.window_end_ns);
+    samples_add(&assembler->samples, record, MAX(start_ns, assembler->spans.window_start_ns),
+                end_ns);
+}
+
 static void add_work(struct assembler *assembler, const struct journal_record *record)
 {
     const int64_t *fields = record->fields;
@@ -257,6 +269,9 @@ void assembler_add(struct assembler *assembler, struct thread_row *thread,
     case RECORD_TIMED_COUNTER:
         add_timed_counter(assembler, thread, record);
         break;
+    case RECORD_SAMPLE:
+        add_sample(assembler, record);
+        break;
     case RECORD_METADATA:
         add_metadata(assembler, record, time_ns);
         break;
@@ -287,6 +302,7 @@ void assembler_finish(struct assembler *assembler)
                   start->innermost == 0 ? start->thread : NULL, step, end_ns);
     }
     work_finish(&assembler->work);
+    samples_finish(&assembler->samples);
     spans_free(&assembler->spans);
     flows_free(&assembler->flows);
     free(assembler->step_lanes.items);

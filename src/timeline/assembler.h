@@ -6,6 +6,7 @@
 #include "timeline/clock_map.h"
 #include "timeline/device_work.h"
 #include "timeline/flows.h"
+#include "timeline/samples.h"
 #include "timeline/spans.h"
 
 /* The last step boundary read, and how things stood on its thread. */
@@ -26,6 +27,7 @@ struct assembler {
     struct work work;
     struct spans spans;
     struct flows flows;
+    struct samples samples;
     struct step_start step;
     lane_group step_lanes;
     ARRAY(lane_group) timed_rows;

@@ -26,13 +26,13 @@ static bool is_inside(const struct child_events *events, const struct trace_even
     return event->start_ns >= events->start_ns && event->start_ns <= events->end_ns;
 }
 
-/* A child records from before the window. A Python call that runs on into it says where the child
- * is. */
+/* A child records from before the window. A Python call or a sample that runs on into it says where
+ * the child is. */
 static struct trace_event clip_call(const struct child_events *events, struct trace_event event)
 {
     int64_t early_ns = events->start_ns - event.start_ns;
     if (early_ns <= 0 || early_ns >= event.duration_ns ||
-        !text_is(event.category, "python_function"))
+        !(text_is(event.category, "python_function") || text_is(event.category, SAMPLE_CATEGORY)))
         return event;
     event.start_ns = events->start_ns;
     event.duration_ns -= early_ns;

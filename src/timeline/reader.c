@@ -208,6 +208,7 @@ static void settle_report(struct reader *reader, const struct sidetrace_report *
     }
     event_counts_fill_report(&reader->event_counts, report);
     report->events += reader->child_events;
+    reader->info->has_samples = reader->event_counts.has_samples;
 }
 
 static void assemble_records(struct reader *reader, struct assembler *assembler)

@@ -38,9 +38,9 @@ static struct flag_name flag_of(const char *field)
 static void print_help(void)
 {
     static const char *const placeholders[] = {
-        [FIELD_FLAG] = "",          [FIELD_COUNT] = "N",   [FIELD_DURATION] = "TIME",
-        [FIELD_WALL_TIME] = "WHEN", [FIELD_SIZE] = "SIZE", [FIELD_ACTIVITIES] = "LIST",
-        [FIELD_PATH] = "PATH, -o"};
+        [FIELD_FLAG] = "",           [FIELD_COUNT] = "N",        [FIELD_RATE] = "HZ",
+        [FIELD_DURATION] = "TIME",   [FIELD_WALL_TIME] = "WHEN", [FIELD_SIZE] = "SIZE",
+        [FIELD_ACTIVITIES] = "LIST", [FIELD_PATH] = "PATH, -o"};
     puts(
         "Usage: sidetrace capture [OPTIONS]\n\n"
         "Captures every rank of a running job, and prints each trace's path and the top "

@@ -227,6 +227,7 @@ class profile:
 
     def _request(self) -> Request:
         request = Request(
+            sample_rate="off",
             activities=groups_of(self.activities),
             shapes=bool(self.record_shapes or self.with_flops),
             memory=bool(self.profile_memory),

@@ -1,0 +1,186 @@
+#include "stacks/code_cache.h"
+
+#include <stdlib.h>
+
+#include "base/safe_read.h"
+
+#define MIN_TRUST_NS (10 * MILLISECOND)
+#define MAX_TRUST_NS SECOND
+#define FULL_SIZE (2 * MIB)
+/* One stack may hold more than a full cache, but not without limit. */
+#define MAX_SIZE (8 * FULL_SIZE)
+#define MAX_LINE_TABLE MIB
+enum { MAX_CHARACTERS = 512 };
+/* CO_GENERATOR, CO_COROUTINE and CO_ASYNC_GENERATOR. */
+enum { GENERATOR_FLAGS = 0x20 | 0x80 | 0x200 };
+
+static uint64_t member(const char *header, int offset, size_t size)
+{
+    uint64_t number = 0;
+    if (offset != NO_MEMBER)
+        memcpy(&number, header + offset, size);
+    return number;
+}
+
+static uintptr_t pointer_in(const char *header, int offset)
+{
+    return (uintptr_t)member(header, offset, sizeof(uintptr_t));
+}
+
+static int32_t int_in(const char *header, int offset)
+{
+    return (int32_t)member(header, offset, sizeof(int32_t));
+}
+
+static void add_character(struct buffer *out, uint32_t point)
+{
+    if (point < 0x80 || (point >= 0xdc80 && point <= 0xdcff)) { /* or a file name's stray byte */
+        buffer_add_byte(out, point == '\n' ? ' ' : (char)point);
+        return;
+    }
+    int following = point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+    buffer_add_byte(out, (char)(0xff80 >> following | point >> 6 * following));
+    while (following-- > 0)
+        buffer_add_byte(out, (char)(0x80 | (point >> 6 * following & 63)));
+}
+
+/* As UTF-8. Of a long one it keeps the end, which in a path says most. */
+static bool add_string(struct buffer *out, const struct python_layout *layout, uintptr_t string)
+{
+    char header[MAX_STRING_HEADER] = {0};
+    if (safe_read(header, string, sizeof header) < (size_t)layout->string.ascii_data)
+        return false;
+    uint32_t state = (uint32_t)int_in(header, layout->string.state);
+    size_t width = (state & layout->string.kind_mask) >> __builtin_ctz(layout->string.kind_mask);
+    size_t length = pointer_in(header, layout->string.length);
+    if (width != 1 && width != 2 && width != 4)
+        return false;
+    uintptr_t data = pointer_in(header, layout->string.compact_data);
+    if (state & layout->string.compact_mask)
+        data =
+            string + (uintptr_t)(state & layout->string.ascii_mask ? layout->string.ascii_data
+                                                                   : layout->string.compact_data);
+    size_t count = MIN(length, MAX_CHARACTERS);
+    char characters[4 * MAX_CHARACTERS];
+    if (safe_read(characters, data + (length - count) * width, count * width) != count * width)
+        return false;
+    for (size_t at = 0; at < count; at++)
+        add_character(out, (uint32_t)member(characters, (int)(at * width), width));
+    return true;
+}
+
+static bool add_bytes(struct buffer *out, const struct python_layout *layout, uintptr_t bytes)
+{
+    size_t length;
+    if (safe_read(&length, bytes + (uintptr_t)layout->bytes.length, sizeof length) != sizeof length)
+        return false;
+    length = MIN(length, MAX_LINE_TABLE);
+    if (!buffer_reserve(out, length + 1) ||
+        safe_read(out->bytes + out->length, bytes + (uintptr_t)layout->bytes.data, length) !=
+            length)
+        return false;
+    out->length += length;
+    return true;
+}
+
+static bool read_texts(struct code *code, const struct python_layout *layout, const char *header)
+{
+    struct buffer *texts = &code->texts;
+    if (!add_string(texts, layout, pointer_in(header, layout->code.name)))
+        return false;
+    size_t function_end = texts->length;
+    buffer_add_byte(texts, '\n');
+    if (!add_string(texts, layout, pointer_in(header, layout->code.file)))
+        return false;
+    size_t name_end = texts->length;
+    if (!add_bytes(texts, layout, pointer_in(header, layout->code.line_table)) || texts->failed)
+        return false;
+    code->function = (struct text){texts->bytes, function_end};
+    code->file = (struct text){texts->bytes + function_end + 1, name_end - function_end - 1};
+    code->name = (struct text){texts->bytes, name_end};
+    code->line_table = (struct text){texts->bytes + name_end, texts->length - name_end};
+    code->name_hash = hash_text(code->name);
+    return true;
+}
+
+static struct code code_of_header(const struct python_layout *layout, const char *header)
+{
+    struct code code = {.first_line = int_in(header, layout->code.first_line),
+                        .length = (int64_t)pointer_in(header, layout->code.length),
+                        .first_traceable = int_in(header, layout->code.first_traceable),
+                        .bytecode_copies = pointer_in(header, layout->code.bytecode_copies),
+                        .is_generator = int_in(header, layout->code.flags) & GENERATOR_FLAGS};
+    const int pointers[] = {layout->code.name, layout->code.file, layout->code.line_table,
+                            layout->code.length, layout->code.bytecode_copies};
+    code.header_hash = (uint64_t)code.first_line;
+    for (size_t at = 0; at < COUNT_OF(pointers); at++)
+        code.header_hash = hash_add(code.header_hash, (int64_t)pointer_in(header, pointers[at]));
+    return code;
+}
+
+static struct code *keep(struct code_cache *cache, uintptr_t address, struct code *fresh)
+{
+    struct code *kept = cache->size < MAX_SIZE ? malloc(sizeof *kept) : NULL;
+    struct code **place = kept ? ARRAY_PUSH(&cache->codes) : NULL;
+    if (!place) {
+        free(kept);
+        buffer_free(&fresh->texts);
+        return NULL;
+    }
+    *kept = *fresh;
+    *place = kept;
+    cache->size += sizeof *kept + kept->texts.capacity;
+    map_put(&cache->positions, address, cache->codes.count);
+    return kept;
+}
+
+struct code *code_cache_get(struct code_cache *cache, const struct python_layout *layout,
+                            uintptr_t address, bool is_same, int64_t now_ns)
+{
+    uint64_t position = map_get(&cache->positions, address);
+    struct code *known = position != 0 ? cache->codes.items[position - 1] : NULL;
+    bool is_trusted = known && now_ns - known->read_ns <= known->trusted_ns;
+    if (is_trusted && is_same)
+        return known;
+    char header[MAX_CODE_HEADER];
+    size_t size = (size_t)layout->code.header_size;
+    if (safe_read(header, address, size) != size ||
+        pointer_in(header, layout->code.type) != layout->code_type)
+        return NULL;
+    struct code fresh = code_of_header(layout, header);
+    bool looks_same = known && known->header_hash == fresh.header_hash;
+    if (is_trusted && looks_same)
+        return known;
+    if (!read_texts(&fresh, layout, header)) {
+        buffer_free(&fresh.texts);
+        return NULL;
+    }
+    if (looks_same &&
+        hash_text(buffer_text(&known->texts)) == hash_text(buffer_text(&fresh.texts))) {
+        buffer_free(&fresh.texts);
+        known->trusted_ns = MIN(2 * known->trusted_ns + MILLISECOND, MAX_TRUST_NS);
+        known->read_ns = now_ns;
+        return known;
+    }
+    /* Where one object has replaced another, the next will soon. */
+    fresh.trusted_ns = known ? 0 : MIN_TRUST_NS;
+    fresh.read_ns = now_ns;
+    return keep(cache, address, &fresh);
+}
+
+void code_cache_trim(struct code_cache *cache)
+{
+    if (cache->size >= FULL_SIZE)
+        code_cache_free(cache);
+}
+
+void code_cache_free(struct code_cache *cache)
+{
+    for (size_t at = 0; at < cache->codes.count; at++) {
+        buffer_free(&cache->codes.items[at]->texts);
+        free(cache->codes.items[at]);
+    }
+    free((void *)cache->codes.items);
+    map_free(&cache->positions);
+    *cache = (struct code_cache){0};
+}

@@ -1,0 +1,64 @@
+#include "stacks/memory.h"
+
+#include "base/safe_read.h"
+
+void memory_begin(struct memory_copy *memory, const struct block_list *expected)
+{
+    struct iovec ranges[MEMORY_BLOCKS];
+    size_t count = 0;
+    for (size_t at = 0; at < expected->count; at++) {
+        uintptr_t address = expected->addresses[at];
+        if (at > 0 && address == expected->addresses[at - 1] + MEMORY_BLOCK_SIZE)
+            ranges[count - 1].iov_len += MEMORY_BLOCK_SIZE;
+        else
+            ranges[count++] = safe_range(address, MEMORY_BLOCK_SIZE);
+    }
+    memory->has_failed = false;
+    memory->held = *expected;
+    memory->held.count = safe_read_ranges(memory->blocks, ranges, count) / MEMORY_BLOCK_SIZE;
+    memset(memory->is_used, 0, sizeof memory->is_used);
+}
+
+void memory_end(const struct memory_copy *memory, struct block_list *used)
+{
+    used->count = 0;
+    for (size_t at = 0; at < memory->held.count; at++) {
+        if (!memory->is_used[at])
+            continue;
+        size_t place = used->count++;
+        for (; place > 0 && used->addresses[place - 1] > memory->held.addresses[at]; place--)
+            used->addresses[place] = used->addresses[place - 1];
+        used->addresses[place] = memory->held.addresses[at];
+    }
+}
+
+/* NULL if it cannot be read. */
+static const char *block_at(struct memory_copy *memory, uintptr_t address)
+{
+    struct block_list *held = &memory->held;
+    size_t at = 0;
+    while (at < held->count && held->addresses[at] != address)
+        at++;
+    if (at == held->count) {
+        at = held->count = MIN(at, MEMORY_BLOCKS - 1); /* a very deep stack reuses the last */
+        if (safe_read(memory->blocks[at], address, MEMORY_BLOCK_SIZE) != MEMORY_BLOCK_SIZE)
+            return NULL;
+        held->addresses[held->count++] = address;
+    }
+    memory->is_used[at] = true;
+    return memory->blocks[at];
+}
+
+uint64_t memory_number(struct memory_copy *memory, uintptr_t object, int offset, size_t size)
+{
+    uintptr_t address = object + (uintptr_t)offset;
+    size_t within = address % MEMORY_BLOCK_SIZE;
+    /* What is aligned lies in one block. */
+    const char *block =
+        memory->has_failed || address % size != 0 ? NULL : block_at(memory, address - within);
+    uint64_t number = 0;
+    if (block)
+        memcpy(&number, block + within, size);
+    memory->has_failed |= !block;
+    return number;
+}

@@ -1,0 +1,34 @@
+/* A copy of the memory that one walk of a stack needs, which its thread changes and frees at will.
+ *
+ * The blocks that a thread's last walk used are fetched in one system call. That is cheaper than a
+ * call for each frame, and leaves the thread less time to change them. */
+#pragma once
+
+#include "base/util.h"
+
+enum { MEMORY_BLOCK_SIZE = 1024, MEMORY_BLOCKS = 64 };
+
+struct block_list {
+    size_t count;
+    uintptr_t addresses[MEMORY_BLOCKS];
+};
+
+struct memory_copy {
+    bool has_failed; /* a read since memory_begin */
+    struct block_list held;
+    bool is_used[MEMORY_BLOCKS];
+    char blocks[MEMORY_BLOCKS][MEMORY_BLOCK_SIZE];
+};
+
+void memory_begin(struct memory_copy *memory, const struct block_list *expected);
+/* Lists the blocks that were read from, for the next memory_begin. */
+void memory_end(const struct memory_copy *memory, struct block_list *used);
+
+/* An unsigned number of 1, 4 or 8 bytes. Any address is safe: a bad one gives 0 and `has_failed`.
+ */
+uint64_t memory_number(struct memory_copy *memory, uintptr_t object, int offset, size_t size);
+
+static inline uintptr_t memory_pointer(struct memory_copy *memory, uintptr_t object, int offset)
+{
+    return (uintptr_t)memory_number(memory, object, offset, sizeof(uintptr_t));
+}
