@@ -8,10 +8,15 @@ from decimal import Decimal
 from pathlib import Path
 
 STEP = "ProfilerStep#"
+SAMPLE = "python_sample"
 
 
 def _not_json(word):
     raise AssertionError(f"{word} is not JSON")
+
+
+def _row(event):
+    return event.get("pid"), event.get("tid")
 
 
 def start(event):
@@ -27,7 +32,11 @@ class Trace:
         data = Path(path).read_bytes()
         self.text = (gzip.decompress(data) if str(path).endswith(".gz") else data).decode()
         self.json = json.loads(self.text, parse_float=Decimal, parse_constant=_not_json)
-        self.events = self.json["traceEvents"]
+        # Samples come when they will, so their spans and rows are not among the `events`.
+        self.everything = self.json["traceEvents"]
+        self.samples = [event for event in self.everything if event.get("cat") == SAMPLE]
+        rows = {_row(sample) for sample in self.samples}
+        self.events = [event for event in self.everything if _row(event) not in rows]
 
     @property
     def report(self):
@@ -40,10 +49,10 @@ class Trace:
         return sorted(self.of_phase("X"), key=start)
 
     def spans(self, name=None, category=None):
-        """Garbage collections come when they will, so they must be asked for by category."""
+        """Garbage collections and samples must be asked for by category."""
         chosen = (
             span
-            for span in self.of_phase("X")
+            for span in (self.samples if category == SAMPLE else self.of_phase("X"))
             if name in (None, span["name"])
             and (category == span["cat"] if category else span["cat"] != "gc")
         )
@@ -72,16 +81,16 @@ class Trace:
         return Counter(event["name"] for event in self.recorded() if event["cat"] in categories)
 
     def row_title(self, event):
-        rows = [row for row in self.of_phase("M") if row["name"] == "thread_name"]
         return next(
             row["args"]["name"]
-            for row in rows
-            if (row["pid"], row["tid"]) == (event["pid"], event["tid"])
+            for row in self.everything
+            if (row["ph"], row["name"], _row(row)) == ("M", "thread_name", _row(event))
         )
 
     def check_nesting(self):
         open_ends = defaultdict(list)
-        for span in sorted(self.of_phase("X"), key=lambda span: (start(span), -end(span))):
+        spans = self.of_phase("X") + self.samples
+        for span in sorted(spans, key=lambda span: (start(span), -end(span))):
             assert span["dur"] >= 0, span
             if span["cat"] == "gpu_user_annotation":
                 continue  # it lies over the row, as in Kineto's traces
