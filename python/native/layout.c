@@ -29,7 +29,7 @@ _Static_assert(sizeof(PyCodeObject) <= MAX_CODE_HEADER &&
 
 static void describe_threads(struct python_layout *layout)
 {
-    PyInterpreterState *interpreter = PyInterpreterState_Get();
+    PyInterpreterState *interpreter = PyInterpreterState_Main();
 #if PY_VERSION_HEX >= 0x030c0000
     struct _gil_runtime_state *gil = interpreter->ceval.gil;
 #else
@@ -58,6 +58,12 @@ static void describe_threads(struct python_layout *layout)
 static void describe_frames(struct python_layout *layout)
 {
     layout->frame.state = layout->frame.owner = layout->frame.bytecode_index = NO_MEMBER;
+    layout->frame.has_shims = PY_VERSION_HEX >= 0x030c0000;
+#if PY_VERSION_HEX >= 0x030b0000 && PY_VERSION_HEX < 0x030e0000
+    layout->frame.stack_top = offsetof(_PyInterpreterFrame, stacktop);
+#else
+    layout->frame.stack_top = NO_MEMBER;
+#endif
 #if PY_VERSION_HEX >= 0x030b0000
     layout->frame.previous = offsetof(_PyInterpreterFrame, previous);
     layout->frame.owner = offsetof(_PyInterpreterFrame, owner);
@@ -87,12 +93,15 @@ static void describe_code(struct python_layout *layout)
     layout->code.line_table = offsetof(PyCodeObject, co_linetable);
     layout->code.first_line = offsetof(PyCodeObject, co_firstlineno);
     layout->code.flags = offsetof(PyCodeObject, co_flags);
-    layout->code.length = layout->code.instructions = NO_MEMBER;
+    layout->code.length = layout->code.instructions = layout->code.version = NO_MEMBER;
     layout->code.first_traceable = layout->code.bytecode_copies = NO_MEMBER;
 #if PY_VERSION_HEX >= 0x030b0000
     layout->code.length = offsetof(PyVarObject, ob_size);
     layout->code.instructions = offsetof(PyCodeObject, co_code_adaptive);
     layout->code.first_traceable = offsetof(PyCodeObject, _co_firsttraceable);
+#endif
+#if PY_VERSION_HEX >= 0x030c0000
+    layout->code.version = offsetof(PyCodeObject, co_version);
 #endif
 #if PY_VERSION_HEX >= 0x030e0000 && defined(Py_GIL_DISABLED)
     layout->frame.bytecode_index = offsetof(_PyInterpreterFrame, tlbc_index);

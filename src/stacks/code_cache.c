@@ -112,7 +112,7 @@ static struct code code_of_header(const struct python_layout *layout, const char
                         .is_generator = int_in(header, layout->code.flags) & GENERATOR_FLAGS};
     const int pointers[] = {layout->code.name, layout->code.file, layout->code.line_table,
                             layout->code.length, layout->code.bytecode_copies};
-    code.header_hash = (uint64_t)code.first_line;
+    code.header_hash = hash_add((uint64_t)code.first_line, int_in(header, layout->code.version));
     for (size_t at = 0; at < COUNT_OF(pointers); at++)
         code.header_hash = hash_add(code.header_hash, (int64_t)pointer_in(header, pointers[at]));
     return code;
@@ -134,12 +134,20 @@ static struct code *keep(struct code_cache *cache, uintptr_t address, struct cod
     return kept;
 }
 
+/* A copy is trusted for as long as it has proved right. Where one object has replaced another, the
+ * next will soon, and before Python 3.12 its header may well be the same. */
+static int64_t trusted_ns(const struct code *code)
+{
+    int64_t proven_ns = code->read_ns - code->first_read_ns;
+    return MIN(code->has_replaced ? proven_ns / 32 : proven_ns + MIN_TRUST_NS, MAX_TRUST_NS);
+}
+
 struct code *code_cache_get(struct code_cache *cache, const struct python_layout *layout,
                             uintptr_t address, bool is_same, int64_t now_ns)
 {
     uint64_t position = map_get(&cache->positions, address);
     struct code *known = position != 0 ? cache->codes.items[position - 1] : NULL;
-    bool is_trusted = known && now_ns - known->read_ns <= known->trusted_ns;
+    bool is_trusted = known && now_ns - known->read_ns <= trusted_ns(known);
     if (is_trusted && is_same)
         return known;
     char header[MAX_CODE_HEADER];
@@ -158,13 +166,11 @@ struct code *code_cache_get(struct code_cache *cache, const struct python_layout
     if (looks_same &&
         hash_text(buffer_text(&known->texts)) == hash_text(buffer_text(&fresh.texts))) {
         buffer_free(&fresh.texts);
-        known->trusted_ns = MIN(2 * known->trusted_ns + MILLISECOND, MAX_TRUST_NS);
         known->read_ns = now_ns;
         return known;
     }
-    /* Where one object has replaced another, the next will soon. */
-    fresh.trusted_ns = known ? 0 : MIN_TRUST_NS;
-    fresh.read_ns = now_ns;
+    fresh.has_replaced = known != NULL;
+    fresh.first_read_ns = fresh.read_ns = now_ns;
     return keep(cache, address, &fresh);
 }
 

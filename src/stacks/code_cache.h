@@ -19,10 +19,15 @@ struct code {
     int64_t first_traceable;
     uintptr_t bytecode_copies;
     bool is_generator;
-    sidetrace_name interned_name; /* the caller's; at first 0 */
+
+    /* The callers'; at first 0. */
+    sidetrace_name interned_name;
+    int64_t last_index;
+    int64_t last_line;
 
     uint64_t header_hash;
-    int64_t trusted_ns; /* for how long; it doubles each time that the copy proves right */
+    bool has_replaced; /* another object, at the same address */
+    int64_t first_read_ns;
     int64_t read_ns;
     struct buffer texts;
 };

@@ -33,7 +33,9 @@ struct python_layout {
         int instruction;    /* a pointer; in 3.10, which has `state`, an index */
         int state;          /* 3.10 */
         int owner;          /* from 3.11 */
+        int stack_top;      /* 3.11 to 3.13, where it is -1 while the frame runs */
         int bytecode_index; /* free-threaded 3.14, where each thread has a copy */
+        bool has_shims;     /* from 3.12, a frame of no code lies below each call from C */
     } frame;
     struct {
         int header_size;
@@ -46,6 +48,7 @@ struct python_layout {
         int length;       /* in instructions */
         int instructions; /* from 3.11, like the next */
         int first_traceable;
+        int version; /* from 3.12; no two have the same */
         int bytecode_copies;
         int first_copy; /* within those */
     } code;

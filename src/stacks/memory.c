@@ -16,6 +16,7 @@ void memory_begin(struct memory_copy *memory, const struct block_list *expected)
     memory->has_failed = false;
     memory->held = *expected;
     memory->held.count = safe_read_ranges(memory->blocks, ranges, count) / MEMORY_BLOCK_SIZE;
+    memory->expected_count = MIN(memory->held.count, MEMORY_BLOCKS - 1);
     memset(memory->is_used, 0, sizeof memory->is_used);
 }
 
@@ -30,6 +31,14 @@ void memory_end(const struct memory_copy *memory, struct block_list *used)
             used->addresses[place] = used->addresses[place - 1];
         used->addresses[place] = memory->held.addresses[at];
     }
+}
+
+bool memory_was_copied_together(const struct memory_copy *memory, uintptr_t low, uintptr_t high)
+{
+    uintptr_t wanted = low - low % MEMORY_BLOCK_SIZE;
+    for (size_t at = 0; at < memory->expected_count && wanted <= high; at++)
+        wanted += memory->held.addresses[at] == wanted ? MEMORY_BLOCK_SIZE : 0;
+    return low < high && wanted > high;
 }
 
 /* NULL if it cannot be read. */

@@ -16,6 +16,7 @@ struct block_list {
 struct memory_copy {
     bool has_failed; /* a read since memory_begin */
     struct block_list held;
+    size_t expected_count; /* those come first */
     bool is_used[MEMORY_BLOCKS];
     char blocks[MEMORY_BLOCKS][MEMORY_BLOCK_SIZE];
 };
@@ -24,8 +25,10 @@ void memory_begin(struct memory_copy *memory, const struct block_list *expected)
 /* Lists the blocks that were read from, for the next memory_begin. */
 void memory_end(const struct memory_copy *memory, struct block_list *used);
 
-/* An unsigned number of 1, 4 or 8 bytes. Any address is safe: a bad one gives 0 and `has_failed`.
- */
+/* Whether memory_begin copied both addresses in one range. */
+bool memory_was_copied_together(const struct memory_copy *memory, uintptr_t low, uintptr_t high);
+
+/* An unsigned number of 1, 4 or 8 bytes. A bad address gives 0 and sets `has_failed`. */
 uint64_t memory_number(struct memory_copy *memory, uintptr_t object, int offset, size_t size);
 
 static inline uintptr_t memory_pointer(struct memory_copy *memory, uintptr_t object, int offset)

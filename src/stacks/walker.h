@@ -4,32 +4,12 @@
  * a stack that does not hold together is discarded. */
 #pragma once
 
+#include "stacks/chain.h"
 #include "stacks/code_cache.h"
-#include "stacks/memory.h"
 
 /* A deeper stack keeps both its ends, and a frame without code stands for the rest. */
 enum { MAX_FRAMES = 240 };
 #define LEFT_OUT_FUNCTION "(frames left out)"
-
-struct frame_addresses {
-    uintptr_t frame;
-    uintptr_t code;
-    uint64_t instruction;
-    uint32_t bytecode_index;
-};
-
-typedef ARRAY(struct frame_addresses) frame_chain; /* innermost first */
-
-/* Set the first three members and zero the rest. */
-struct python_thread {
-    uintptr_t state; /* its PyThreadState */
-    uintptr_t pthread;
-    int tid;
-
-    /* Of its last walk. */
-    struct block_list blocks;
-    frame_chain chain;
-};
 
 struct python_frame {
     struct code *code;
@@ -45,8 +25,7 @@ struct python_stack {
 struct walker {
     const struct python_layout *layout;
     struct code_cache codes;
-    struct memory_copy memory;
-    frame_chain chain;
+    struct chain_reader reader;
 };
 
 struct interpreter_view {
