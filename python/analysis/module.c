@@ -103,5 +103,10 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "sidetr
 
 PyMODINIT_FUNC PyInit__analysis(void)
 {
-    return PyModule_Create(&definition);
+    PyObject *module = PyModule_Create(&definition);
+#ifdef Py_GIL_DISABLED
+    if (module && PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED) != 0)
+        Py_CLEAR(module);
+#endif
+    return module;
 }

@@ -18,10 +18,11 @@ struct span_object {
     PyObject_VAR_HEAD
     PyObject *name;
     PyObject *keys; /* a tuple, or NULL */
+    /* Guarded by the object's critical section. */
     struct entry first;
     struct entry *later;
     size_t entered;
-    PyObject *values[];
+    PyObject *values[]; /* fixed */
 };
 
 static PyTypeObject span_type;
@@ -203,6 +204,18 @@ static struct entry *entry_at(struct span_object *self, size_t index)
     return index == 0 ? &self->first : &self->later[index - 1];
 }
 
+static bool add_entry(struct span_object *self, struct entry entry)
+{
+    if (self->entered > 0) {
+        struct entry *later = PyMem_Realloc(self->later, self->entered * sizeof *later);
+        if (!later)
+            return false;
+        self->later = later;
+    }
+    *entry_at(self, self->entered++) = entry;
+    return true;
+}
+
 static PyObject *span_enter(PyObject *object, PyObject *Py_UNUSED(ignored))
 {
     struct span_object *self = (struct span_object *)object;
@@ -210,24 +223,19 @@ static PyObject *span_enter(PyObject *object, PyObject *Py_UNUSED(ignored))
     if (sidetrace_is_recording(SIDETRACE_USER_ANNOTATION) &&
         !record(self->name, self->keys, self->values, &entry))
         return NULL;
-    if (self->entered > 0) {
-        struct entry *later = PyMem_Realloc(self->later, self->entered * sizeof *later);
-        if (!later)
-            return PyErr_NoMemory();
-        self->later = later;
-    }
-    *entry_at(self, self->entered++) = entry;
-    return Py_NewRef(object);
+    bool is_added;
+    Py_BEGIN_CRITICAL_SECTION(object);
+    is_added = add_entry(self, entry);
+    Py_END_CRITICAL_SECTION();
+    return is_added ? Py_NewRef(object) : PyErr_NoMemory();
 }
 
 /* This task's last entry, or else this thread's, or else the first of all. */
-static size_t entry_to_leave(struct span_object *self)
+static size_t entry_to_leave(struct span_object *self, const PyObject *task)
 {
-    PyObject *task = self->entered > 1 ? task_current() : NULL;
     size_t after = task ? self->entered : 0;
     while (after > 0 && entry_at(self, after - 1)->task != task)
         after--;
-    Py_XDECREF(task);
     if (after > 0)
         return after - 1;
     size_t index = self->entered - 1;
@@ -236,16 +244,24 @@ static size_t entry_to_leave(struct span_object *self)
     return index;
 }
 
+static void leave(struct span_object *self)
+{
+    PyObject *task = self->entered > 1 ? task_current() : NULL; /* other threads may run in it */
+    if (self->entered > 0) {
+        size_t index = entry_to_leave(self, task);
+        sidetrace_end(entry_at(self, index)->span);
+        for (self->entered--; index < self->entered; index++)
+            *entry_at(self, index) = *entry_at(self, index + 1);
+    }
+    Py_XDECREF(task);
+}
+
 static PyObject *span_exit(PyObject *object, PyObject *const *Py_UNUSED(given),
                            Py_ssize_t Py_UNUSED(count))
 {
-    struct span_object *self = (struct span_object *)object;
-    if (self->entered == 0)
-        Py_RETURN_NONE;
-    size_t index = entry_to_leave(self);
-    sidetrace_end(entry_at(self, index)->span);
-    for (self->entered--; index < self->entered; index++)
-        *entry_at(self, index) = *entry_at(self, index + 1);
+    Py_BEGIN_CRITICAL_SECTION(object);
+    leave((struct span_object *)object);
+    Py_END_CRITICAL_SECTION();
     Py_RETURN_NONE;
 }
 

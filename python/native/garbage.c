@@ -4,7 +4,7 @@
 
 #include "sidetrace_private.h"
 
-/* Guarded by the GIL. Collections do not overlap. */
+/* It needs no lock: collections, with their callbacks, do not overlap. */
 static sidetrace_span collection;
 
 static int64_t number_in(PyObject *info, const char *key)

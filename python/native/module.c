@@ -12,5 +12,9 @@ PyMODINIT_FUNC PyInit__native(void)
          stacks_add(module) || garbage_add(module) || layout_add(module) ||
          PyModule_AddStringConstant(module, "version", sidetrace_version())))
         Py_CLEAR(module);
+#ifdef Py_GIL_DISABLED
+    if (module && PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED) != 0)
+        Py_CLEAR(module);
+#endif
     return module;
 }

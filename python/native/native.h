@@ -8,6 +8,12 @@
 
 #include "sidetrace.h"
 
+/* Where there is no GIL, these do for one object what it does for all. */
+#if PY_VERSION_HEX < 0x030d0000
+#define Py_BEGIN_CRITICAL_SECTION(object) {
+#define Py_END_CRITICAL_SECTION() }
+#endif
+
 /* A function of another calling convention, as a method table takes it. */
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 

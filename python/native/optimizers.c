@@ -20,7 +20,7 @@ struct optimizer {
     int64_t longest_run;
 };
 
-/* The GIL guards these. */
+/* The module's critical section guards these. */
 static struct optimizer *optimizers;
 static struct optimizer *counting; /* or NULL */
 static struct optimizer *replaced; /* or NULL */
@@ -115,19 +115,32 @@ static void note_counted(struct optimizer *stepped)
     }
 }
 
-static PyObject *optimizer_stepped(PyObject *Py_UNUSED(module), PyObject *args)
+/* Whether the step counts. It may leave an exception. */
+static bool note_step(const PyCodeObject *wrapper, PyObject *object)
+{
+    bool is_inner = is_nested(wrapper); /* first, since other threads may run in it */
+    struct optimizer *stepped = PyErr_Occurred() ? NULL : find_or_add(object);
+    bool counts = stepped && is_due(stepped) && !is_inner;
+    if (counts)
+        note_counted(stepped);
+    return counts;
+}
+
+static PyObject *optimizer_stepped(PyObject *module, PyObject *args)
 {
     PyCodeObject *wrapper;
     PyObject *object;
     if (!PyArg_ParseTuple(args, "O!O", &PyCode_Type, &wrapper, &object))
         return NULL;
-    struct optimizer *stepped = find_or_add(object);
-    bool counts = stepped && is_due(stepped) && !is_nested(wrapper);
+    (void)module; /* with a GIL, the section does not use it */
+    bool counts;
+    Py_BEGIN_CRITICAL_SECTION(module);
+    counts = note_step(wrapper, object);
+    Py_END_CRITICAL_SECTION();
     if (PyErr_Occurred())
         return NULL;
     if (!counts)
         Py_RETURN_NONE;
-    note_counted(stepped);
     const struct observer *observer = loader_loaded();
     if (!observer || !observer->defer_step())
         sidetrace_step_inferred(OPTIMIZER_STEP_SOURCE);

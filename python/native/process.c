@@ -7,7 +7,8 @@
 #include "model/metadata.h"
 #include "sidetrace_private.h"
 
-/* Guarded by the GIL. */
+static PyObject *own_module; /* fixed */
+/* Guarded by its critical section. */
 static PyObject *stage_callback;
 static PyObject *log_callback;
 
@@ -48,10 +49,20 @@ static PyObject *pause_or_resume(PyObject *Py_UNUSED(module), PyObject *given)
     return switch_activities(given, set_paused);
 }
 
-/* Takes over the reference to `text`. */
-static void call_back(PyObject *callback, const char *word, PyObject *text)
+static void replace_callback(PyObject **kept, PyObject *callback)
 {
-    Py_XINCREF(callback); /* it may replace itself */
+    Py_BEGIN_CRITICAL_SECTION(own_module);
+    Py_XSETREF(*kept, callback != Py_None ? Py_NewRef(callback) : NULL);
+    Py_END_CRITICAL_SECTION();
+}
+
+/* Takes over the reference to `text`. */
+static void call_back(PyObject *const *kept, const char *word, PyObject *text)
+{
+    PyObject *callback;
+    Py_BEGIN_CRITICAL_SECTION(own_module);
+    callback = Py_XNewRef(*kept); /* it may replace itself */
+    Py_END_CRITICAL_SECTION();
     PyObject *result = callback && text ? PyObject_CallFunction(callback, "sO", word, text) : NULL;
     if (PyErr_Occurred())
         PyErr_WriteUnraisable(callback);
@@ -65,7 +76,7 @@ static void forward_stage(void *Py_UNUSED(context), enum sidetrace_stage entered
 {
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *json = report_as_json(report);
-    call_back(stage_callback, sidetrace_stage_name(entered), json);
+    call_back(&stage_callback, sidetrace_stage_name(entered), json);
     PyGILState_Release(gil);
 }
 
@@ -74,21 +85,21 @@ static void forward_log(void *Py_UNUSED(context), enum sidetrace_log_level level
     static const char *const level_names[] = {"info", "warning", "error"};
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *text = PyUnicode_DecodeUTF8(line, (Py_ssize_t)strlen(line), "backslashreplace");
-    call_back(log_callback, level_names[level], text);
+    call_back(&log_callback, level_names[level], text);
     PyGILState_Release(gil);
 }
 
 static PyObject *on_stage(PyObject *Py_UNUSED(module), PyObject *callback)
 {
     sidetrace_on_stage(callback != Py_None ? forward_stage : NULL, NULL);
-    Py_XSETREF(stage_callback, callback != Py_None ? Py_NewRef(callback) : NULL);
+    replace_callback(&stage_callback, callback);
     Py_RETURN_NONE;
 }
 
 static PyObject *on_log(PyObject *Py_UNUSED(module), PyObject *callback)
 {
     sidetrace_on_log(callback != Py_None ? forward_log : NULL, NULL);
-    Py_XSETREF(log_callback, callback != Py_None ? Py_NewRef(callback) : NULL);
+    replace_callback(&log_callback, callback);
     Py_RETURN_NONE;
 }
 
@@ -205,10 +216,12 @@ static PyObject *finish(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored
     loader_close();
     PyEval_RestoreThread(thread);
     /* The interpreter is about to go. */
+    Py_BEGIN_CRITICAL_SECTION(own_module);
     if (stage_callback)
         sidetrace_on_stage(NULL, NULL);
     if (log_callback)
         sidetrace_on_log(NULL, NULL);
+    Py_END_CRITICAL_SECTION();
     Py_RETURN_NONE;
 }
 
@@ -234,5 +247,6 @@ static PyMethodDef functions[] = {
 
 int process_add(PyObject *module)
 {
+    own_module = Py_NewRef(module);
     return PyModule_AddFunctions(module, functions);
 }

@@ -10,7 +10,14 @@
 /* Twice what the journal's reader keeps between the times on a row. */
 #define NESTING_GAP_NS 8
 
-/* Guarded by the GIL. */
+/* The names of calls are cached under the GIL. */
+#ifdef Py_GIL_DISABLED
+enum { HAS_GIL = false };
+#else
+enum { HAS_GIL = true };
+#endif
+
+/* Guarded by the GIL. Without it, nothing changes them after the import. */
 static PyObject *list_directories;
 static PyObject *list_waiting;
 static PyObject *recorded_threads;
@@ -123,12 +130,15 @@ static int with_gil(int (*work)(struct sidetrace_source_call *), struct sidetrac
 
 static int start(void *Py_UNUSED(context), struct sidetrace_source_call *call)
 {
-    return with_gil(hook, call);
+    return HAS_GIL ? with_gil(hook, call)
+                   : fail(call, "free_threaded",
+                          "Python's calls cannot be recorded in a free-threaded build. Samples "
+                          "show its stacks.");
 }
 
 static int stop(void *Py_UNUSED(context), struct sidetrace_source_call *call)
 {
-    return with_gil(unhook, call);
+    return HAS_GIL ? with_gil(unhook, call) : 0;
 }
 
 /* It has no toggle: the hooks stay, so that toggling on holds from the very next call. */

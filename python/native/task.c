@@ -1,21 +1,42 @@
 #include "task.h"
 
-/* Guarded by the GIL. Set once the program has imported asyncio. */
-static PyObject *get_running_loop;
-static PyObject *current_task;
+#include <stdatomic.h>
 
+/* Each is stored, for good, before task_current or task_name loads it. Threads that race to store
+ * one only leak a reference. */
+static PyObject *_Atomic asyncio_name;
+static PyObject *_Atomic method_name;
+static PyObject *_Atomic get_running_loop;
+static PyObject *_Atomic current_task;
+
+static PyObject *interned(PyObject *_Atomic *kept, const char *text)
+{
+    PyObject *string = atomic_load(kept);
+    if (!string && (string = PyUnicode_InternFromString(text)))
+        atomic_store(kept, string);
+    return string;
+}
+
+static bool find_function(PyObject *_Atomic *kept, PyObject *module, const char *name)
+{
+    PyObject *function = atomic_load(kept);
+    if (!function && (function = PyObject_GetAttrString(module, name)))
+        atomic_store(kept, function);
+    return function != NULL;
+}
+
+/* False until the program has imported it. */
 static bool find_asyncio(void)
 {
-    static PyObject *name;
-    if (!name)
-        name = PyUnicode_InternFromString("asyncio");
-    PyObject *asyncio = name ? PyDict_GetItem(PyImport_GetModuleDict(), name) : NULL;
-    if (asyncio && !get_running_loop)
-        get_running_loop = PyObject_GetAttrString(asyncio, "_get_running_loop");
-    if (asyncio && get_running_loop)
-        current_task = PyObject_GetAttrString(asyncio, "current_task");
+    PyObject *name = interned(&asyncio_name, "asyncio");
+    PyObject *modules = PyImport_GetModuleDict();
+    PyObject *asyncio =
+        name && PyDict_Contains(modules, name) == 1 ? PyObject_GetItem(modules, name) : NULL;
+    bool is_found = asyncio && find_function(&get_running_loop, asyncio, "_get_running_loop") &&
+                    find_function(&current_task, asyncio, "current_task");
+    Py_XDECREF(asyncio);
     PyErr_Clear();
-    return current_task != NULL;
+    return is_found;
 }
 
 PyObject *task_current(void)
@@ -34,9 +55,7 @@ PyObject *task_current(void)
 
 PyObject *task_name(PyObject *task)
 {
-    static PyObject *method;
-    if (!method)
-        method = PyUnicode_InternFromString("get_name");
+    PyObject *method = interned(&method_name, "get_name");
     PyObject *name = method ? PyObject_CallMethodNoArgs(task, method) : NULL;
     if (name && !PyUnicode_Check(name))
         Py_CLEAR(name);
