@@ -266,7 +266,7 @@ def test_a_slow_last_step_is_saved_at_exit():
 
 @pytest.mark.parametrize("cap", [("--flight-max-files", "1"), ("--flight-max-bytes", "100")])
 def test_snapshots_are_capped(flying, cap):
-    job = flying(*cap)
+    job = flying(*cap, "--flight-sample-rate", "off")  # so that the first is as small as can be
     reports = tell(job, "work(1); result = [sidetrace.snapshot().wait() for _ in range(2)]")
     assert [report["reason"] for report in reports] == [None, "limit"]
 

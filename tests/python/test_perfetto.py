@@ -82,7 +82,7 @@ def test_a_capture_has_the_slices_flows_counters_and_arguments_of_its_json(cuda)
         slack_ns=2,
     )
     trace = load("t.json")
-    assert len(slices) == len(trace.of_phase("X") + trace.of_phase("i"))
+    assert len(slices) == len(trace.of_phase("X") + trace.of_phase("i") + trace.samples)
     assert {"in child", "gemm", "other device", "mark"} <= {row[5] for row in slices}
     assert len({row[0] for row in slices}) == 4
     assert len(flows) == len(trace.of_phase("s")) > 0

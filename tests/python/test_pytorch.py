@@ -110,7 +110,7 @@ def test_perfetto_sees_every_slice_and_flow(compared):
     trace = load(compared / "ours.json")
     slices, flows, problems = query(
         compared / "ours.json",
-        "select name, dur, depth from slice order by ts",
+        "select name, dur, depth from slice where category != 'python_sample' order by ts",
         "select count(*) as flows from flow",
         "select name from stats where value > 0 and severity != 'info'",
     )

@@ -272,7 +272,7 @@ def test_trace_has_torch_xlas_arguments(served, port):
     assert (verdict(report), Path(report.output).parent) == (COMPLETE, Path("logs").absolute())
     assert report.output.endswith(".json.gz")
     assert (report.stages[0].seconds >= 0.02, report.stages[1].seconds >= 0.05) == (True, True)
-    assert (report.sources, bool(load(report.output).spans("work"))) == ({}, True)
+    assert (list(report.sources), bool(load(report.output).spans("work"))) == (["samples"], True)
     (report,) = sidetrace.trace(f":{port},localhost:{port}", "logs", host_tracer_level=0, steps=4)
     assert (len(load(report.output).steps()), report.events) == (4, 0)
     for bad in ({"duration_ms": 0}, {"host_tracer_level": 4}, {"steps": -1}, {"interval_s": 0}):

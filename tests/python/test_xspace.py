@@ -47,8 +47,8 @@ def events_of_json(path):
     devices = {device["id"] for device in trace.json["deviceProperties"]}
     titles = {
         (row["pid"], row["tid"]): row["args"]["name"]
-        for row in trace.of_phase("M")
-        if row["name"] == "thread_name"
+        for row in trace.everything
+        if (row["ph"], row["name"]) == ("M", "thread_name")
     }
 
     def is_annotation(event):
@@ -66,10 +66,10 @@ def events_of_json(path):
             "start": base + int(1000 * event["ts"]) + is_annotation(event),
             "duration": int(1000 * event.get("dur", 0)) - 2 * is_annotation(event),
             "name": event["name"],
-            "stats": {key: as_stat(value) for key, value in event["args"].items()}
+            "stats": {key: as_stat(value) for key, value in event.get("args", {}).items()}
             | {"activity": event["cat"]},
         }
-        for event in trace.events
+        for event in trace.everything
         if event["ph"] in "XiC"
     ]
 
