@@ -13,6 +13,16 @@ def _note(name: str, status: str, message: str) -> None:
     print(name, status, " ".join(message.split()), sep="\t", flush=True)
 
 
+def _check_samples() -> None:
+    with tempfile.TemporaryDirectory() as directory:
+        capture = sidetrace.capture(duration="1ms", activities="user_annotation", output=directory)
+        source = capture.wait().sources.get("samples")
+    if source and source.status != "ok":
+        _note("samples", str(source.status), source.message or "")
+    elif source:
+        _note("samples", "ok", "Python's stacks can be sampled")
+
+
 def _check_gpus() -> None:
     """Here, since the vendors' libraries that a job uses are those that its PyTorch loads."""
     with tempfile.TemporaryDirectory() as directory:
@@ -24,6 +34,7 @@ def _check_gpus() -> None:
 def main() -> None:
     python = f"{sys.executable} ({platform.python_version()})"
     _note("python", "ok", f"{python} has sidetrace {sidetrace.__version__}")
+    _check_samples()
     try:
         torch = __import__("torch")
     except ImportError as error:
