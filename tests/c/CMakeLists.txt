@@ -13,6 +13,7 @@ foreach(source ${test_sources})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
 
+target_sources(test_samples PRIVATE fake_python.c)
 target_sources(test_remote PRIVATE ${startup_objects})
 
 find_library(static_zlib libz.a REQUIRED)

@@ -35,3 +35,4 @@ foreach(source ${fuzz_sources})
 endforeach()
 
 target_sources(fuzz_ring PRIVATE ${PROJECT_SOURCE_DIR}/tools/sidecar/crash_dump.c)
+target_sources(fuzz_walker PRIVATE ../c/fake_python.c)

@@ -14,9 +14,9 @@
 #include "writers/json_writer.h"
 
 #define OUTPUT "/nowhere"
-enum { RESIZE = 255, OVERWRITE_SIZE = 5, CHUNKS = 4, CLOCK_PAIRS = 3, EVENTS = 13 };
+enum { RESIZE = 255, OVERWRITE_SIZE = 5, CHUNKS = 5, CLOCK_PAIRS = 3, EVENTS = 13 };
 /* Fixed and long past, so that an input does the same each time. */
-enum { BEGAN_NS = 1000000, STEP_NS = 1000 };
+enum { BEGAN_NS = 1000000, STEP_NS = 1000, SAMPLE_NS = 5000 };
 
 struct region {
     const void *start;
@@ -120,6 +120,21 @@ static void record_sink(void)
         &now_ns);
 }
 
+static void record_samples(void)
+{
+    struct appender sink = {.pool = ring.pool, .thread = {4, 2, 104, "samples", .is_sink = true}};
+    struct sidetrace_arg frames[] = {
+        {.key = sidetrace_intern("main\ntrain.py"), .type = SIDETRACE_ARG_INT, .value.integer = 7},
+        {sidetrace_intern("frame"), SIDETRACE_ARG_TEXT, .value.text = "f\nf.py\n3", .length = 8}};
+    for (size_t depth = 1; depth <= COUNT_OF(frames); depth++) {
+        int64_t began = BEGAN_NS + SAMPLE_NS * (int64_t)depth;
+        add(&sink,
+            (struct record_draft){RECORD_SAMPLE, .name = TEXT("MainThread"), .args = frames,
+                                  .arg_count = depth},
+            (int64_t[]){began, began + SAMPLE_NS, 101, THREAD_RUNS | SAMPLE_HOLDS_GIL, 3, 1});
+    }
+}
+
 static void add_region(const void *start, size_t size)
 {
     struct region *region = ARRAY_PUSH(&regions);
@@ -173,6 +188,7 @@ static void make_ring(void)
     }
     record_threads();
     record_sink();
+    record_samples();
     list_regions();
 }
 
@@ -228,13 +244,14 @@ static int pass_event(struct event_consumer *consumer, const struct trace_event 
 }
 
 /* It must be whole: the reader takes the final report only if every block before it is sound. */
-static void check_journal(int journal, const struct sidetrace_report *written)
+static void check_journal(int journal, const struct sidetrace_report *written, bool is_changed)
 {
     struct outfile file = {.path = "trace.json", .own = own_fd_adopt(file_holding(TEXT("")))};
     struct output output = {{.begin = pass_begin, .event = pass_event}, .writer.file = &file};
     struct trace_info info;
     CHECK(journal_read(journal, "ring", NULL, &output.consumer, &info, &(struct error){0}) == 0);
     CHECK(json_writer_end(&output.writer) == 0);
+    CHECK(info.has_samples || is_changed);
     CHECK(info.report.outcome == written->outcome && info.report.events == written->events);
     CHECK(!report_has_code_of(written, REASON_DAMAGED_RING) ||
           strcmp(info.report.message, written->message) == 0);
@@ -265,7 +282,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     CHECK(header->output[0] || adopted.is_damaged);
     CHECK(is_changed || (info.report.outcome == SIDETRACE_OUTCOME_COMPLETE &&
                          info.report.events == EVENTS && strcmp(header->output, OUTPUT) == 0));
-    check_journal(journal.fd, &info.report);
+    check_journal(journal.fd, &info.report, is_changed);
     adopted_ring_free(&adopted);
     own_fd_close(&journal);
     close(fd);
