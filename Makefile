@@ -48,8 +48,9 @@ test-arm: | tools-arm
 	cmake --build build/arm --parallel $(JOBS)
 	cd build/arm && UNDER_QEMU=1 ctest --output-on-failure --parallel $(JOBS)
 
-stress: build-tsan
+stress: build-tsan .venv/package.done
 	cd build/tsan && STRESS_CAPTURES=10000 $(CTEST) --tests-regex stress
+	$(BIN)/python tests/python/sampler_stress.py 600
 
 soak: .venv/package.done .venv/test.done
 	$(BIN)/python bench/soak.py
@@ -64,11 +65,27 @@ test-python: .venv/package.done .venv/test.done | tools-test
 # The second build of PyTorch, on the oldest supported Python that this machine has.
 test-oldest: .venv-oldest/package.done .venv-oldest/test.done
 	.venv-oldest/bin/pytest -q $(IN_PARALLEL) -m "not peers" tests/python/test_pytorch*.py \
-		tests/python/test_events.py tests/python/test_stacks.py
+		tests/python/test_events.py tests/python/test_stacks.py tests/python/test_samples.py
 
 # From 3.12 on, Python reports its calls in another way.
 test-newest: .venv-newest/package.done .venv-newest/test.done
-	.venv-newest/bin/pytest -q tests/python/test_stacks.py tests/python/test_interpreter.py
+	.venv-newest/bin/pytest -q -m "not peers" tests/python/test_stacks.py tests/python/test_interpreter.py \
+		tests/python/test_samples.py
+
+# Each Python keeps its stacks in another way, and the last in one that sidetrace does not know.
+SAMPLED_PYTHONS := 3.14 3.14t 3.15
+
+test-samples-%: | tools-build
+	@if python=$$(scripts/find-python $* build/python-$*); then \
+		set -ex; [ -d .venv-$* ] || $$python -m venv .venv-$*; \
+		.venv-$*/bin/pip install -q -r requirements/test-newest.txt; \
+		.venv-$*/bin/pip install -q --force-reinstall .; \
+		.venv-$*/bin/pytest -q -m "not peers" tests/python/test_samples.py; \
+	else \
+		echo "SKIPPED: samples on Python $*. Put python$* or micromamba on PATH."; \
+	fi
+
+test-matrix: $(SAMPLED_PYTHONS:%=test-samples-%)
 
 # Release 0.1.0 as the other end of the protocol, and the hooks in PyTorch releases that are not supported.
 test-matrix: .venv-0.1.0/release.done $(foreach name,torch27 xla,.venv-$(name)/package.done .venv-$(name)/test.done)
@@ -123,11 +140,11 @@ format: .venv/test.done
 	clang-format -i $(C_FILES)
 	ruff format .
 
-bench: .venv/package.done .venv/test.done | tools-bench
+bench: .venv/package.done .venv/test.done .venv/bench.done | tools-bench
 	$(BIN)/python bench/run.py $(ONLY)
 
 clean:
-	rm -rf build .venv $(OTHER_VENVS) .venv-0.1.0
+	rm -rf build .venv $(OTHER_VENVS) .venv-0.1.0 $(SAMPLED_PYTHONS:%=.venv-%)
 
 .PHONY: tools-build tools-test tools-bench tools-arm
 tools-build tools-test tools-bench tools-arm:
@@ -154,6 +171,10 @@ tools-build tools-test tools-bench tools-arm:
 	$(BIN)/pip install -q --no-compile --no-deps -r requirements/peers.txt
 	$(BIN)/pip install -q --no-deps --upgrade -r requirements/cupti.txt \
 		--target $$(echo .venv/lib/*/site-packages)/cupti-13.1
+	touch $@
+
+.venv/bench.done: requirements/bench.txt .venv/pyvenv.cfg
+	$(BIN)/pip install -q -r $<
 	touch $@
 
 $(OTHER_VENVS:=/test.done): .venv-%/test.done: requirements/test-%.txt .venv-%/pyvenv.cfg
