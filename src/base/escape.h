@@ -21,6 +21,15 @@ static inline const char *json_bool_text(bool value)
 /* The length of the well-formed UTF-8 sequence of several bytes at `at`, or 0. */
 size_t utf8_sequence_length(const unsigned char *at, size_t available);
 
+/* At most that many bytes of it, and not part of a character. */
+static inline struct text utf8_start(struct text text, size_t length)
+{
+    length = MIN(text.length, length);
+    for (int backed = 0; backed < 3 && length > 0 && length < text.length; backed++)
+        length -= (text.bytes[length] & 0xc0) == 0x80;
+    return (struct text){text.bytes, length};
+}
+
 /* A byte that is not UTF-8 becomes \xNN. */
 void utf8_add_text(struct buffer *out, struct text text);
 

@@ -195,7 +195,8 @@ static int begin(struct run *run)
         struct rank_client *client = &coordinator->clients[index];
         client->process = &coordinator->targets->items[index];
         client->detach = coordinator->command.detach;
-        client->observer = index == 0 ? coordinator->observer : NULL;
+        client->observer = coordinator->observer;
+        client->position = index;
         if (end.step != INT64_MAX)
             coordinator->command.reason = (struct snapshot_reason){
                 .until_step =

@@ -9,8 +9,8 @@ enum coordinator_order { ORDER_GO_ON, ORDER_STOP, ORDER_LEAVE };
 struct coordinator {
     /* Set these and zero the rest. */
     process_list *targets;
-    struct command command;          /* its output is an absolute path */
-    struct event_consumer *observer; /* of the first target's trace; may be NULL */
+    struct command command;                /* its output is an absolute path */
+    const struct trace_observer *observer; /* may be NULL */
     /* Called ten times a second, and after a signal. `percent` is that of a conversion, or -1. */
     enum coordinator_order (*check)(const struct coordinator *coordinator, int percent);
     void *context;

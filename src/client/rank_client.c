@@ -239,11 +239,13 @@ void rank_client_write(struct rank_client *client, struct writing *writing)
 {
     struct command written = {.operation = OP_WRITTEN, .report = client->progress.report};
     struct write_check check = {client, writing, 0};
-    struct conversion conversion = {.journal = client->progress.journal,
-                                    .output = client->progress.report.output,
-                                    .progress = check_while_writing,
-                                    .context = &check,
-                                    .observer = client->observer};
+    const struct trace_observer *observer = client->observer;
+    struct conversion conversion = {
+        .journal = client->progress.journal,
+        .output = client->progress.report.output,
+        .progress = check_while_writing,
+        .context = &check,
+        .observer = observer ? observer->begin(observer->context, client->position) : NULL};
     if (client->download)
         client_close(&client->process->stream); /* the host can now clear its spool */
     convert_capture(&conversion, &written.report, monotonic_ns());
@@ -253,8 +255,9 @@ void rank_client_write(struct rank_client *client, struct writing *writing)
         report_settle_as(&written.report, REASON_OUT_OF_STEP, SIDETRACE_STAGE_PENDING, "");
     if (!client->download)
         tell_job(client, &written);
+    if (observer && outcome_has_trace(written.report.outcome))
+        observer->end(observer->context, client->position, &conversion.info);
     client->progress.report = written.report;
-    client->has_written = true;
     client->state = RANK_DONE;
 }
 

@@ -11,18 +11,25 @@ enum rank_client_state {
     RANK_DONE,
 };
 
-/* Set the first three members and zero the rest. */
+/* Follows the traces as they are written, on several threads at once. */
+struct trace_observer {
+    struct event_consumer *(*begin)(void *context, size_t target);
+    void (*end)(void *context, size_t target, const struct trace_info *info); /* if it is written */
+    void *context;
+};
+
+/* Set the first four members and zero the rest. */
 struct rank_client {
     struct found_process *process;
     bool detach;
-    struct event_consumer *observer; /* gets the trace's events; may be NULL */
+    const struct trace_observer *observer; /* may be NULL */
+    size_t position;                       /* among the targets */
 
     enum rank_client_state state;
     struct capture_progress progress; /* the latest; its report is the result */
     uint64_t progress_count;
     int64_t asked_ns; /* when it was asked for progress that has not come, or 0 */
     bool is_out_of_step;
-    bool has_written;
     struct destination *download; /* where a remote rank's trace goes */
     int64_t bytes_left;
 };

@@ -17,6 +17,8 @@ const char *call_kind_name(enum call_kind kind)
         [CALL_DEVICE_WORK] = "device_work",
         [CALL_DEVICE_ANNOTATION] = "gpu_user_annotation",
         [CALL_OTHER] = "other",
+        [CALL_SAMPLE] = SAMPLE_CATEGORY,
+        [CALL_GC] = "gc",
     };
     return names[kind];
 }
@@ -43,6 +45,8 @@ enum call_kind call_kind_of(const struct trace_event *event)
         {"gpu_memcpy", CALL_DEVICE_WORK},
         {"gpu_memset", CALL_DEVICE_WORK},
         {"gpu_user_annotation", CALL_DEVICE_ANNOTATION},
+        {SAMPLE_CATEGORY, CALL_SAMPLE},
+        {"gc", CALL_GC},
     };
     if (event->kind == EVENT_INSTANT && text_is(event->name, "[memory]"))
         return CALL_MEMORY;
@@ -56,8 +60,8 @@ enum call_kind call_kind_of(const struct trace_event *event)
     return CALL_OTHER;
 }
 
-static const struct trace_arg *find_arg(const struct trace_event *event, const char *key,
-                                        enum sidetrace_arg_type type)
+const struct trace_arg *event_find_arg(const struct trace_event *event, const char *key,
+                                       enum sidetrace_arg_type type)
 {
     for (size_t at = 0; at < event->arg_count; at++)
         if (event->args[at].type == type && text_is(event->args[at].key, key))
@@ -65,9 +69,9 @@ static const struct trace_arg *find_arg(const struct trace_event *event, const c
     return NULL;
 }
 
-static int64_t integer_arg(const struct trace_event *event, const char *key, int64_t otherwise)
+int64_t event_integer(const struct trace_event *event, const char *key, int64_t otherwise)
 {
-    const struct trace_arg *arg = find_arg(event, key, SIDETRACE_ARG_INT);
+    const struct trace_arg *arg = event_find_arg(event, key, SIDETRACE_ARG_INT);
     return arg ? arg->integer : otherwise;
 }
 
@@ -77,9 +81,9 @@ static struct cost usage_of(const struct trace_event *event, enum call_kind kind
         return (struct cost){.device_ns = event->duration_ns};
     if (kind != CALL_MEMORY)
         return (struct cost){.time_ns = event->duration_ns};
-    int64_t bytes = integer_arg(event, "Bytes", 0);
-    return integer_arg(event, "Device Type", 0) == 0 ? (struct cost){.bytes = bytes}
-                                                     : (struct cost){.device_bytes = bytes};
+    int64_t bytes = event_integer(event, "Bytes", 0);
+    return event_integer(event, "Device Type", 0) == 0 ? (struct cost){.bytes = bytes}
+                                                       : (struct cost){.device_bytes = bytes};
 }
 
 bool call_from_event(struct call *call, const struct trace_event *event,
@@ -87,10 +91,10 @@ bool call_from_event(struct call *call, const struct trace_event *event,
 {
     enum call_kind kind = call_kind_of(event);
     const struct trace_arg *shapes =
-        keeps_shapes ? find_arg(event, SHAPES_KEY, SIDETRACE_ARG_JSON) : NULL;
+        keeps_shapes ? event_find_arg(event, SHAPES_KEY, SIDETRACE_ARG_JSON) : NULL;
     *call = (struct call){
         .kind = kind,
-        .is_backward = integer_arg(event, "Fwd thread id", 0) > 0,
+        .is_backward = event_integer(event, "Fwd thread id", 0) > 0,
         .name =
             string_table_intern(strings, text_starts(event->name, STEP_NAME_PREFIX) &&
                                                  kind != CALL_OPERATOR && kind != CALL_ANNOTATION
@@ -101,8 +105,8 @@ bool call_from_event(struct call *call, const struct trace_event *event,
         .tid = event->tid,
         .start_ns = event->start_ns,
         .id = event->id,
-        .sequence = integer_arg(event, "Sequence number", SIDETRACE_UNSET),
-        .flops = integer_arg(event, "flops", 0),
+        .sequence = event_integer(event, "Sequence number", SIDETRACE_UNSET),
+        .flops = event_integer(event, "flops", 0),
         .total = usage_of(event, kind),
     };
     call->self = call->total;

@@ -1,11 +1,12 @@
 /* One event, as the analyses see it. */
 #pragma once
 
-#include "analysis/arithmetic.h"
+#include "analysis/intervals.h"
 #include "base/string_table.h"
 #include "model/trace.h"
 
 #define SHAPES_KEY "Input Dims"
+#define COMPILE_SPAN "torch.compile"
 
 enum call_kind {
     CALL_OPERATOR,
@@ -17,7 +18,20 @@ enum call_kind {
     CALL_DEVICE_WORK,
     CALL_DEVICE_ANNOTATION,
     CALL_OTHER,
+    /* No table of calls has these. */
+    CALL_SAMPLE,
+    CALL_GC,
 };
+
+static inline bool call_kind_is_on_host(enum call_kind kind)
+{
+    return kind <= CALL_PYTHON || kind > CALL_OTHER;
+}
+
+static inline struct interval interval_of_event(const struct trace_event *event)
+{
+    return (struct interval){event->start_ns, saturating_add(event->start_ns, event->duration_ns)};
+}
 
 struct cost {
     int64_t time_ns; /* on the host */
@@ -50,6 +64,10 @@ struct call {
 /* The names of Kineto's categories, but "step", "memory" and "device_work" for those kinds. */
 const char *call_kind_name(enum call_kind kind);
 enum call_kind call_kind_of(const struct trace_event *event);
+/* NULL if it has none with that key and type. */
+const struct trace_arg *event_find_arg(const struct trace_event *event, const char *key,
+                                       enum sidetrace_arg_type type);
+int64_t event_integer(const struct trace_event *event, const char *key, int64_t otherwise);
 bool read_step_number(struct text name, int64_t *number);
 /* The keys that call_from_event reads, as `event_consumer.wanted_args` takes them. */
 extern const char *const call_args[];

@@ -2,12 +2,18 @@
 
 #include <stdlib.h>
 
-#include "analysis/arithmetic.h"
+static bool covers(struct interval outer, struct interval inner)
+{
+    return outer.start_ns <= inner.start_ns && outer.end_ns >= inner.end_ns;
+}
 
 int intervals_add(interval_set *set, struct interval interval)
 {
-    if (interval.end_ns <= interval.start_ns)
+    if (interval.end_ns <= interval.start_ns ||
+        (set->count > 0 && covers(set->items[set->count - 1], interval)))
         return 0;
+    while (set->count > 0 && covers(interval, set->items[set->count - 1]))
+        set->count--;
     struct interval *added = ARRAY_PUSH(set);
     if (!added)
         return -ENOMEM;
@@ -49,7 +55,7 @@ int64_t intervals_length(const interval_set *set)
     return intervals_length_within(set, (struct interval){INT64_MIN, INT64_MAX});
 }
 
-static size_t first_ending_after(const interval_set *set, int64_t time_ns)
+size_t intervals_first_after(const interval_set *set, int64_t time_ns)
 {
     size_t low = 0;
     for (size_t high = set->count; low < high;) {
@@ -65,7 +71,7 @@ static size_t first_ending_after(const interval_set *set, int64_t time_ns)
 int64_t intervals_length_within(const interval_set *set, struct interval window)
 {
     int64_t length_ns = 0;
-    for (size_t at = first_ending_after(set, window.start_ns);
+    for (size_t at = intervals_first_after(set, window.start_ns);
          at < set->count && set->items[at].start_ns < window.end_ns; at++)
         length_ns = saturating_add(
             length_ns, saturating_subtract(MIN(set->items[at].end_ns, window.end_ns),

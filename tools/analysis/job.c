@@ -10,10 +10,6 @@ static void read_trace(void *traces, size_t index)
     if (trace_read(trace->path, &trace->summary.sink, &trace->info, &trace->error) == 0 &&
         summary_finish(&trace->summary) != 0)
         error_system(&trace->error, -ENOMEM, "cannot sum up %s", trace->path);
-    if (trace->error.code != 0) {
-        summary_free(&trace->summary);
-        summary_init(&trace->summary);
-    }
 }
 
 static int set_failures_aside(struct job *job)
@@ -21,7 +17,9 @@ static int set_failures_aside(struct job *job)
     int err = 0;
     size_t kept = 0;
     for (size_t at = 0; at < job->traces.count; at++) {
-        const struct job_trace *trace = &job->traces.items[at];
+        struct job_trace *trace = &job->traces.items[at];
+        if (trace->error.code != 0)
+            summary_free(&trace->summary);
         struct job_trace *place =
             trace->error.code == 0 ? &job->traces.items[kept++] : ARRAY_PUSH(&job->failures);
         if (place)
@@ -48,21 +46,8 @@ static bool ranks_differ(const struct job *job)
     return true;
 }
 
-int job_analyse(struct job *job, char *const *paths, size_t count, bool by_shape)
+int job_compare(struct job *job)
 {
-    static const char *const no_args[] = {NULL};
-    static const char *const only_shapes[] = {SHAPES_KEY, NULL};
-    *job = (struct job){0};
-    for (size_t at = 0; at < count; at++) {
-        struct job_trace *trace = ARRAY_PUSH(&job->traces);
-        if (!trace)
-            return -ENOMEM;
-        trace->path = paths[at];
-        summary_init(&trace->summary);
-        trace->summary.options.by_shape = by_shape;
-        trace->summary.sink.wanted_args = by_shape ? only_shapes : no_args;
-    }
-    parallel_for(count, processor_count(), read_trace, job->traces.items);
     int err = set_failures_aside(job);
     job->has_ranks = job->traces.count > 1 && ranks_differ(job);
     if (err == 0 && job->has_ranks) {
@@ -70,6 +55,20 @@ int job_analyse(struct job *job, char *const *paths, size_t count, bool by_shape
         err = stragglers_compare(job->traces.items, job->traces.count, &job->compared_steps);
     }
     return err;
+}
+
+int job_analyse(struct job *job, char *const *paths, size_t count, struct summary_options options)
+{
+    *job = (struct job){0};
+    for (size_t at = 0; at < count; at++) {
+        struct job_trace *trace = ARRAY_PUSH(&job->traces);
+        if (!trace)
+            return -ENOMEM;
+        trace->path = paths[at];
+        summary_init_for_job(&trace->summary, options);
+    }
+    parallel_for(count, processor_count(), read_trace, job->traces.items);
+    return job_compare(job);
 }
 
 void job_free(struct job *job)

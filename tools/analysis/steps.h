@@ -1,18 +1,25 @@
 /* A trace's steps, and their spread. */
 #pragma once
 
-#include "base/buffer.h"
+#include "analysis/intervals.h"
 
 struct step_time {
     int64_t number;
     int64_t start_ns;
     int64_t duration_ns;
     bool is_whole;
+    bool is_unfinished;
 
     /* Set by summary_finish. */
     int64_t data_wait_ns;
     int64_t communication_ns; /* while a collective ran, whether or not compute hid it */
 };
+
+static inline struct interval step_interval(const struct step_time *step)
+{
+    return (struct interval){step->start_ns,
+                             saturating_add(step->start_ns, MAX(step->duration_ns, 0))};
+}
 
 /* A zeroed one is empty, and `items` is the owner's to free. */
 typedef ARRAY(struct step_time) step_list;

@@ -33,6 +33,7 @@ static bool add_step(struct summary *summary, const struct trace_event *event)
     step->start_ns = event->start_ns;
     step->duration_ns = event->duration_ns;
     step->is_whole = !event->is_clipped && !event->is_unfinished;
+    step->is_unfinished = event->is_unfinished;
     return read_step_number(event->name, &step->number);
 }
 
@@ -45,11 +46,6 @@ static int add_to_tree(struct summary *summary, const struct trace_event *event)
     call.is_hidden = (call.kind == CALL_PYTHON && !options->lists_python) ||
                      (text_is(*call.name, "ProfilerStep*") && !options->lists_steps);
     return call_tree_add(&summary->tree, &call, event);
-}
-
-static struct interval interval_of(const struct trace_event *event)
-{
-    return (struct interval){event->start_ns, saturating_add(event->start_ns, event->duration_ns)};
 }
 
 static int add_kernel(struct summary *summary, const struct trace_event *event)
@@ -87,7 +83,7 @@ static int add_update(struct summary *summary, const struct trace_event *event)
     if (!update)
         return -ENOMEM;
     *update = (struct update){string_table_intern(&summary->strings, event->name),
-                              interval_of(event).end_ns};
+                              interval_of_event(event).end_ns};
     return update->optimizer ? 0 : -ENOMEM;
 }
 
@@ -96,10 +92,8 @@ static int add_landmark(struct summary *summary, const struct trace_event *event
 {
     if (text_starts(event->name, "Optimizer.step#"))
         return add_update(summary, event);
-    if (text_starts(event->name, "enumerate(DataLoader)"))
-        return intervals_add(&summary->data_waits, interval_of(event));
     if (text_starts(event->name, "gloo:") || text_starts(event->name, "mpi:"))
-        return intervals_add(&summary->host_collectives, interval_of(event));
+        return intervals_add(&summary->host_collectives, interval_of_event(event));
     return 0;
 }
 
@@ -107,10 +101,13 @@ static int add_event(struct event_consumer *consumer, const struct trace_event *
 {
     struct summary *summary = (struct summary *)consumer;
     enum call_kind kind = call_kind_of(event);
-    if (kind == CALL_OTHER)
+    if (!summary->options.links_calls && model_add(&summary->model, event, kind) != 0)
+        return -ENOMEM;
+    if (kind == CALL_OTHER || kind == CALL_GC ||
+        (kind == CALL_SAMPLE && summary->options.links_calls))
         return 0;
     summary->extent.start_ns = MIN(summary->extent.start_ns, event->start_ns);
-    summary->extent.end_ns = MAX(summary->extent.end_ns, interval_of(event).end_ns);
+    summary->extent.end_ns = MAX(summary->extent.end_ns, interval_of_event(event).end_ns);
     if (kind == CALL_STEP && !add_step(summary, event))
         return -ENOMEM;
     if (summary->options.links_calls)
@@ -129,6 +126,15 @@ void summary_init(struct summary *summary)
 {
     *summary = (struct summary){.sink = {.event = add_event, .wanted_args = call_args},
                                 .extent = {INT64_MAX, INT64_MIN}};
+}
+
+void summary_init_for_job(struct summary *summary, struct summary_options options)
+{
+    static const char *const args[] = {SHAPES_KEY, MODEL_ARGS, NULL};
+    summary_init(summary);
+    summary->options = options;
+    summary->model.threads.frames.mine = options.mine;
+    summary->sink.wanted_args = options.by_shape ? args : args + 1;
 }
 
 static void deduct(void *summary, size_t parent, size_t child, int64_t covered_ns)
@@ -166,22 +172,16 @@ static void measure_waits(struct summary *summary, const interval_set *collectiv
     if (summary->spread.count == 0) {
         summary->measured_ns =
             saturating_subtract(summary->extent.end_ns, summary->extent.start_ns);
-        summary->data_wait_ns = intervals_length(&summary->data_waits);
         summary->communication_ns = intervals_length(collectives);
     } else {
         summary->measured_ns = summary->spread.total_ns;
     }
     for (size_t at = 0; at < summary->steps.count; at++) {
         struct step_time *step = &summary->steps.items[at];
-        struct interval window = {step->start_ns,
-                                  saturating_add(step->start_ns, MAX(step->duration_ns, 0))};
-        step->data_wait_ns = intervals_length_within(&summary->data_waits, window);
-        step->communication_ns = intervals_length_within(collectives, window);
-        if (step->is_whole) {
-            summary->data_wait_ns = saturating_add(summary->data_wait_ns, step->data_wait_ns);
+        step->communication_ns = intervals_length_within(collectives, step_interval(step));
+        if (step->is_whole)
             summary->communication_ns =
                 saturating_add(summary->communication_ns, step->communication_ns);
-        }
     }
 }
 
@@ -201,9 +201,11 @@ static int measure_time(struct summary *summary)
     if (err == 0)
         err = intervals_add_all(&collectives, &summary->host_collectives);
     intervals_merge(&collectives);
-    intervals_merge(&summary->data_waits);
     measure_waits(summary, &collectives);
     free(collectives.items);
+    if (err == 0)
+        err = model_finish(&summary->model, &summary->steps, summary->extent);
+    summary->data_wait_ns = summary->model.phases_ns[PHASE_DATA];
     return err;
 }
 
@@ -213,12 +215,11 @@ static void free_events(struct summary *summary)
     call_tree_free(&summary->tree);
     gpu_work_free(&summary->gpu_work);
     free(summary->unnested.items);
-    free(summary->data_waits.items);
     free(summary->host_collectives.items);
     free(summary->updates.items);
     memset(&summary->updates, 0, sizeof summary->updates);
     summary->unnested = (span_list){0};
-    summary->data_waits = summary->host_collectives = (interval_set){0};
+    summary->host_collectives = (interval_set){0};
 }
 
 int summary_finish(struct summary *summary)
@@ -243,6 +244,7 @@ int summary_absorb_totals(struct summary *sum, const struct summary *more)
 void summary_free(struct summary *summary)
 {
     free_events(summary);
+    model_free(&summary->model);
     string_table_free(&summary->strings);
     totals_free(&summary->operators);
     totals_free(&summary->kernels);

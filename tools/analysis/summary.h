@@ -3,13 +3,14 @@
 
 #include "analysis/call_tree.h"
 #include "analysis/gpu_time.h"
-#include "analysis/steps.h"
+#include "analysis/model.h"
 #include "analysis/totals.h"
 
 /* Without `links_calls`, a trace is summed up as it streams by. Operators and annotations are
  * listed with host time and flops, and the GPU's work apart from them. */
 struct summary_options {
     bool by_shape;
+    file_patterns mine;
     /* Builds a call tree, which gives the rows and figures of torch.profiler's key_averages. */
     bool links_calls;
 
@@ -26,13 +27,13 @@ struct summary {
     struct total_list kernels; /* with copies and fills; `time_ns` is their time on the device */
     step_list steps;
     struct string_table strings;
+    struct model model; /* empty with `links_calls` */
 
     /* Held only until summary_finish. */
     span_list unnested;
     struct call_tree tree;
     struct gpu_intervals gpu_work;
     ARRAY(struct update) updates;
-    interval_set data_waits;
     interval_set host_collectives;
 
     /* Set by summary_finish. */
@@ -48,7 +49,10 @@ struct summary {
     int64_t communication_ns; /* likewise */
 };
 
+/* Leaves the options zero. */
 void summary_init(struct summary *summary);
+/* The same, for the tables and findings of a job. */
+void summary_init_for_job(struct summary *summary, struct summary_options options);
 /* Goes between traces that are summed up together. 0 or -ENOMEM. */
 int summary_end_trace(struct summary *summary);
 /* Orders operators and kernels by self time, and steps by number. No event may follow. 0 or

@@ -1,5 +1,7 @@
 #include "analysis/timeline_sample.h"
 
+#include "analysis/frame_names.h"
+#include "model/code_origin.h"
 #include "readers/read.h"
 
 struct gatherer {
@@ -100,6 +102,24 @@ static int add_span(struct timeline_sample *sample, const struct trace_event *ev
     return 0;
 }
 
+/* Of the samples only the user's lines, without their directories. The flame graph has the rest. */
+static int add_sample(struct timeline_sample *sample, const struct trace_event *event)
+{
+    struct code_place place = code_place_of_span(event->name);
+    if (!file_is_users(place.file))
+        return 0;
+    struct buffer name = {0};
+    buffer_add(&name, place.function.bytes, place.function.length);
+    buffer_add_string(&name, " (");
+    place_add_line(&name, &place, true);
+    buffer_add_byte(&name, ')');
+    struct trace_event line = *event;
+    line.name = buffer_text(&name);
+    int err = name.failed ? -ENOMEM : add_span(sample, &line);
+    buffer_free(&name);
+    return err;
+}
+
 static int add_event(struct event_consumer *consumer, const struct trace_event *event)
 {
     const struct gatherer *gatherer = (struct gatherer *)consumer;
@@ -107,6 +127,8 @@ static int add_event(struct event_consumer *consumer, const struct trace_event *
     for (size_t at = 0; err == 0 && at < gatherer->count; at++) {
         if (event->kind == EVENT_ROW_NAME)
             err = name_row(&gatherer->samples[at], event);
+        else if (call_kind_of(event) == CALL_SAMPLE)
+            err = add_sample(&gatherer->samples[at], event);
         else if (event->kind == EVENT_SPAN && !text_is(event->category, "Trace")) /* the frame */
             err = add_span(&gatherer->samples[at], event);
     }

@@ -5,9 +5,12 @@
 #include "cli/commands.h"
 #include "cli/config_file.h"
 #include "cli/interrupts.h"
+#include "cli/mine_option.h"
 #include "cli/targets.h"
 #include "client/coordinator.h"
+#include "findings/findings.h"
 #include "model/report.h"
+#include "render/findings_text.h"
 #include "render/summary_text.h"
 #include "request/fields.h"
 
@@ -19,7 +22,8 @@ struct capture_run {
     bool until_stopped;
     struct config_file config;
     process_list targets;
-    struct summary summary; /* of the first target */
+    struct mine_option mine;
+    struct job job; /* at first with a trace for each target */
 };
 
 struct flag_name {
@@ -41,12 +45,12 @@ static void print_help(void)
         [FIELD_FLAG] = "",           [FIELD_COUNT] = "N",        [FIELD_RATE] = "HZ",
         [FIELD_DURATION] = "TIME",   [FIELD_WALL_TIME] = "WHEN", [FIELD_SIZE] = "SIZE",
         [FIELD_ACTIVITIES] = "LIST", [FIELD_PATH] = "PATH, -o"};
-    puts(
-        "Usage: sidetrace capture [OPTIONS]\n\n"
-        "Captures every rank of a running job, and prints each trace's path and the top "
-        "operators.\n"
-        "By default it takes 3 steps if the job steps, and else 1 s. Ctrl-C stops the capture and\n"
-        "keeps the trace; a second one leaves the writing to the job.\n");
+    puts("Usage: sidetrace capture [OPTIONS]\n\n"
+         "Captures every rank of a running job, says what is slow and at which line, and prints "
+         "each\n"
+         "trace's path. "
+         "By default it takes 3 steps if the job steps, and else 1 s. Ctrl-C stops the\n"
+         "capture and keeps the trace; a second one leaves the writing to the job.\n");
     for (const struct field *field = request_fields; field->name; field++) {
         struct flag_name flag = flag_of(field->name);
         printf("  %s %-*s %s\n", flag.text, 20 - (int)strlen(flag.text), placeholders[field->type],
@@ -55,7 +59,8 @@ static void print_help(void)
     puts(CONFIG_HELP
          "  --until-stopped       record until Ctrl-C or 'sidetrace stop'\n"
          "  --detach              return once the job has accepted; the job writes the "
-         "trace\n" TARGET_HELP "  --json                print the reports, one to a line\n\n"
+         "trace\n" MINE_HELP TARGET_HELP
+         "  --json                print the reports, one to a line\n\n"
          "Examples:\n"
          "  sidetrace capture --steps 3\n"
          "  sidetrace capture --hosts 'node[01-16]:9012' --ranks 0-7 --steps 3\n"
@@ -92,6 +97,7 @@ static void read_arguments(struct arguments *arguments, struct capture_run *run)
         else if (take_flag(arguments, "--until-stopped"))
             run->until_stopped = true;
         else if (!take_target_option(arguments, &run->options) &&
+                 !take_mine(arguments, &run->mine) &&
                  !take_value(arguments, "--config", &run->config.path) &&
                  !take_field(arguments, request, &run->config))
             refuse_argument(arguments);
@@ -158,7 +164,34 @@ static enum coordinator_order check_interrupts(const struct coordinator *coordin
                                      : ORDER_GO_ON;
 }
 
-static void print_results(struct capture_run *run)
+static struct event_consumer *begin_summary(void *run, size_t target)
+{
+    return &((struct capture_run *)run)->job.traces.items[target].summary.sink;
+}
+
+static void end_summary(void *run, size_t target, const struct trace_info *info)
+{
+    struct job_trace *trace = &((struct capture_run *)run)->job.traces.items[target];
+    trace->info = *info;
+    trace->error.code = summary_finish(&trace->summary);
+}
+
+static int prepare_summaries(struct capture_run *run)
+{
+    static struct trace_observer observer = {begin_summary, .end = end_summary};
+    for (size_t at = 0; at < run->targets.count; at++) {
+        struct job_trace *trace = ARRAY_PUSH(&run->job.traces);
+        if (!trace)
+            return -ENOMEM;
+        trace->error.code = -ENODATA; /* until it has been written */
+        summary_init_for_job(&trace->summary, (struct summary_options){.mine = run->mine.patterns});
+    }
+    observer.context = run;
+    run->coordinator.observer = &observer;
+    return 0;
+}
+
+static void print_paths(const struct capture_run *run)
 {
     const struct rank_client *clients = run->coordinator.clients;
     for (const struct rank_client *client = clients; client < clients + run->targets.count;
@@ -171,14 +204,25 @@ static void print_results(struct capture_run *run)
         if (report->trigger[0] && report->output[0])
             say("  the ring reached back %.3f s", (double)report->reach_ns / SECOND);
     }
-    if (!clients->has_written || !outcome_has_trace(clients->progress.report.outcome))
-        return;
+}
+
+static void print_results(struct capture_run *run)
+{
+    struct job *job = &run->job;
+    bool has_summary = job_compare(job) == 0 && job->traces.count > 0 && findings_draw(job) == 0;
     struct buffer text = {0};
+    if (has_summary)
+        job_add_headlines(&text, job);
+    print_buffer(&text);
+    print_paths(run);
+    if (!has_summary)
+        return;
+    const struct job_trace *leading = job_leading_trace(job);
     buffer_add_byte(&text, '\n');
     if (run->targets.count > 1)
-        buffer_printf(&text, "On %s:\n", process_label(run->targets.items).text);
-    summary_finish(&run->summary);
-    summary_add_table(&text, &run->summary, TOP_OPERATORS);
+        buffer_printf(&text, "On rank %" PRId64 " (pid %" PRId64 "):\n", leading->info.report.rank,
+                      leading->info.report.pid);
+    summary_add_table(&text, &leading->summary, TOP_OPERATORS);
     print_buffer(&text);
 }
 
@@ -219,11 +263,12 @@ static enum exit_status capture_targets(struct capture_run *run, bool wants_json
         config_catch_up(&run->config.config, &run->coordinator.command.request,
                         run->targets.items[at].status.step);
     run->coordinator.targets = &run->targets;
-    run->coordinator.observer = wants_json ? NULL : &run->summary.sink;
     run->coordinator.check = check_interrupts;
     run->coordinator.shows_progress = progress_is_shown();
     interrupts_catch();
-    int err = coordinator_run(&run->coordinator);
+    int err = wants_json ? 0 : prepare_summaries(run);
+    if (err == 0)
+        err = coordinator_run(&run->coordinator);
     if (err)
         complain("cannot follow the capture: %s", strerror(-err));
     return err ? EXIT_FAILED : conclude(run, wants_json);
@@ -233,12 +278,11 @@ static int run_capture(struct arguments *arguments)
 {
     static struct capture_run run;
     read_arguments(arguments, &run);
-    summary_init(&run.summary);
     enum exit_status status = choose_targets(&run.targets, &run.options, ONLY_JOB);
     if (status == EXIT_COMPLETE)
         status = capture_targets(&run, arguments->wants_json);
     coordinator_free(&run.coordinator);
-    summary_free(&run.summary);
+    job_free(&run.job);
     process_list_free(&run.targets);
     return (int)status;
 }

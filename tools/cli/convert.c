@@ -1,6 +1,8 @@
+#include "base/files.h"
 #include "cli/interrupts.h"
 #include "cli/trace_output.h"
 #include "readers/read.h"
+#include "render/folded.h"
 #include "request/units.h"
 #include "rewrite/cut.h"
 #include "writers/format.h"
@@ -11,7 +13,8 @@ static void print_help(void)
     puts("Usage: sidetrace convert INPUT -o OUTPUT [OPTIONS]\n\n"
          "Writes a trace, or a part of it, in another format. The input is JSON from sidetrace or\n"
          "Kineto, or a journal, also that of a killed job. It stays as it is.\n\n"
-         "  --output PATH, -o     a .json, .json.gz, .pftrace or .xplane.pb file, or a directory\n"
+         "  --output PATH, -o     a .json, .json.gz, .pftrace or .xplane.pb file, or a directory;\n"
+         "                        or .folded, for collapsed stacks\n"
          "  --steps N[-M]         keep these steps, with the GPU work that they launched\n"
          "  --from TIME           keep what runs from this long after the first event\n"
          "  --to TIME             keep what runs until this long after the first event\n"
@@ -46,6 +49,40 @@ static int copy_trace(struct conversion *conversion, struct error *error)
     return error->code;
 }
 
+struct stack_reader {
+    struct event_consumer consumer; /* first, so that the consumer is the reader */
+    struct threads threads;
+};
+
+static int take_stack_event(struct event_consumer *consumer, const struct trace_event *event)
+{
+    enum call_kind kind = call_kind_of(event);
+    bool is_needed = event->kind != EVENT_SPAN || kind == CALL_SAMPLE || kind == CALL_PYTHON;
+    return interrupts_count() > 0 ? -EINTR
+           : is_needed ? threads_add(&((struct stack_reader *)consumer)->threads, event, kind)
+                       : 0;
+}
+
+static int write_folded(struct conversion *conversion, struct cut *cut, struct error *error)
+{
+    struct stack_reader reader = {.consumer.event = take_stack_event};
+    struct buffer text = {0};
+    if (cut->producer.read(&cut->producer, &reader.consumer, &conversion->info, error) == 0) {
+        text.failed = threads_finish(&reader.threads) != 0;
+        folded_add(&text, &reader.threads);
+        if (text.failed)
+            error_system(error, -ENOMEM, "cannot write %s", conversion->output);
+        else if (text.length == 0)
+            error_set(error, -ENODATA,
+                      "%s has neither samples nor Python calls, so it has no stacks", cut->path);
+        else
+            save_text(conversion->output, buffer_text(&text), error);
+    }
+    buffer_free(&text);
+    threads_free(&reader.threads);
+    return error->code;
+}
+
 static int convert(const struct arguments *arguments, struct conversion *conversion,
                    struct cut *cut, struct error *error)
 {
@@ -53,6 +90,8 @@ static int convert(const struct arguments *arguments, struct conversion *convers
     int err = check_input(cut->path, &from_journal, error);
     if (err)
         return err;
+    if (ends_with(conversion->output, FOLDED_EXTENSION))
+        return write_folded(conversion, cut, error);
     enum format format = format_of(conversion->output);
     if (format == FORMAT_JOURNAL && !from_journal)
         return error_set(error, -EINVAL, "%s is not a journal, and only a capture can make one",
@@ -118,7 +157,8 @@ static int run(struct arguments *arguments)
     if (format_of(output) == FORMAT_JOURNAL && !cut_keeps_everything(&cut))
         refuse_usage(arguments,
                      "a journal cannot be cut; write .json, .json.gz, .pftrace or .xplane.pb");
-    name_output(arguments, path, output, cut.path);
+    if (!ends_with(output, FOLDED_EXTENSION) || path_absolute(path, output) != 0)
+        name_output(arguments, path, output, cut.path);
 
     struct error error = {0};
     struct conversion conversion = {.journal = cut.path, .output = path};

@@ -59,7 +59,7 @@ static bool read_whole(const char *path, struct inputs *inputs, struct job *job)
 {
     struct error error = {0};
     if (inputs_add(inputs, path, &error) == 0)
-        return inputs_analyse(inputs, job, false) && job->failures.count == 0;
+        return inputs_analyse(inputs, job, (struct summary_options){0}) && job->failures.count == 0;
     complain("%s", error.text);
     return false;
 }

@@ -82,9 +82,9 @@ static void complain_of_traces(const struct job *job)
         complain("the ranks are not compared: name one trace for each");
 }
 
-bool inputs_analyse(const struct inputs *inputs, struct job *job, bool by_shape)
+bool inputs_analyse(const struct inputs *inputs, struct job *job, struct summary_options options)
 {
-    if (job_analyse(job, inputs->paths.items, inputs->paths.count, by_shape) != 0) {
+    if (job_analyse(job, inputs->paths.items, inputs->paths.count, options) != 0) {
         complain("out of memory");
         return false;
     }

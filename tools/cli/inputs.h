@@ -13,5 +13,5 @@ struct inputs {
 int inputs_add(struct inputs *inputs, const char *path, struct error *error);
 /* Says on standard error what is wrong with any trace. False if none could be read. Free the job
  * either way. */
-bool inputs_analyse(const struct inputs *inputs, struct job *job, bool by_shape);
+bool inputs_analyse(const struct inputs *inputs, struct job *job, struct summary_options options);
 void inputs_free(struct inputs *inputs);

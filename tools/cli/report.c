@@ -2,30 +2,20 @@
 #include "base/json_emit.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
-#include "cli/interrupts.h"
+#include "cli/mine_option.h"
+#include "cli/trace_output.h"
 #include "findings/findings.h"
 #include "render/page.h"
-#include "writers/outfile.h"
 
 static void print_help(void)
 {
     puts("Usage: sidetrace report TRACE... -o PAGE.html [--json]\n\n"
-         "Writes one page, under 5 MB, that works offline: findings, step times, ranks by step,\n"
-         "where the time went, timelines of a typical step and of the slowest, and operators.\n"
+         "Writes one page, under 5 MB, that works offline: findings, step times and phases,\n"
+         "a flame graph, timelines of a typical step and of the slowest, and operators.\n"
          "A directory stands for the traces in it.\n\n"
-         "  --output PATH, -o     the page to write\n\n"
+         "  --output PATH, -o     the page to write\n" MINE_HELP "\n"
          "Example:\n"
          "  sidetrace report traces/ -o page.html");
-}
-
-static int save(const char *path, struct text page, struct error *error)
-{
-    struct outfile file;
-    interrupts_catch();
-    if (outfile_open(&file, path, false, error) != 0)
-        return error->code;
-    outfile_write(&file, page);
-    return outfile_close(&file, true, error);
 }
 
 static void announce(const char *path, size_t size, bool wants_json)
@@ -49,7 +39,7 @@ static bool write_report(struct job *job, const char *path, bool wants_json)
     }
     struct buffer page = {0};
     struct error error = {0};
-    if (page_write(&page, job, &error) == 0 && save(path, buffer_text(&page), &error) == 0)
+    if (page_write(&page, job, &error) == 0 && save_text(path, buffer_text(&page), &error) == 0)
         announce(path, page.length, wants_json);
     else
         complain("%s", error.text);
@@ -62,9 +52,11 @@ static int run(struct arguments *arguments)
     struct inputs inputs = {0};
     struct error error = {0};
     const char *output = NULL;
+    struct mine_option mine = {0};
     while (arguments_left(arguments)) {
         const char *input;
-        if (take_value(arguments, "-o", &output) || take_value(arguments, "--output", &output))
+        if (take_value(arguments, "-o", &output) || take_value(arguments, "--output", &output) ||
+            take_mine(arguments, &mine))
             continue;
         if (!take_operand(arguments, &input))
             refuse_argument(arguments);
@@ -80,9 +72,10 @@ static int run(struct arguments *arguments)
         refuse_usage(arguments, "-o needs a path that ends in .html");
 
     struct job job;
-    bool is_complete = inputs_analyse(&inputs, &job, false) &&
-                       write_report(&job, path, arguments->wants_json) && job.failures.count == 0 &&
-                       error.code == 0;
+    bool is_complete =
+        inputs_analyse(&inputs, &job, (struct summary_options){.mine = mine.patterns}) &&
+        write_report(&job, path, arguments->wants_json) && job.failures.count == 0 &&
+        error.code == 0;
     job_free(&job);
     inputs_free(&inputs);
     return is_complete ? EXIT_COMPLETE : EXIT_FAILED;

@@ -3,7 +3,9 @@
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "cli/mine_option.h"
 #include "findings/findings.h"
+#include "render/findings_text.h"
 #include "render/summary_csv.h"
 #include "render/summary_json.h"
 #include "render/summary_text.h"
@@ -23,6 +25,8 @@ struct options {
     enum total_order order;
     ARRAY(struct name_filter) filters;
     bool by_shape;
+    enum view view; /* or VIEWS */
+    struct mine_option mine;
     bool wants_json;
     const struct csv_table *csv;
     bool lacks_input;
@@ -30,23 +34,25 @@ struct options {
 
 static void print_help(void)
 {
-    puts(
-        "Usage: sidetrace summary TRACE... [options]\n\n"
-        "Prints step times, where the time went, the top operators and kernels, which rank the\n"
-        "others waited for, and findings. A trace is a journal, or JSON from sidetrace or Kineto,\n"
-        "plain or gzipped. A directory stands for the traces in it.\n\n"
-        "  --top N               how many operators and kernels (15; with --json or --csv, all)\n"
-        "  --sort KEY            self (the default), total, calls, mean or name\n"
-        "  --filter TEXT         only names that contain this, in any case; may be repeated\n"
-        "  --exclude TEXT        no names that contain this; may be repeated\n"
-        "  --by-shape            a row for each operator and shape of its inputs\n"
-        "  --rank N              this rank in full, in place of the sum of all ranks\n"
-        "  --json                one object for each trace\n"
-        "  --csv[=TABLE]         operators and kernels, or one table:\n"
-        "                        " CSV_TABLE_NAMES "\n\n"
-        "Examples:\n"
-        "  sidetrace summary traces/\n"
-        "  sidetrace summary t.json --filter conv --by-shape --sort total");
+    puts("Usage: sidetrace summary TRACE... [options]\n\n"
+         "Says what is slow or stuck and at which line, and then gives step times, the top lines,\n"
+         "operators and kernels, and which rank the others waited for. A trace is a journal, or "
+         "JSON\n"
+         "from sidetrace or Kineto, plain or gzipped. A directory stands for the traces in it.\n\n"
+         "  --by VIEW             one table of the training thread's time: " VIEW_NAMES
+         "\n" MINE_HELP "  --top N               how many rows (15; with --json or --csv, all)\n"
+         "  --sort KEY            self (the default), total, calls, mean or name\n"
+         "  --filter TEXT         only names that contain this, in any case; may be repeated\n"
+         "  --exclude TEXT        no names that contain this; may be repeated\n"
+         "  --by-shape            a row for each operator and shape of its inputs\n"
+         "  --rank N              this rank in full, in place of the sum of all ranks\n"
+         "  --json                one object for each trace\n"
+         "  --csv[=TABLE]         operators and kernels, or one table:\n"
+         "                        " CSV_TABLE_NAMES "\n\n"
+         "Examples:\n"
+         "  sidetrace summary traces/\n"
+         "  sidetrace summary traces/ --by line --mine transformers/\n"
+         "  sidetrace summary t.json --filter conv --by-shape --sort total");
 }
 
 static _Noreturn void fail_without_memory(void)
@@ -68,6 +74,17 @@ static bool take_order(struct arguments *arguments, enum total_order *order)
         if (strcmp(name, names[*order]) == 0)
             return true;
     refuse_usage(arguments, "--sort: '%s' is not self, total, calls, mean or name", name);
+}
+
+static bool take_view(struct arguments *arguments, enum view *view)
+{
+    const char *name;
+    if (!take_value(arguments, "--by", &name))
+        return false;
+    for (*view = 0; *view < VIEWS; ++*view)
+        if (strcmp(name, view_name(*view)) == 0)
+            return true;
+    refuse_usage(arguments, "--by: '%s' is not " VIEW_NAMES, name);
 }
 
 static bool take_filter(struct arguments *arguments, struct options *options)
@@ -122,7 +139,8 @@ static void read_options(struct arguments *arguments, struct options *options)
     while (arguments_left(arguments)) {
         if (take_flag(arguments, "--by-shape"))
             options->by_shape = true;
-        else if (!take_input(arguments, options) &&
+        else if (!take_input(arguments, options) && !take_view(arguments, &options->view) &&
+                 !take_mine(arguments, &options->mine) &&
                  !take_positive(arguments, "--top", &options->top) &&
                  !take_order(arguments, &options->order) && !take_filter(arguments, options) &&
                  !take_csv(arguments, &options->csv) && !take_rank(arguments, &options->rank))
@@ -133,6 +151,13 @@ static void read_options(struct arguments *arguments, struct options *options)
         refuse_usage(arguments, "a trace is needed");
     if (options->wants_json && options->csv)
         refuse_usage(arguments, "give --json or --csv, not both");
+    if (options->view != VIEWS &&
+        ((options->csv && options->csv != csv_table_named("")) || options->by_shape ||
+         options->filters.count > 0 || options->order != BY_SELF_TIME))
+        refuse_usage(arguments, "--by cannot be combined with --by-shape, --filter, --exclude, "
+                                "--sort or a table for --csv");
+    if (options->view != VIEWS && options->csv)
+        options->csv = csv_table_of_view(options->view);
     if (options->top == 0)
         options->top = options->wants_json || options->csv ? INT64_MAX : DEFAULT_TOP;
 }
@@ -181,11 +206,13 @@ static void print_trace(const struct job *job, const struct job_trace *trace,
 {
     struct buffer out = {0};
     if (options->wants_json) {
-        summary_add_json(&out, job, trace, (size_t)options->top);
+        summary_add_json(&out, job, trace, options->view, (size_t)options->top);
     } else if (options->csv) {
         csv_add_rows(&out, options->csv, job, trace, (size_t)options->top);
     } else {
         say("%s (rank %" PRId64 ")", trace->path, trace->info.report.rank);
+        if (trace != job_leading_trace(job))
+            summary_add_phase_line(&out, &trace->summary, "");
         summary_add_table(&out, &trace->summary, (size_t)options->top);
         buffer_add_byte(&out, '\n');
     }
@@ -224,14 +251,49 @@ static void add_sum_of_ranks(struct buffer *out, const struct job *job,
     summary_free(&sum);
 }
 
+/* Of all the traces that are shown, together. */
+static bool print_view(const struct job *job, const struct options *options)
+{
+    struct view_table table = {0};
+    size_t steps = 0;
+    size_t traces = 0;
+    bool all_step = true;
+    for (size_t at = 0; at < job->traces.count; at++) {
+        const struct summary *summary = &job->traces.items[at].summary;
+        if (!is_shown(&job->traces.items[at], options))
+            continue;
+        view_add(&table, options->view, &summary->model, &(struct selection){0});
+        steps += summary->spread.count;
+        all_step &= summary->spread.count > 0;
+        traces++;
+    }
+    view_finish(&table, options->view);
+    if (table.has_failed)
+        fail_without_memory();
+    struct buffer out = {0};
+    if (traces > 1)
+        buffer_printf(&out, "All %zu together (--rank N shows one):\n", traces);
+    if (traces > 0)
+        view_add_table(&out, &table, options->view, all_step ? steps : 0, (size_t)options->top);
+    else
+        complain("no trace is of rank %" PRId64, options->rank);
+    print_buffer(&out);
+    view_free(&table);
+    return traces > 0;
+}
+
 static bool print_job(struct job *job, const struct options *options)
 {
     if (findings_draw(job) != 0)
         fail_without_memory();
     bool is_text = !options->wants_json && !options->csv;
+    if (is_text && options->view != VIEWS)
+        return print_view(job, options);
     struct buffer out = {0};
     if (options->csv)
         csv_add_header(&out, options->csv);
+    if (is_text)
+        job_add_headlines(&out, job);
     if (is_text && job->has_ranks)
         job_add_rank_table(&out, job);
     print_buffer(&out);
@@ -239,19 +301,18 @@ static bool print_job(struct job *job, const struct options *options)
         add_sum_of_ranks(&out, job, options);
     else if (!print_traces(job, options))
         return false;
-    if (is_text)
-        job_add_findings(&out, job);
     print_buffer(&out);
     return true;
 }
 
 static int run(struct arguments *arguments)
 {
-    struct options options = {.rank = SIDETRACE_UNSET};
+    struct options options = {.rank = SIDETRACE_UNSET, .view = VIEWS};
     read_options(arguments, &options);
     struct job job;
-    bool is_complete = inputs_analyse(&options.inputs, &job, options.by_shape) &&
-                       print_job(&job, &options) && job.failures.count == 0 && !options.lacks_input;
+    struct summary_options how = {options.by_shape, .mine = options.mine.patterns};
+    bool is_complete = inputs_analyse(&options.inputs, &job, how) && print_job(&job, &options) &&
+                       job.failures.count == 0 && !options.lacks_input;
     job_free(&job);
     inputs_free(&options.inputs);
     free(options.filters.items);

@@ -8,6 +8,7 @@
 #include "readers/read.h"
 #include "timeline/reader.h"
 #include "writers/format.h"
+#include "writers/outfile.h"
 
 struct meter {
     const char *command;
@@ -74,6 +75,16 @@ int write_source(const struct arguments *arguments, struct conversion *conversio
     int err = convert_source(conversion, source, error);
     conversion->context = NULL;
     return err;
+}
+
+int save_text(const char *path, struct text contents, struct error *error)
+{
+    struct outfile file;
+    interrupts_catch();
+    if (outfile_open(&file, path, false, error) != 0)
+        return error->code;
+    outfile_write(&file, contents);
+    return outfile_close(&file, true, error);
 }
 
 bool warn_of_input(const char *path, const struct trace_info *info)

@@ -16,3 +16,5 @@ int write_source(const struct arguments *arguments, struct conversion *conversio
                  struct event_producer *source, struct error *error);
 /* Says what is wrong with an input, and tells whether some of it had to be left out. */
 bool warn_of_input(const char *path, const struct trace_info *info);
+/* The file appears whole or not at all. */
+int save_text(const char *path, struct text contents, struct error *error);

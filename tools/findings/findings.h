@@ -1,9 +1,7 @@
-/* The few things about a job that are worth saying in words. docs/summary.md lists the rules. */
+/* Applies every rule to a job. docs/findings.md lists them. */
 #pragma once
 
-#include "analysis/job.h"
+#include "findings/finding.h"
 
-/* Fills `findings`, once the ranks have been compared. 0 or -ENOMEM. */
+/* Fills `findings`, the gravest first, once the ranks have been compared. 0 or -ENOMEM. */
 int findings_draw(struct job *job);
-/* Such as "slow_rank". */
-const char *finding_kind_name(enum finding_kind kind);

@@ -2,11 +2,18 @@
 
 #include <sys/stat.h>
 
+#include "findings/finding.h"
 #include "render/page_data.h"
 #include "web/files.h"
 
 /* Where the limits start. They are halved together until the page fits. */
-enum { MAX_SPANS = 60000, MAX_CELLS = 65536, MAX_TRACES = 2048, MAX_TOTALS = 1000 };
+enum {
+    MAX_SPANS = 60000,
+    MAX_CELLS = 65536,
+    MAX_TRACES = 2048,
+    MAX_TOTALS = 1000,
+    MAX_FRAMES = 12000
+};
 
 static const struct step_time *step_nearest(const struct summary *summary, int64_t duration_ns)
 {
@@ -120,8 +127,8 @@ static void add_inert_data(struct buffer *out, const struct page_content *conten
 
 static void fill_template(struct buffer *out, const struct page_content *content)
 {
-    const struct text scripts[] = {web_elements_js, web_charts_js, web_tables_js, web_timeline_js,
-                                   web_report_js};
+    const struct text scripts[] = {web_elements_js, web_charts_js, web_tables_js,
+                                   web_timeline_js, web_flame_js,  web_report_js};
     struct text rest = web_report_html;
     out->length = 0;
     advance_to_slot(out, &rest, "{{style}}");
@@ -139,6 +146,7 @@ static void halve_limits(struct page_content *content)
     content->max_traces = MAX(content->max_traces / 2, 1);
     content->max_cells /= 2;
     content->max_totals /= 2;
+    content->max_frames /= 2;
     for (size_t at = 0; at < content->timelines; at++)
         timeline_sample_halve(&content->samples[at]);
 }
@@ -162,7 +170,7 @@ int page_write(struct buffer *out, const struct job *job, struct error *error)
 {
     struct string_table strings = {0};
     struct page_content content = {job, .max_traces = MAX_TRACES, .max_cells = MAX_CELLS,
-                                   .max_totals = MAX_TOTALS};
+                                   .max_totals = MAX_TOTALS, .max_frames = MAX_FRAMES};
     int err = job_totals_add_up(&content.job_totals, job, &strings) == 0
                   ? compose(out, &content, error)
                   : error_system(error, -ENOMEM, "cannot make the page");

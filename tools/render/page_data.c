@@ -4,7 +4,10 @@
 #include <stdio.h>
 
 #include "base/json_emit.h"
+#include "findings/finding.h"
 #include "model/report.h"
+#include "render/findings_text.h"
+#include "render/page_stacks.h"
 
 enum { LONGEST_NAME = 400, MAX_COLUMNS = 500 };
 
@@ -20,9 +23,7 @@ static void add_name(struct json_emitter *json, const char *key, struct text nam
 {
     char cut[LONGEST_NAME + sizeof "..."];
     if (name.length > LONGEST_NAME) {
-        size_t length = LONGEST_NAME;
-        while (length > LONGEST_NAME - 3 && (name.bytes[length] & 0xc0) == 0x80)
-            length--; /* not inside a character */
+        size_t length = utf8_start(name, LONGEST_NAME).length;
         memcpy(cut, name.bytes, length);
         memcpy(cut + length, "...", sizeof "...");
         name = (struct text){cut, length + strlen("...")};
@@ -66,6 +67,10 @@ static void add_breakdown(struct json_emitter *json, const struct summary *summa
     json_emit_integer(json, "measured", summary->measured_ns);
     json_emit_integer(json, "data_wait", summary->data_wait_ns);
     json_emit_integer(json, "communication", summary->communication_ns);
+    json_emit_object(json, "phases");
+    for (enum phase phase = 0; phase < PHASES; phase++)
+        json_emit_integer(json, phase_name(phase), summary->model.phases_ns[phase]);
+    json_end_object(json);
     if (summary->gpu.devices == 0)
         return;
     json_emit_object(json, "gpu");
@@ -288,6 +293,16 @@ static void add_overview(struct json_emitter *json, const struct page_content *c
     json_end_array(json);
 }
 
+/* Of the trace that the first finding names, since that is where to look. */
+static void add_stacks(struct json_emitter *json, const struct page_content *content)
+{
+    const struct job_trace *trace = job_leading_trace(content->job);
+    json_emit_object(json, "stacks");
+    add_label(json, content->job, trace);
+    page_add_stacks(json, &trace->summary.model, content->max_frames);
+    json_end_object(json);
+}
+
 void page_add_data(struct buffer *out, const struct page_content *content)
 {
     struct json_emitter json = json_compact(out, json_add_text);
@@ -297,5 +312,6 @@ void page_add_data(struct buffer *out, const struct page_content *content)
     add_totals(&json, "operators", &content->job_totals.operators, content->max_totals);
     add_totals(&json, "kernels", &content->job_totals.kernels, content->max_totals);
     add_timelines(&json, content);
+    add_stacks(&json, content);
     json_end_object(&json);
 }

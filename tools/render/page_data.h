@@ -18,6 +18,7 @@ struct page_content {
     size_t max_traces;
     size_t max_cells; /* of the heat map */
     size_t max_totals;
+    size_t max_frames;
 };
 
 void page_add_data(struct buffer *out, const struct page_content *content);

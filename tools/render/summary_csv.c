@@ -4,6 +4,7 @@
 
 #include "base/escape.h"
 #include "findings/findings.h"
+#include "render/view_text.h"
 
 struct rows {
     struct buffer *out;
@@ -15,7 +16,7 @@ struct rows {
 struct csv_table {
     const char *name;
     const char *columns;
-    void (*add)(const struct rows *rows);
+    void (*add)(const struct rows *rows); /* NULL for a view */
 };
 
 /* A spreadsheet would compute such a cell, even in quotes and after spaces. */
@@ -53,6 +54,17 @@ static void add_seconds(struct buffer *out, bool is_known, int64_t duration_ns)
     buffer_add_byte(out, ',');
     if (is_known)
         buffer_add_fixed(out, duration_ns, 9);
+}
+
+static void add_place(struct buffer *out, const struct code_place *place)
+{
+    if (place->file.length == 0) {
+        buffer_add_string(out, ",,,");
+        return;
+    }
+    add_text(out, place->file);
+    buffer_printf(out, ",%" PRId64, place->line);
+    add_text(out, place->function);
 }
 
 static void begin_row(const struct rows *rows)
@@ -136,8 +148,32 @@ static void add_findings(const struct rows *rows)
         buffer_printf(rows->out, ",%s,%.6f", finding_kind_name(finding->kind), finding->share);
         add_seconds(rows->out, true, finding->cost_ns);
         add_text(rows->out, text_of(finding->text));
+        buffer_printf(rows->out, ",%zu", at + 1);
+        add_place(rows->out, &finding->place);
         buffer_add_byte(rows->out, '\n');
     }
+}
+
+static void add_view(const struct rows *rows, enum view view)
+{
+    struct view_table table = view_of(&rows->trace->summary.model, view);
+    struct buffer name = {0};
+    for (size_t at = 0; at < table.rows.count && (at < rows->top || view == VIEW_PHASE); at++) {
+        const struct view_row *row = &table.rows.items[at];
+        name.length = 0;
+        view_add_row_name(&name, row, view);
+        begin_row(rows);
+        add_text(rows->out, buffer_text(&name));
+        add_seconds(rows->out, true, row->time_ns);
+        if (view != VIEW_PHASE) {
+            add_seconds(rows->out, true, row->python_ns);
+            add_place(rows->out, &row->frame->place);
+        }
+        buffer_add_byte(rows->out, '\n');
+    }
+    rows->out->failed |= table.has_failed || name.failed;
+    buffer_free(&name);
+    view_free(&table);
 }
 
 #define TOTAL_COLUMNS "name,shapes,category,calls,self_seconds,total_seconds"
@@ -154,12 +190,23 @@ const struct csv_table *csv_table_named(const char *name)
          "collective_seconds,waited_seconds,late_seconds,compute_seconds,communication_seconds,"
          "memory_seconds,idle_seconds,overlap_seconds",
          add_rank},
-        {"findings", "kind,share,seconds,text", add_findings},
+        {"findings", "kind,share,seconds,text,order,file,line,function", add_findings},
     };
     for (size_t at = 0; at < COUNT_OF(tables); at++)
         if (strcmp(name, tables[at].name) == 0)
             return &tables[at];
     return NULL;
+}
+
+static const struct csv_table views[VIEWS] = {
+    [VIEW_PHASE] = {.columns = "name,seconds"},
+    [VIEW_LINE] = {.columns = "name,seconds,python_seconds,file,line,function"},
+    [VIEW_FUNCTION] = {.columns = "name,seconds,python_seconds,file,line,function"},
+};
+
+const struct csv_table *csv_table_of_view(enum view view)
+{
+    return &views[view];
 }
 
 void csv_add_header(struct buffer *out, const struct csv_table *table)
@@ -170,5 +217,9 @@ void csv_add_header(struct buffer *out, const struct csv_table *table)
 void csv_add_rows(struct buffer *out, const struct csv_table *table, const struct job *job,
                   const struct job_trace *trace, size_t top)
 {
-    table->add(&(struct rows){out, job, trace, top});
+    struct rows rows = {out, job, trace, top};
+    if (table->add)
+        table->add(&rows);
+    else
+        add_view(&rows, (enum view)(table - views));
 }

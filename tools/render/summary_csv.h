@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/job.h"
+#include "analysis/views.h"
 
 struct csv_table;
 
@@ -9,6 +10,7 @@ struct csv_table;
 
 /* NULL if there is none of that name. The empty name gives operators and kernels together. */
 const struct csv_table *csv_table_named(const char *name);
+const struct csv_table *csv_table_of_view(enum view view);
 void csv_add_header(struct buffer *out, const struct csv_table *table);
 /* With at most `top` operators and as many kernels. */
 void csv_add_rows(struct buffer *out, const struct csv_table *table, const struct job *job,

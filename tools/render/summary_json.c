@@ -3,6 +3,7 @@
 #include "base/json_emit.h"
 #include "findings/findings.h"
 #include "model/report.h"
+#include "render/view_text.h"
 
 static void add_seconds(struct json_emitter *json, const char *key, int64_t duration_ns)
 {
@@ -103,6 +104,56 @@ static void add_totals(struct json_emitter *json, const char *key, const struct 
     json_end_array(json);
 }
 
+static void add_place(struct json_emitter *json, const struct code_place *place)
+{
+    if (!place || place->file.length == 0) {
+        json_emit_null(json, "place");
+        return;
+    }
+    json_emit_object(json, "place");
+    json_emit_text(json, "file", place->file);
+    json_emit_integer(json, "line", place->line);
+    json_emit_text(json, "function", place->function);
+    json_end_object(json);
+}
+
+static void add_rows(struct json_emitter *json, const struct model *model, enum view view,
+                     size_t top)
+{
+    struct view_table table = view_of(model, view);
+    struct buffer name = {0};
+    json_emit_array(json, "rows");
+    for (size_t at = 0; at < table.rows.count && (at < top || view == VIEW_PHASE); at++) {
+        const struct view_row *row = &table.rows.items[at];
+        name.length = 0;
+        view_add_row_name(&name, row, view);
+        json_emit_object(json, NULL);
+        json_emit_text(json, "name", buffer_text(&name));
+        add_seconds(json, "seconds", row->time_ns);
+        if (view != VIEW_PHASE) {
+            add_place(json, &row->frame->place);
+            add_seconds(json, "python_seconds", row->python_ns);
+        }
+        json_end_object(json);
+    }
+    json_end_array(json);
+    json->out->failed |= table.has_failed || name.failed;
+    buffer_free(&name);
+    view_free(&table);
+}
+
+static void add_samples(struct json_emitter *json, const struct threads *threads)
+{
+    if (threads->source != FRAMES_FROM_SAMPLES) {
+        json_emit_null(json, "samples");
+        return;
+    }
+    json_emit_object(json, "samples");
+    json_emit_integer(json, "count", threads->samples);
+    json_emit_integer(json, "discarded", threads->discarded);
+    json_end_object(json);
+}
+
 static void add_findings(struct json_emitter *json, const struct job *job,
                          const struct job_trace *trace)
 {
@@ -113,6 +164,8 @@ static void add_findings(struct json_emitter *json, const struct job *job,
             continue;
         json_emit_object(json, NULL);
         json_emit_string(json, "kind", finding_kind_name(finding->kind));
+        json_emit_integer(json, "order", (int64_t)at + 1);
+        add_place(json, &finding->place);
         add_share(json, "share", finding->share);
         add_seconds(json, "seconds", finding->cost_ns);
         json_emit_string(json, "text", finding->text);
@@ -122,7 +175,7 @@ static void add_findings(struct json_emitter *json, const struct job *job,
 }
 
 void summary_add_json(struct buffer *out, const struct job *job, const struct job_trace *trace,
-                      size_t top)
+                      enum view view, size_t top)
 {
     const struct sidetrace_report *report = &trace->info.report;
     const struct summary *summary = &trace->summary;
@@ -144,6 +197,9 @@ void summary_add_json(struct buffer *out, const struct job *job, const struct jo
     add_lateness(&json, &trace->lateness, job->compared_steps);
     add_totals(&json, "operators", &summary->operators, top);
     add_totals(&json, "kernels", &summary->kernels, top);
+    add_samples(&json, &summary->model.threads);
+    if (view != VIEWS)
+        add_rows(&json, &summary->model, view, top);
     add_findings(&json, job, trace);
     json_end_object(&json);
     buffer_add_byte(out, '\n');

@@ -1,8 +1,9 @@
-/* A trace's summary as one line of JSON. */
+/* Summaries for programs. */
 #pragma once
 
 #include "analysis/job.h"
+#include "analysis/views.h"
 
-/* With at most `top` operators and as many kernels, and the findings that are about this trace. */
+/* One line, with at most `top` operators, kernels and rows of the view, which is VIEWS for none. */
 void summary_add_json(struct buffer *out, const struct job *job, const struct job_trace *trace,
-                      size_t top);
+                      enum view view, size_t top);

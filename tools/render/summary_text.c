@@ -3,10 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/escape.h"
-
-/* A kernel's name can fill a screen. */
-enum { LONGEST_NAME = 100 };
+enum { TOP_LINES = 5 };
 
 static void add_step_line(struct buffer *out, const struct summary *summary)
 {
@@ -45,9 +42,10 @@ static void add_wait_line(struct buffer *out, const char *title, int64_t wait_ns
 {
     size_t steps = summary->spread.count;
     if (wait_ns > 0)
-        buffer_printf(out, "%s: %s %s (%.1f%%)\n", title,
+        buffer_printf(out, "%s: %s %s (%.1f%% of %s)\n", title,
                       duration_text(wait_ns / (int64_t)MAX(steps, 1)).text,
-                      steps > 0 ? "a step" : "in all", percent(wait_ns, summary->measured_ns));
+                      steps > 0 ? "a step" : "in all", percent(wait_ns, summary->measured_ns),
+                      steps > 0 ? "the step" : "the trace");
 }
 
 static bool communicates(const struct gpu_time *gpu)
@@ -71,17 +69,6 @@ static void add_gpu_lines(struct buffer *out, const struct gpu_time *gpu)
                       duration_text(gpu->overlap_ns).text, 100 * gpu_overlap_share(gpu));
 }
 
-void table_add_name(struct buffer *out, struct text name)
-{
-    size_t length = MIN(name.length, LONGEST_NAME);
-    /* Not in the middle of a character. */
-    for (int backed = 0; backed < 3 && length < name.length; backed++)
-        length -= (name.bytes[length] & 0xc0) == 0x80;
-    terminal_add_text(out, (struct text){name.bytes, length});
-    if (length < name.length)
-        buffer_add_string(out, "...");
-}
-
 static void add_operators(struct buffer *out, const struct summary *summary, size_t top)
 {
     buffer_printf(out, "\n%10s %7s %10s %10s %9s  %s\n", "SELF", "SELF %", "TOTAL", "MEAN", "CALLS",
@@ -100,6 +87,8 @@ static void add_operators(struct buffer *out, const struct summary *summary, siz
         }
         buffer_add_byte(out, '\n');
     }
+    buffer_printf(out, "SELF %% is of all operators' and spans' own time, %s.\n",
+                  duration_text(summary->self_ns).text);
 }
 
 static void add_kernels(struct buffer *out, const struct summary *summary, size_t top)
@@ -116,6 +105,8 @@ static void add_kernels(struct buffer *out, const struct summary *summary, size_
         table_add_name(out, *total->name);
         buffer_add_byte(out, '\n');
     }
+    buffer_printf(out, "TOTAL %% is of all kernels' time, %s.\n",
+                  duration_text(summary->kernel_ns).text);
 }
 
 void summary_add_totals(struct buffer *out, const struct summary *summary, size_t top)
@@ -134,6 +125,12 @@ void summary_add_table(struct buffer *out, const struct summary *summary, size_t
     add_wait_line(out, "Waiting for data", summary->data_wait_ns, summary);
     add_wait_line(out, "In collectives", summary->communication_ns, summary);
     add_gpu_lines(out, &summary->gpu);
+    struct view_table lines = view_of(&summary->model, VIEW_LINE);
+    if (lines.rows.count > 0) {
+        buffer_add_byte(out, '\n');
+        view_add_table(out, &lines, VIEW_LINE, summary->spread.count, MIN(top, TOP_LINES));
+    }
+    view_free(&lines);
     summary_add_totals(out, summary, top);
 }
 
@@ -182,11 +179,4 @@ void job_add_rank_table(struct buffer *out, const struct job *job)
         job->compared_steps > 0
             ? "Times are per step. A rank WAITED in collectives for the one that came LAST.\n\n"
             : "The ranks share no whole step with collectives, so who waited is not known.\n\n");
-}
-
-void job_add_findings(struct buffer *out, const struct job *job)
-{
-    buffer_add_string(out, job->findings.count > 0 ? "Findings:\n" : "Findings: none.\n");
-    for (size_t at = 0; at < job->findings.count; at++)
-        buffer_printf(out, "- %s\n", job->findings.items[at].text);
 }

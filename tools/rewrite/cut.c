@@ -19,11 +19,6 @@ enum tie_kind { BY_CORRELATION = 1, BY_ANNOTATION };
 enum tie_side { HOST_SIDE, DEVICE_SIDE };
 enum { HAS_START = 1, HAS_END = 2 };
 
-struct interval {
-    int64_t start_ns;
-    int64_t end_ns;
-};
-
 /* Whether an event stays, as far as it can tell by itself. */
 struct verdict {
     bool may_stay;

@@ -7,11 +7,13 @@ const isJob = report.trace_count > 1;
 const gpuTraces = traces.filter((trace) => trace.gpu);
 const gpuTime = (...parts) => sum(gpuTraces.flatMap(({ gpu }) => parts.map((part) => gpu[part])));
 
-const STEP_PARTS = [
-  ["Working", "#3b6fd4", (trace) => trace.measured - trace.data_wait - trace.communication],
-  ["Waiting for data", "#cf4a30", (trace) => trace.data_wait],
-  ["In collectives", "#b8740f", (trace) => trace.communication],
-];
+const PHASE_COLOURS = {
+  data: "#cf4a30", forward: "#3b6fd4", backward: "#27499a", optimizer: "#23855a",
+  collective: "#b8740f", compile: "#8459c4", python: "#b5367f", other: "#737e8c",
+};
+const STEP_PARTS = Object.entries(PHASE_COLOURS)
+  .map(([phase, colour]) => [phase, colour, (trace) => trace.phases[phase]])
+  .filter(([, , timeOf]) => traces.some(timeOf));
 const GPU_PARTS = [
   ["Compute", "#3b6fd4", ({ gpu }) => gpu.compute],
   ["Communication without compute", "#b8740f", ({ gpu }) => gpu.communication],
@@ -42,7 +44,7 @@ function figures() {
 
 function findings() {
   if (report.findings.length === 0) return [element("p", {}, "Nothing stands out.")];
-  return [element("ul", {}, ...report.findings.map((text) => element("li", {}, text)))];
+  return [element("ol", {}, ...report.findings.map((text) => element("li", {}, text)))];
 }
 
 function steps() {
@@ -73,9 +75,23 @@ function breakdown() {
   ];
   const views = [
     gpuTraces.length > 0 && ["GPU", gpuBars],
-    [hasSteps ? "Steps" : "Whole trace", () => stackedBars(traces, STEP_PARTS)],
+    [hasSteps ? "Steps" : "Whole trace", () => [
+      ...stackedBars(traces, STEP_PARTS),
+      note(`Shares are of the training thread's time in ${hasSteps ? "the whole steps" : "the trace"}.`),
+    ]],
   ].filter(Boolean);
   return views.length === 1 ? views[0][1]() : chooser(views, ([title]) => title, ([, build]) => build());
+}
+
+function flame() {
+  const { threads, label, sampled } = report.stacks;
+  if (threads.length === 0) return [];
+  const name = ({ worker, frames: [[, , thread]] }) => (worker === undefined ? thread : `worker ${worker}, ${thread}`);
+  return [
+    ...(threads.length === 1 ? flameView(threads[0]) : chooser(threads, name, flameView)),
+    note(`${sampled ? "Samples" : "Calls"}${isJob ? ` of ${label}` : ""} over the whole trace, waiting included. ` +
+      "Callers are above what they call, and your code is orange. Click a frame to zoom in, and one above it to zoom out."),
+  ];
 }
 
 function timeline() {
@@ -135,7 +151,7 @@ const subject = traces[0].file + (isJob ? ` and ${count(report.trace_count - 1)}
 document.title = `${subject} · sidetrace`;
 const sections = {
   subject: () => [`${subject} · sidetrace ${report.version}`],
-  figures, findings, steps, heat, breakdown, timeline, outcome,
+  figures, findings, steps, heat, breakdown, flame, timeline, outcome,
   operators: () => totals(report.operators, false),
   kernels: () => totals(report.kernels, true),
 };

@@ -1,0 +1,72 @@
+#include "analysis/extra_time.h"
+
+/* The line where such time goes by is not where it comes from. */
+static bool has_own_line(enum cause cause)
+{
+    return cause == CAUSE_OPERATORS || cause == CAUSE_PYTHON || cause == CAUSE_WAIT;
+}
+
+static void add_work(struct view_table *work, const struct slice *slice, const struct frame *frame)
+{
+    frame = has_own_line(slice->cause) ? frame : NULL;
+    struct view_row *row =
+        view_row(work, hash_add(frame ? frame->line_key : 0, slice->cause), frame);
+    if (row) {
+        row->cause = slice->cause;
+        row->time_ns = saturating_add(row->time_ns, slice->time_ns);
+    }
+}
+
+void baseline_add(struct baseline *baseline, const struct model *model, int64_t longest_ns)
+{
+    const struct step_time *last = NULL;
+    for (size_t at = 0; at < model->slices.count; at++) {
+        const struct slice *slice = &model->slices.items[at];
+        if (slice->step->duration_ns > longest_ns)
+            continue;
+        baseline->steps += slice->step != last;
+        last = slice->step;
+        add_work(&baseline->work, slice, slice->stack ? slice->stack->shown : NULL);
+        for (const struct frame *frame = slice->stack; frame; frame = frame->caller)
+            if (frame->is_users)
+                map_put(&baseline->lines, frame->line_key, 1);
+    }
+}
+
+void baseline_free(struct baseline *baseline)
+{
+    view_free(&baseline->work);
+    map_free(&baseline->lines);
+}
+
+/* An evaluation runs the model's usual lines. What is new is the line that calls them. */
+static const struct frame *new_or_shown(const struct baseline *baseline, const struct frame *stack)
+{
+    for (const struct frame *frame = stack; frame; frame = frame->caller)
+        if (frame->is_users && map_get(&baseline->lines, frame->line_key) == 0)
+            return frame;
+    return stack ? stack->shown : NULL;
+}
+
+struct extra_time baseline_compare(const struct baseline *baseline, const struct model *model,
+                                   const struct step_time *step, size_t steps)
+{
+    struct view_table work = {0};
+    for (size_t at = 0; at < model->slices.count; at++) {
+        const struct slice *slice = &model->slices.items[at];
+        if ((!step || slice->step == step) && slice->cause != CAUSE_COLLECTIVE)
+            add_work(&work, slice, new_or_shown(baseline, slice->stack));
+    }
+    struct extra_time most = {.cause = CAUSE_UNKNOWN};
+    for (size_t at = 0; baseline->steps > 0 && at < work.rows.count; at++) {
+        const struct view_row *row = &work.rows.items[at];
+        uint64_t usual = map_get(&baseline->work.positions, row->key);
+        int64_t usual_ns =
+            usual ? baseline->work.rows.items[usual - 1].time_ns / (int64_t)baseline->steps : 0;
+        int64_t extra_ns = row->time_ns / (int64_t)MAX(steps, 1) - usual_ns;
+        if (extra_ns > most.time_ns)
+            most = (struct extra_time){row->cause, row->frame, extra_ns};
+    }
+    view_free(&work);
+    return most;
+}

@@ -1,0 +1,49 @@
+/* Divides the training thread's time, so that each moment has one phase, one cause and one stack.
+ */
+#pragma once
+
+#include "analysis/steps.h"
+#include "analysis/threads.h"
+
+enum phase {
+    PHASE_DATA,
+    PHASE_FORWARD,
+    PHASE_BACKWARD,
+    PHASE_OPTIMIZER,
+    PHASE_COLLECTIVE,
+    PHASE_COMPILE,
+    PHASE_PYTHON,
+    PHASE_OTHER,
+    PHASES
+};
+
+/* Why a moment took the thread's time, in any phase. */
+enum cause {
+    CAUSE_OPERATORS, /* with the short stretches of Python that call them */
+    CAUSE_PYTHON,
+    CAUSE_WAIT,
+    CAUSE_DATA,
+    CAUSE_GIL,
+    CAUSE_GC,
+    CAUSE_CPU,
+    CAUSE_COMPILE,
+    CAUSE_COLLECTIVE,
+    CAUSE_UNKNOWN,
+};
+
+/* All the moments of a step that agree in the rest. */
+struct slice {
+    const struct step_time *step;
+    const struct frame *stack; /* NULL where there is none */
+    uint8_t phase;
+    uint8_t cause;
+    uint8_t state;
+    int64_t time_ns;
+};
+
+typedef ARRAY(struct slice) slice_list;
+
+const char *phase_name(enum phase phase);
+/* The slices of each step add up to its duration. `training` may be NULL. 0 or -ENOMEM. */
+int slices_cut(slice_list *slices, const struct threads *threads, const struct thread *training,
+               const struct step_time *steps, size_t step_count);

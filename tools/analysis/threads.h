@@ -1,0 +1,28 @@
+/* Sorts a trace's events by thread, and finds the thread that trains. */
+#pragma once
+
+#include "analysis/call.h"
+#include "analysis/thread.h"
+
+/* A zeroed one is empty. */
+struct threads {
+    struct string_table strings;
+    struct frame_tree frames;
+    ARRAY(struct thread) all;
+    struct map positions; /* from a hash of pid and tid to a position plus one */
+    struct map children;  /* their pids */
+    int64_t samples;
+    int64_t discarded;
+    int64_t sampled_ns; /* of all threads together */
+
+    /* Set by threads_finish. */
+    enum frame_source source; /* samples, if there are any */
+};
+
+/* Both return 0 or -ENOMEM. */
+int threads_add(struct threads *threads, const struct trace_event *event, enum call_kind kind);
+int threads_finish(struct threads *threads);
+/* The one that steps or, without steps, does the work. NULL if there is none. */
+struct thread *threads_find_training(const struct threads *threads);
+void threads_free_marks(struct threads *threads);
+void threads_free(struct threads *threads);

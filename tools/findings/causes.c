@@ -1,0 +1,261 @@
+#include "findings/causes.h"
+
+#include <inttypes.h>
+
+#include "analysis/frame_names.h"
+#include "analysis/other_threads.h"
+
+struct subject {
+    struct finding *finding;
+    const struct model *model;
+    struct selection selection;
+    const struct frame *frame; /* the training thread's line; NULL without stacks */
+};
+
+static struct view_row busiest_line(const struct model *model, const struct selection *selection)
+{
+    struct view_table lines = {0};
+    view_add(&lines, VIEW_LINE, model, selection);
+    return view_take_top(&lines);
+}
+
+/* What the line spends most of its time in, if that is one function. */
+static const struct frame *usual_callee(const struct subject *subject)
+{
+    struct view_table callees = {0};
+    int64_t line_ns = 0;
+    for (size_t at = 0; at < subject->model->slices.count; at++) {
+        const struct slice *slice = &subject->model->slices.items[at];
+        const struct frame *callee;
+        if (!selection_has(&subject->selection, slice) ||
+            !frame_on_line(slice->stack, subject->frame->line_key, &callee))
+            continue;
+        line_ns = saturating_add(line_ns, slice->time_ns);
+        struct view_row *row = callee ? view_row(&callees, callee->function_key, callee) : NULL;
+        if (row)
+            row->time_ns = saturating_add(row->time_ns, slice->time_ns);
+    }
+    struct view_row top = view_take_top(&callees);
+    return top.time_ns >= line_ns / 2 ? top.frame : NULL;
+}
+
+static void say_own_line(const struct subject *subject, const char *before)
+{
+    if (!subject->frame)
+        return;
+    subject->finding->place = subject->frame->place;
+    finding_say(subject->finding, "%s", before);
+    finding_say_line(subject->finding, subject->frame);
+    finding_say_callee(subject->finding, usual_callee(subject));
+}
+
+/* " at data.py:12 in __getitem__, sleeping" */
+static void say_suspects_line(struct finding *finding, const struct suspect *suspect)
+{
+    const struct frame *callee;
+    enum thread_state state = view_row_state(&suspect->line);
+    frame_on_line(suspect->line.stack, suspect->line.key, &callee);
+    finding_say(finding, " at ");
+    finding_say_line(finding, suspect->line.frame);
+    finding_say_callee(finding, callee);
+    if (state != THREAD_RUNS)
+        finding_say(finding, ", %s", thread_state_text(state));
+}
+
+/* A library's line is no place to change, where the training thread has one of the user's. */
+static void blame(const struct subject *subject, const struct suspect *suspect)
+{
+    const struct frame *theirs = suspect->line.frame;
+    bool prefers_own = !theirs->is_users && subject->frame && subject->frame->is_users &&
+                       subject->selection.cause == CAUSE_DATA;
+    subject->finding->place = (prefers_own ? subject->frame : theirs)->place;
+}
+
+static void explain_operators(struct subject *subject)
+{
+    finding_say(subject->finding, "spent in operators");
+    say_own_line(subject, ", under ");
+    finding_say(subject->finding, ".");
+}
+
+static void explain_python(struct subject *subject)
+{
+    finding_say(subject->finding, "Python outside any operator");
+    say_own_line(subject, ": ");
+    finding_say(subject->finding, ". Do that less often, on less data, or in another process.");
+}
+
+static const char *remedy_for_wait(enum thread_state state)
+{
+    switch (state) {
+    case THREAD_SLEEPS:
+        return "Remove the sleep, or move it to a background thread.";
+    case THREAD_AWAITS_LOCK:
+        return "Hold the lock for less time, or let training go on without it.";
+    case THREAD_AWAITS_PROCESS:
+        return "Run it less often, or go on without waiting for it.";
+    default:
+        return "Do that less often, or in a background thread.";
+    }
+}
+
+static void explain_wait(struct subject *subject)
+{
+    struct finding *finding = subject->finding;
+    struct view_row line = busiest_line(subject->model, &subject->selection);
+    enum thread_state state = view_row_state(&line);
+    bool awaits_result = line.stack && line.stack->awaits_result;
+    finding_say(finding, "spent %s",
+                awaits_result ? "waiting for a result" : thread_state_text(state));
+    say_own_line(subject, " at ");
+    struct suspect suspect = {0};
+    if (awaits_result || state == THREAD_AWAITS_LOCK)
+        suspect = suspect_of_wait(subject->model, &subject->selection);
+    if (!suspect.thread && awaits_result) /* a thread between it and a DataLoader */
+        suspect = suspect_of_data(subject->model, &subject->selection);
+    if (suspect.thread) {
+        finding_say(finding, ". It waits for ");
+        finding_say_thread(finding, suspect.thread);
+        finding_say(finding, ", which is");
+        say_suspects_line(finding, &suspect);
+    }
+    if (suspect.thread && awaits_result && suspect.line.frame->is_users)
+        blame(subject, &suspect);
+    finding_say(finding, ". %s",
+                awaits_result ? "Speed that work up, or run more of it at once."
+                              : remedy_for_wait(state));
+}
+
+static void explain_data(struct subject *subject)
+{
+    struct finding *finding = subject->finding;
+    struct suspect suspect = suspect_of_data(subject->model, &subject->selection);
+    int64_t data_ns = selection_time_ns(&subject->selection, subject->model);
+    if (suspect.waits_ns < data_ns / 2 && subject->frame) {
+        finding_say(finding, "spent loading data in the training process");
+        say_own_line(subject, ", most at ");
+        finding_say(finding,
+                    ". Give the DataLoader workers (num_workers), or do less for each sample.");
+        return;
+    }
+    finding_say(finding, "spent waiting for data");
+    if (suspect.thread) {
+        finding_say(finding, ", while the DataLoader's workers are");
+        say_suspects_line(finding, &suspect);
+        blame(subject, &suspect);
+    } else {
+        say_own_line(subject, " at ");
+    }
+    finding_say(finding, ". More workers or less work for each sample would shorten it.");
+}
+
+static void explain_gil(struct subject *subject)
+{
+    struct suspect suspect = suspect_of_gil(subject->model, &subject->selection);
+    finding_say(subject->finding, "spent waiting for the GIL");
+    if (suspect.thread) {
+        finding_say(subject->finding, ", which ");
+        finding_say_thread(subject->finding, suspect.thread);
+        finding_say(subject->finding, " holds");
+        say_suspects_line(subject->finding, &suspect);
+        blame(subject, &suspect);
+    }
+    finding_say(subject->finding, ". Move that thread's work to another process.");
+}
+
+static void explain_gc(struct subject *subject)
+{
+    finding_say(subject->finding, "garbage collection");
+    say_own_line(subject, ", set off at ");
+    finding_say(subject->finding, ". Call gc.freeze() after set-up, and collect less often.");
+}
+
+static void explain_cpu(struct subject *subject)
+{
+    struct suspect suspect = suspect_of_cpu(subject->model, &subject->selection);
+    finding_say(subject->finding, "spent waiting for a CPU");
+    if (suspect.thread) {
+        finding_say(subject->finding, ", while ");
+        finding_say_thread(subject->finding, suspect.thread);
+        finding_say(subject->finding, " runs");
+        say_suspects_line(subject->finding, &suspect);
+        blame(subject, &suspect);
+    }
+    finding_say(subject->finding, ". Give the job more CPUs, or run fewer threads "
+                                  "(OMP_NUM_THREADS), workers and other programs on them.");
+}
+
+/* The longest in the selection's step, of the repeated ones if there are any. */
+static const struct compilation *worst_compilation(const struct subject *subject)
+{
+    const struct step_time *step = subject->selection.step;
+    const struct compilation *worst = NULL;
+    for (size_t at = 0; at < subject->model->compilations.count; at++) {
+        const struct compilation *one = &subject->model->compilations.items[at];
+        if (step && interval_length(interval_common(one->time, step_interval(step))) <= 0)
+            continue;
+        if (!worst || (one->is_repeated != worst->is_repeated
+                           ? one->is_repeated
+                           : interval_length(one->time) > interval_length(worst->time)))
+            worst = one;
+    }
+    return worst;
+}
+
+static void explain_compile(struct subject *subject)
+{
+    struct finding *finding = subject->finding;
+    const struct compilation *worst = worst_compilation(subject);
+    bool is_repeated = worst && worst->is_repeated;
+    finding_say(finding, "spent compiling");
+    struct frame function = {0};
+    if (worst && worst->function && worst->file) {
+        function.place = (struct code_place){*worst->function, *worst->file, worst->line};
+        function.is_users =
+            file_counts_as_users(*worst->file, false, subject->model->threads.frames.mine);
+    }
+    finding_say(finding, "%s", is_repeated ? " again" : "");
+    if (function.place.file.length > 0) {
+        finding_say(finding, ": ");
+        finding_say_line(finding, &function);
+    }
+    if (subject->frame) {
+        finding_say(finding, ", called at ");
+        finding_say_line(finding, subject->frame);
+    }
+    finding->place = function.is_users || !subject->frame ? function.place : subject->frame->place;
+    if (worst && worst->guard) {
+        finding_say(finding, ". The guard that failed is `");
+        finding_say_name(finding, *worst->guard);
+        finding_say(finding, "`");
+    }
+    finding_say(finding, ".%s",
+                is_repeated ? " Keep that input the same, pass it as a tensor, or mark its sizes "
+                              "dynamic."
+                            : "");
+}
+
+void finding_explain(struct finding *finding, struct selection selection, const struct frame *frame)
+{
+    static void (*const explainers[])(struct subject *) = {
+        [CAUSE_OPERATORS] = explain_operators,
+        [CAUSE_PYTHON] = explain_python,
+        [CAUSE_WAIT] = explain_wait,
+        [CAUSE_DATA] = explain_data,
+        [CAUSE_GIL] = explain_gil,
+        [CAUSE_GC] = explain_gc,
+        [CAUSE_CPU] = explain_cpu,
+        [CAUSE_COMPILE] = explain_compile,
+    };
+    struct subject subject = {finding, &finding->trace->summary.model, selection, frame};
+    if (frame)
+        subject.selection.line_key = frame->line_key;
+    else
+        subject.frame = busiest_line(subject.model, &selection).frame;
+    finding->has_cause = selection.cause < COUNT_OF(explainers);
+    finding->cause = selection.cause;
+    if (finding->has_cause)
+        explainers[selection.cause](&subject);
+    else
+        finding_say(finding, "in no span, and there are no samples of it.");
+}

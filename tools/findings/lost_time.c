@@ -1,0 +1,151 @@
+/* Causes that take a good part of the training thread's steps. */
+#include "findings/causes.h"
+#include "findings/rules.h"
+
+#define STARVED_GPU_IDLE_SHARE 0.1
+/* Where no one line passes a rule's share, all together must pass it this many times. */
+enum { SPREAD_FACTOR = 2 };
+
+static const struct rule {
+    enum finding_kind kind;
+    enum cause cause;
+    double min_share;
+    int64_t min_ns; /* a step */
+    bool
+        counts_worst_step; /* else it is left out, since the start of an epoch is slow in any job */
+    bool goes_by_line;
+} rules[] = {
+    {FINDING_PYTHON_TIME, CAUSE_PYTHON, 0.15, 4 * MILLISECOND, .goes_by_line = true},
+    {FINDING_WAITING, CAUSE_WAIT, 0.15, 4 * MILLISECOND, .goes_by_line = true},
+    {FINDING_DATA_WAIT, CAUSE_DATA, 0.2, .min_ns = 5 * MILLISECOND},
+    {FINDING_GIL, CAUSE_GIL, 0.15, .min_ns = 4 * MILLISECOND},
+    {FINDING_DESCHEDULED, CAUSE_CPU, 0.3, .min_ns = 5 * MILLISECOND},
+    {FINDING_GARBAGE_COLLECTION, CAUSE_GC, 0.1, 2 * MILLISECOND, .counts_worst_step = true},
+    {FINDING_RECOMPILATION, CAUSE_COMPILE, 0.1, 2 * MILLISECOND, .counts_worst_step = true},
+};
+
+struct tally {
+    int64_t total_ns;
+    int64_t worst_ns;
+    int64_t worst_step_ns; /* that step's whole duration */
+    size_t steps;          /* that have any */
+};
+
+static struct tally tally_up(const struct model *model, const struct selection *selection)
+{
+    struct tally tally = {0};
+    const struct step_time *step = NULL;
+    int64_t in_step_ns = 0;
+    for (size_t at = 0; at < model->slices.count; at++) {
+        const struct slice *slice = &model->slices.items[at];
+        if (!selection_has(selection, slice) ||
+            (selection->line_key != 0 && slice->stack->shown->line_key != selection->line_key))
+            continue;
+        tally.steps += slice->step != step;
+        in_step_ns = saturating_add(slice->step == step ? in_step_ns : 0, slice->time_ns);
+        step = slice->step;
+        tally.total_ns = saturating_add(tally.total_ns, slice->time_ns);
+        if (in_step_ns > tally.worst_ns) {
+            tally.worst_ns = in_step_ns;
+            tally.worst_step_ns = step->duration_ns;
+        }
+    }
+    return tally;
+}
+
+static bool is_enough(const struct rule *rule, const struct summary *summary, struct tally tally,
+                      int factor)
+{
+    int64_t steps = (int64_t)MAX(summary->spread.count, 1);
+    int64_t measured_ns = summary->measured_ns;
+    if (!rule->counts_worst_step && steps >= STEPS_FOR_A_NORM) {
+        steps--;
+        tally.total_ns -= tally.worst_ns;
+        measured_ns = saturating_subtract(measured_ns, tally.worst_step_ns);
+    }
+    return tally.total_ns / steps >= factor * rule->min_ns &&
+           share_of(tally.total_ns, measured_ns) >= factor * rule->min_share;
+}
+
+static struct finding begin_finding(const struct rule *rule, const struct job_trace *trace,
+                                    struct tally tally)
+{
+    const struct summary *summary = &trace->summary;
+    int64_t steps = (int64_t)MAX(summary->spread.count, 1);
+    struct finding finding = {rule->kind, .trace = trace};
+    finding_set_cost(&finding, tally.total_ns / steps, summary->measured_ns / steps);
+    finding_say(&finding, "%s of %s (%.0f%%) is ", duration_text(finding.cost_ns).text,
+                summary->spread.count == 0                     ? "the trace"
+                : summary->spread.count == 1                   ? "the step"
+                : 4 * tally.steps >= 3 * summary->spread.count ? "each step"
+                                                               : "the mean step",
+                100 * finding.share);
+    return finding;
+}
+
+static int apply_to_all(struct job *job, const struct job_trace *trace, const struct rule *rule)
+{
+    struct selection selection = selection_of(rule->cause);
+    struct tally tally = tally_up(&trace->summary.model, &selection);
+    if (!is_enough(rule, &trace->summary, tally, rule->goes_by_line ? SPREAD_FACTOR : 1))
+        return 0;
+    struct finding finding = begin_finding(rule, trace, tally);
+    if (rule->goes_by_line)
+        finding_say(&finding, "spread over lines that each cost less. The largest is ");
+    finding_explain(&finding, selection, NULL);
+    return finding_merge(job, &finding);
+}
+
+static int apply_by_line(struct job *job, const struct job_trace *trace, const struct rule *rule)
+{
+    enum { MAX_LINES = 3 };
+    struct selection selection = selection_of(rule->cause);
+    struct view_table lines = {0};
+    view_add(&lines, VIEW_LINE, &trace->summary.model, &selection);
+    view_finish(&lines, VIEW_LINE);
+    int err = lines.has_failed ? -ENOMEM : 0;
+    bool has_found = false;
+    for (size_t at = 0; err == 0 && at < MIN(lines.rows.count, MAX_LINES); at++) {
+        selection.line_key = lines.rows.items[at].key;
+        struct tally tally = tally_up(&trace->summary.model, &selection);
+        if (!is_enough(rule, &trace->summary, tally, 1))
+            continue;
+        struct finding finding = begin_finding(rule, trace, tally);
+        finding_explain(&finding, selection, lines.rows.items[at].frame);
+        err = finding_merge(job, &finding);
+        has_found = true;
+    }
+    view_free(&lines);
+    return err || has_found ? err : apply_to_all(job, trace, rule);
+}
+
+static bool has_recompiled(const struct model *model)
+{
+    for (size_t at = 0; at < model->compilations.count; at++)
+        if (model->compilations.items[at].is_repeated)
+            return true;
+    return false;
+}
+
+static bool applies(const struct rule *rule, const struct summary *summary)
+{
+    /* Without operators all is Python, and without steps a program may rightly be waiting. */
+    if (rule->goes_by_line && !summary->model.has_operators)
+        return false;
+    if (rule->cause == CAUSE_WAIT)
+        return summary->spread.count > 0;
+    return rule->cause != CAUSE_COMPILE || has_recompiled(&summary->model);
+}
+
+int find_lost_time(struct job *job, const struct job_trace *trace)
+{
+    const struct gpu_time *gpu = &trace->summary.gpu;
+    /* The host's time costs nothing while the GPU has work queued. */
+    if (gpu->devices > 0 && share_of(gpu->idle_ns, gpu->total_ns) < STARVED_GPU_IDLE_SHARE)
+        return 0;
+    int err = 0;
+    for (const struct rule *rule = rules; err == 0 && rule < rules + COUNT_OF(rules); rule++)
+        if (applies(rule, &trace->summary))
+            err = (rule->goes_by_line ? apply_by_line : apply_to_all)(job, trace, rule);
+    return err;
+}

@@ -1,0 +1,108 @@
+#include "render/findings_text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "analysis/stuck.h"
+#include "base/escape.h"
+#include "findings/findings.h"
+#include "render/view_text.h"
+
+enum { MAX_STUCK_LINES = 32 };
+
+void summary_add_phase_line(struct buffer *out, const struct summary *summary, const char *who)
+{
+    if (summary->measured_ns <= 0)
+        return;
+    bool has_steps = summary->spread.count > 0;
+    buffer_printf(out, "%s: %s%s.", has_steps ? "Step" : "Whole trace",
+                  duration_text(has_steps ? summary->spread.mean_ns : summary->measured_ns).text,
+                  who);
+    const char *separator = "";
+    for (enum phase phase = 0; phase < PHASES; phase++) {
+        double percent = 100 * share_of(summary->model.phases_ns[phase], summary->measured_ns);
+        if (percent >= 0.5) {
+            buffer_printf(out, "%s %s %.0f%%", separator, phase_name(phase), percent);
+            separator = ",";
+        }
+    }
+    buffer_add_byte(out, '\n');
+}
+
+const struct job_trace *job_leading_trace(const struct job *job)
+{
+    return job->findings.count > 0 ? job->findings.items[0].trace : job->traces.items;
+}
+
+static void add_stuck_line(struct buffer *out, const struct job_trace *trace,
+                           const struct thread *thread, const struct view_row *line)
+{
+    const struct thread *training = trace->summary.model.training;
+    buffer_printf(out, "  rank %" PRId64, trace->info.report.rank);
+    if (thread->pid != training->pid)
+        buffer_printf(out, ", worker %" PRId64, thread->pid);
+    if (thread != training && thread->tid != thread->pid) {
+        buffer_add_string(out, ", thread ");
+        table_add_name(out, *thread->root->name);
+    }
+    buffer_add_string(out, ": ");
+    table_add_line(out, line->frame);
+    buffer_printf(out, ", %s\n", thread_state_text(view_row_state(line)));
+}
+
+/* Of the threads beside a process's first, only those in the user's code. */
+static void add_stuck_lines(struct buffer *out, const struct job *job)
+{
+    size_t count = 0;
+    for (const struct job_trace *trace = job->traces.items;
+         trace < job->traces.items + job->traces.count; trace++) {
+        const struct model *model = &trace->summary.model;
+        for (int is_training = 1; is_training >= 0 && trace_has_hung(trace); is_training--) {
+            for (size_t at = 0; at < model->threads.all.count; at++) {
+                const struct thread *thread = &model->threads.all.items[at];
+                if ((thread == model->training) != is_training)
+                    continue;
+                struct view_row line = thread_stuck_line(trace, thread);
+                if (!line.frame ||
+                    !(is_training || line.frame->is_users || thread->tid == thread->pid))
+                    continue;
+                buffer_add_string(out, count == 0 ? "Where each is:\n" : "");
+                if (count++ < MAX_STUCK_LINES)
+                    add_stuck_line(out, trace, thread, &line);
+            }
+        }
+    }
+    if (count > MAX_STUCK_LINES)
+        buffer_printf(out, "  and %zu more\n", count - MAX_STUCK_LINES);
+}
+
+static void add_trigger(struct buffer *out, const struct sidetrace_report *report)
+{
+    if (!report->trigger[0] || strcmp(report->trigger, "request") == 0)
+        return;
+    buffer_add_string(out, "Trigger: ");
+    terminal_add_text(out, text_of(report->trigger));
+    buffer_add_string(out, ". ");
+    terminal_add_text(out, text_of(report->trigger_message));
+    buffer_add_byte(out, '\n');
+}
+
+void job_add_headlines(struct buffer *out, const struct job *job)
+{
+    const struct job_trace *leading = job_leading_trace(job);
+    char who[48] = "";
+    if (job->traces.count > 1)
+        snprintf(who, sizeof who, job->has_ranks ? " on rank %" PRId64 : " in trace %" PRId64,
+                 job->has_ranks ? leading->info.report.rank : leading - job->traces.items + 1);
+    summary_add_phase_line(out, &leading->summary, who);
+    for (size_t at = 0; at < job->findings.count; at++) {
+        buffer_printf(out, "%zu. ", at + 1);
+        terminal_add_text(out, text_of(job->findings.items[at].text));
+        buffer_add_byte(out, '\n');
+    }
+    if (job->findings.count == 0)
+        buffer_add_string(out, "Findings: none.\n");
+    add_stuck_lines(out, job);
+    add_trigger(out, &leading->info.report);
+    buffer_add_byte(out, '\n');
+}

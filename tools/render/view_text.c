@@ -1,0 +1,103 @@
+#include "render/view_text.h"
+
+#include "analysis/duration_text.h"
+#include "analysis/frame_names.h"
+#include "base/escape.h"
+
+/* A kernel's name can fill a screen. */
+enum { LONGEST_NAME = 100 };
+
+void table_add_name(struct buffer *out, struct text name)
+{
+    struct text start = utf8_start(name, LONGEST_NAME);
+    terminal_add_text(out, start);
+    if (start.length < name.length)
+        buffer_add_string(out, "...");
+}
+
+static void add_place(struct buffer *out, const struct frame *frame)
+{
+    struct buffer line = {0};
+    place_add_line(&line, &frame->place, frame->is_users);
+    table_add_name(out, buffer_text(&line));
+    buffer_free(&line);
+}
+
+void table_add_line(struct buffer *out, const struct frame *frame)
+{
+    add_place(out, frame);
+    buffer_add_string(out, " in ");
+    table_add_name(out, frame->place.function);
+}
+
+void view_add_row_name(struct buffer *out, const struct view_row *row, enum view view)
+{
+    if (view == VIEW_PHASE)
+        buffer_add_string(out, phase_name(row->phase));
+    else if (view == VIEW_LINE)
+        place_add_line(out, &row->frame->place, row->frame->is_users);
+    else
+        buffer_add(out, row->frame->place.function.bytes, row->frame->place.function.length);
+}
+
+static void add_times(struct buffer *out, int64_t time_ns, int64_t total_ns, size_t steps)
+{
+    buffer_printf(out, "%10s %9.1f%% ",
+                  time_ns > 0 ? duration_text(time_ns / (int64_t)MAX(steps, 1)).text : "0",
+                  100 * share_of(time_ns, total_ns));
+}
+
+static void add_row(struct buffer *out, const struct view_row *row, enum view view, size_t steps)
+{
+    if (view == VIEW_PHASE) {
+        buffer_printf(out, " %s", phase_name(row->phase));
+        return;
+    }
+    buffer_printf(out, "%10s  ",
+                  row->python_ns > 0 ? duration_text(row->python_ns / (int64_t)MAX(steps, 1)).text
+                                     : "0");
+    if (view == VIEW_LINE) {
+        table_add_line(out, row->frame);
+    } else {
+        table_add_name(out, row->frame->place.function);
+        buffer_add_string(out, ", most at ");
+        add_place(out, row->frame);
+    }
+    if (view_row_state(row) != THREAD_RUNS)
+        buffer_printf(out, " (%s)", thread_state_text(view_row_state(row)));
+}
+
+void view_add_table(struct buffer *out, const struct view_table *table, enum view view,
+                    size_t steps, size_t top)
+{
+    static const char *const titles[VIEWS] = {" PHASE", "    PYTHON  LINE", "    PYTHON  FUNCTION"};
+    if (table->rows.count == 0) {
+        buffer_add_string(out, "No lines: the trace has neither samples nor Python calls.\n");
+        return;
+    }
+    buffer_printf(out, "%10s %10s %s\n", steps > 0 ? "PER STEP" : "TIME",
+                  steps > 0 ? "% OF STEP" : "% OF TRACE", titles[view]);
+    int64_t rest_ns = 0;
+    int64_t unknown_ns = table->total_ns;
+    for (size_t at = 0; at < table->rows.count; at++) {
+        const struct view_row *row = &table->rows.items[at];
+        unknown_ns -= MIN(row->time_ns, unknown_ns);
+        if (at >= top && view != VIEW_PHASE) {
+            rest_ns = saturating_add(rest_ns, row->time_ns);
+            continue;
+        }
+        add_times(out, row->time_ns, table->total_ns, steps);
+        add_row(out, row, view, steps);
+        buffer_add_byte(out, '\n');
+    }
+    const struct {
+        int64_t time_ns;
+        const char *name;
+    } remainders[] = {{rest_ns, "(the rest)"}, {unknown_ns, "(no stack known)"}};
+    for (size_t at = 0; at < COUNT_OF(remainders); at++) {
+        if (share_of(remainders[at].time_ns, table->total_ns) < 0.0005)
+            continue;
+        add_times(out, remainders[at].time_ns, table->total_ns, steps);
+        buffer_printf(out, "%10s  %s\n", "", remainders[at].name);
+    }
+}
