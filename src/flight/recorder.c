@@ -5,7 +5,6 @@
 
 #include "base/files.h"
 #include "children/child_side.h"
-#include "children/parent_side.h"
 #include "flight/handoff.h"
 #include "flight/options.h"
 #include "flight/segments.h"
@@ -45,22 +44,11 @@ static int save(const struct trigger *trigger, sidetrace_capture **handle)
     return snapshot_save(trigger, &flight.triggers.options, handle);
 }
 
-/* Until it steps, a process may as well be a launcher, or a monitor beside the trainer. */
-static bool expects_steps(void)
-{
-    struct role_facts facts = role_facts();
-    if (facts.trains || facts.has_own_rank || facts.has_parent)
-        return facts.trains || facts.has_own_rank;
-    return process_identify().rank_origin != RANK_NONE ||
-           ((flight.is_programs || role_is_first_process()) && !children_exist());
-}
-
 static void watch_steps(bool is_end)
 {
     static struct timed_step ended[STEP_HISTORY];
     size_t count = window_read_history(&flight.history_cursor, ended);
     struct step_status steps = window_step_status();
-    flight.triggers.expects_steps = steps.moment.has_stepped || expects_steps();
     for (size_t at = 0; at < count; at++)
         triggers_add_step(&flight.triggers, ended[at], steps.moment.now_ns);
     for (struct trigger trigger; triggers_next(&flight.triggers, &steps, is_end, &trigger);)

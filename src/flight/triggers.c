@@ -44,12 +44,10 @@ static bool is_slow(const struct triggers *triggers, int64_t duration_ns)
            duration_ns - usual_ns >= MIN_EXCESS_NS;
 }
 
-static bool is_cool(const struct triggers *triggers, enum trigger_kind kind, int64_t least_ns,
-                    int64_t now_ns)
+static bool has_saved_within(const struct triggers *triggers, enum trigger_kind kind,
+                             int64_t time_ns, int64_t now_ns)
 {
-    int64_t cooldown_ns = kind == TRIGGER_OTHER ? 0 : triggers->options.cooldown_ns;
-    return triggers->saved_ns[kind] == 0 ||
-           now_ns - triggers->saved_ns[kind] >= MAX(cooldown_ns, least_ns);
+    return triggers->saved_ns[kind] != 0 && now_ns - triggers->saved_ns[kind] < time_ns;
 }
 
 static void await_neighbours(struct triggers *triggers, const struct trigger *trigger,
@@ -81,7 +79,8 @@ void triggers_add_step(struct triggers *triggers, struct timed_step step, int64_
         bool is_saved = step.index < triggers->saved_until_step &&
                         step.index >= triggers->saved_until_step - (2 * NEIGHBOURS + 1);
         if (!is_saved && triggers->waits_until_ns == 0 &&
-            is_cool(triggers, TRIGGER_SLOW_STEP, 0, now_ns) && is_slow(triggers, step.duration_ns))
+            !has_saved_within(triggers, TRIGGER_SLOW_STEP, triggers->options.cooldown_ns, now_ns) &&
+            is_slow(triggers, step.duration_ns))
             note_slow_step(triggers, step, now_ns);
         triggers->durations[(triggers->steps_seen - IGNORED_STEPS) % MEDIAN_OF] = step.duration_ns;
     }
@@ -93,6 +92,29 @@ static int64_t quiet_since_ns(const struct triggers *triggers, const struct step
     return MAX(steps->began_ns, triggers->began_ns);
 }
 
+static bool has_saved_this_hang(const struct triggers *triggers, const struct step_status *steps)
+{
+    return steps->moment.has_stepped && quiet_since_ns(triggers, steps) == triggers->hang_since_ns;
+}
+
+static void note_hang(struct triggers *triggers, const struct step_status *steps)
+{
+    triggers->hang_since_ns = quiet_since_ns(triggers, steps);
+    triggers->saved_ns[TRIGGER_HANG] = steps->moment.now_ns;
+}
+
+static bool hear_hang(struct triggers *triggers, const struct step_status *steps)
+{
+    /* A rank that steps on can only go by the time. Two hangs are at least the limit apart. */
+    int64_t limit_ns = triggers->options.hang_ns;
+    int64_t echo_ns = limit_ns != 0 ? MIN(limit_ns / 2, ECHO_NS) : ECHO_NS;
+    if (has_saved_this_hang(triggers, steps) ||
+        has_saved_within(triggers, TRIGGER_HANG, echo_ns, steps->moment.now_ns))
+        return false;
+    note_hang(triggers, steps);
+    return true;
+}
+
 bool triggers_hear(struct triggers *triggers, const struct trigger *trigger,
                    const struct step_status *steps)
 {
@@ -102,13 +124,11 @@ bool triggers_hear(struct triggers *triggers, const struct trigger *trigger,
             await_neighbours(triggers, trigger, now_ns);
         return false;
     }
-    enum trigger_kind kind =
-        strcmp(trigger->reason.trigger, "hang") == 0 ? TRIGGER_HANG : TRIGGER_OTHER;
-    if (!is_cool(triggers, kind, ECHO_NS, now_ns))
+    if (strcmp(trigger->reason.trigger, "hang") == 0)
+        return hear_hang(triggers, steps);
+    if (has_saved_within(triggers, TRIGGER_OTHER, ECHO_NS, now_ns))
         return false;
-    triggers->saved_ns[kind] = now_ns;
-    if (kind == TRIGGER_HANG)
-        triggers->hang_since_ns = quiet_since_ns(triggers, steps);
+    triggers->saved_ns[TRIGGER_OTHER] = now_ns;
     return true;
 }
 
@@ -117,13 +137,12 @@ void triggers_note_snapshot(struct triggers *triggers, int64_t now_ns)
     triggers->saved_ns[TRIGGER_OTHER] = now_ns;
 }
 
+/* Start-up may take any time, so watching begins at the first step boundary. */
 static bool has_new_hang(const struct triggers *triggers, const struct step_status *steps)
 {
-    int64_t since_ns = quiet_since_ns(triggers, steps);
-    return triggers->options.hang_ns != 0 && since_ns != triggers->hang_since_ns &&
-           steps->moment.now_ns - since_ns >= triggers->options.hang_ns &&
-           (steps->moment.has_stepped || triggers->expects_steps) &&
-           is_cool(triggers, TRIGGER_HANG, 0, steps->moment.now_ns);
+    return triggers->options.hang_ns != 0 && steps->moment.has_stepped &&
+           !has_saved_this_hang(triggers, steps) &&
+           steps->moment.now_ns - quiet_since_ns(triggers, steps) >= triggers->options.hang_ns;
 }
 
 bool triggers_next(struct triggers *triggers, const struct step_status *steps, bool is_end,
@@ -139,8 +158,7 @@ bool triggers_next(struct triggers *triggers, const struct step_status *steps, b
     }
     if (is_end || !has_new_hang(triggers, steps))
         return false;
-    triggers->hang_since_ns = quiet_since_ns(triggers, steps);
-    triggers->saved_ns[TRIGGER_HANG] = now_ns;
+    note_hang(triggers, steps);
     *trigger = (struct trigger){.reason.trigger = "hang"};
     snprintf(trigger->reason.message, sizeof trigger->reason.message,
              "Step %" PRId64 " has not ended for %.1f s.", steps->moment.step,

@@ -14,7 +14,6 @@ struct triggers {
     struct sidetrace_flight options;
     int64_t began_ns;
 
-    bool expects_steps; /* so a hang before the first counts; the owner keeps it up to date */
     int64_t steps_seen;
     int64_t durations[MEDIAN_OF];
     int64_t saved_ns[TRIGGER_KINDS];

@@ -118,7 +118,8 @@ const char *role_job(void)
     return job;
 }
 
-bool role_is_first_process(void)
+/* Whether `sidetrace run` became this very process. */
+static bool is_first_process(void)
 {
     return strtoll(job, NULL, 10) == getpid();
 }
@@ -131,7 +132,7 @@ __attribute__((constructor(101))) static void read_job(void)
     bool has_tag = last_part && last_part != strchr(job, '-');
     self.pid = getpid();
     self.tag = process_launcher_tag();
-    self.facts.may_train = !job[0] || role_is_first_process();
+    self.facts.may_train = !job[0] || is_first_process();
     self.facts.has_own_rank =
         self.tag != 0 && self.tag != (has_tag ? strtoull(last_part + 1, NULL, 16) : 0);
 }

@@ -35,8 +35,6 @@ struct role_facts role_facts(void);
 void role_name_job(char name[JOB_NAME_SIZE]);
 /* That value as this process got it, or empty. */
 const char *role_job(void);
-/* Whether `sidetrace run` became this very process. */
-bool role_is_first_process(void);
 
 /* What makes the processes above this one part of its job. */
 enum job_bond {

@@ -79,10 +79,46 @@ static void the_median_follows_a_new_pace_and_the_cooldown_ends(void **state)
         assert_int_equal(saves_after(&triggers, number, 300), number == 400 || number == 430);
 }
 
+/* `began_s` is when the present step began, or 0 before the first boundary. */
+static struct step_status status_at(int64_t now_s, int64_t began_s)
+{
+    return (struct step_status){.moment = {.now_ns = now_s * SECOND, .has_stepped = began_s != 0},
+                                .began_ns = began_s * SECOND};
+}
+
+static bool fires(struct triggers *triggers, int64_t now_s, int64_t began_s)
+{
+    struct step_status steps = status_at(now_s, began_s);
+    return triggers_next(triggers, &steps, false, &(struct trigger){0});
+}
+
+static bool follows(struct triggers *triggers, int64_t now_s, int64_t began_s)
+{
+    struct step_status steps = status_at(now_s, began_s);
+    return triggers_hear(triggers, &(struct trigger){.reason.trigger = "hang"}, &steps);
+}
+
+static void each_hang_is_saved_once(void **state)
+{
+    (void)state;
+    struct triggers triggers = {{.hang_ns = 4 * SECOND, .cooldown_ns = 3600 * SECOND}, SECOND};
+    assert_false(fires(&triggers, 100, 0));
+    assert_false(fires(&triggers, 103, 100));
+    assert_true(fires(&triggers, 104, 100));
+    assert_false(fires(&triggers, 120, 100));
+    assert_false(follows(&triggers, 120, 100)); /* a late echo */
+    assert_true(fires(&triggers, 124, 120));
+    assert_true(follows(&triggers, 128, 125)); /* the next, which another rank saw first */
+    assert_false(fires(&triggers, 129, 125));
+    assert_true(follows(&triggers, 140, 140)); /* two others hang, and this one steps on */
+    assert_false(follows(&triggers, 141, 141));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_median_follows_a_new_pace_and_the_cooldown_ends),
+        cmocka_unit_test(each_hang_is_saved_once),
         cmocka_unit_test(snapshots_and_captures_race_with_writers),
     };
     return cmocka_run_group_tests(tests, enter_scratch_directory, remove_scratch_directory);

@@ -223,10 +223,35 @@ def launcher(command):
     subprocess.run(command, check=True)
 
 
-def test_a_hang_before_the_first_step_is_saved(flying):
-    flying("--on-hang", "1s")
-    (trace,) = saved(1)
-    assert trace.report["flight"]["trigger"] == "hang"
+def ranks(spawn, *flags):
+    """Two jobs that take each other for ranks of one."""
+    command = [SIDETRACE, "run", *flags, "--", *script(obedient_job)]
+    jobs = [spawn(*command, env={"RANK": rank, "WORLD_SIZE": "2"}) for rank in "01"]
+    wait_until(lambda: len(cli_json("ls")) == 2)
+    for job in jobs:
+        tell(job, "sidetrace.instant('ready')")
+    return jobs
+
+
+@pytest.mark.parametrize("env", [{}, {"RANK": "1", "WORLD_SIZE": "2"}])
+def test_start_up_is_not_a_hang(spawn, env):
+    job = spawn(SIDETRACE, "run", "--on-hang", "200ms", "--", *script(obedient_job), env=env)
+    tell(job, "time.sleep(1); sidetrace.step(7)")
+    saved(1)
+    finish(job)
+    (trace,) = saved()
+    assert trace.report["flight"]["message"].startswith("Step 7 has not ended")
+
+
+def test_each_hang_is_saved_once_on_each_rank_whatever_the_cooldown(spawn):
+    jobs = ranks(spawn, "--on-hang", "2s", "--flight-cooldown", "1h")
+    for count in (2, 4):
+        for job in jobs:
+            tell(job, "work(1)")
+        saved(count)
+    for job in jobs:
+        finish(job)
+    assert [trace.report["flight"]["trigger"] for trace in saved()] == ["hang"] * 4
 
 
 def test_a_launcher_that_never_steps_does_not_hang():
