@@ -1,6 +1,5 @@
 #include "capture/destination.h"
 
-#include <ctype.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,6 +9,7 @@
 
 #include "base/files.h"
 #include "writers/format.h"
+#include "writers/trace_name.h"
 
 enum { MAX_ATTEMPTS = 1000, IN_USE = 1, LEFT_BEHIND, TRY_AGAIN };
 
@@ -62,16 +62,10 @@ static int claim_output(struct destination *destination)
 static int name_file(char *path, const char *requested, const struct process_identity *process,
                      bool add_rank, bool is_file)
 {
-    if (!is_file && format_of(requested) == FORMAT_DIRECTORY) {
-        char host[sizeof process->host];
-        COPY_STRING(host, process->host);
-        for (char *at = host; *at; at++) /* it may come from another host */
-            if (!isalnum((unsigned char)*at) && *at != '-' && (*at != '.' || at == host))
-                *at = '_';
-        return path_format(path, "%s%s%s.rank%" PRId64 ".%" PRId64 DEFAULT_EXTENSION, requested,
-                           ends_with(requested, "/") ? "" : "/", host, process->rank,
-                           clock_ns(CLOCK_REALTIME));
-    }
+    if (!is_file && format_of(requested) == FORMAT_DIRECTORY)
+        return trace_name_format(path, requested,
+                                 &(struct trace_name){text_of(process->host), process->rank,
+                                                      .unix_ns = clock_ns(CLOCK_REALTIME)});
     if (!add_rank)
         return path_format(path, "%s", requested);
     size_t stem = format_stem_length(requested);

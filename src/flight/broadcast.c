@@ -34,6 +34,17 @@ static void translate(struct snapshot_reason *reason, struct step_position from,
             *steps[at] = MAX(*steps[at] + shift, 1);
 }
 
+/* Processes that were given no rank all have 0. */
+static bool has_namesake(const process_list *found, const struct found_process *process)
+{
+    for (const struct found_process *other = found->items; other < found->items + found->count;
+         other++)
+        if (other != process && other->job == process->job && !other->is_auxiliary &&
+            other->status.process.rank == process->status.process.rank)
+            return true;
+    return false;
+}
+
 void broadcast_trigger(const struct trigger *trigger, const char *directory, int64_t pid,
                        int64_t rank, const char *job)
 {
@@ -54,6 +65,8 @@ void broadcast_trigger(const struct trigger *trigger, const char *directory, int
         snprintf(command.reason.message, sizeof command.reason.message,
                  "On rank %" PRId64 ": %.220s", rank, trigger->reason.message);
         command.reason.is_by_index = true;
+        if (other->status.process.rank == rank || has_namesake(&found, other))
+            command.reason.named_unix_ns = 0; /* or one file would replace another */
         if (self)
             translate(&command.reason, self->status.position, other->status.position);
         client_send(&other->stream, &command, &error);

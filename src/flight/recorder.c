@@ -49,6 +49,7 @@ static void watch_steps(bool is_end)
     static struct timed_step ended[STEP_HISTORY];
     size_t count = window_read_history(&flight.history_cursor, ended);
     struct step_status steps = window_step_status();
+    atomic_store(&segments_ring()->header->step, steps.position.number);
     for (size_t at = 0; at < count; at++)
         triggers_add_step(&flight.triggers, ended[at], steps.moment.now_ns);
     for (struct trigger trigger; triggers_next(&flight.triggers, &steps, is_end, &trigger);)

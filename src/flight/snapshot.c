@@ -8,6 +8,7 @@
 #include "model/report.h"
 #include "runtime/callbacks.h"
 #include "runtime/hooks.h"
+#include "writers/trace_name.h"
 
 enum { MAX_UNFINISHED = 4 };
 
@@ -91,14 +92,29 @@ int snapshot_submit(const struct sidetrace_request *request, struct capture_opti
     return submit(request, options, &snapshot, handle, error);
 }
 
+/* Fills in what the trigger leaves open. If the path is too long, the capture fails and says so. */
+static const char *name_file(char *path, const char *directory, struct snapshot_reason *reason)
+{
+    if (reason->named_step == 0)
+        reason->named_step = window_step_status().position.number + 1;
+    if (reason->named_unix_ns <= 0)
+        reason->named_unix_ns = clock_ns(CLOCK_REALTIME);
+    struct process_identity process = process_identify();
+    struct trace_name name = {text_of(process.host), process.rank, text_of(reason->trigger),
+                              reason->named_step - 1, reason->named_unix_ns};
+    return directory && trace_name_format(path, directory, &name) == 0 ? path : directory;
+}
+
 int snapshot_save(const struct trigger *trigger, const struct sidetrace_flight *options,
                   sidetrace_capture **handle)
 {
     struct snapshot snapshot = {.reader.reason = trigger->reason,
                                 .is_broadcast = !trigger->is_heard};
     struct capture_options how = {0};
+    char path[PATH_MAX];
+    const char *output = name_file(path, options->output, &snapshot.reader.reason);
     struct sidetrace_request request =
-        SIDETRACE_REQUEST(.output = options->output, .last_steps = trigger->last_steps);
+        SIDETRACE_REQUEST(.output = output, .last_steps = trigger->last_steps);
     int64_t bytes_left = options->max_bytes - atomic_load(&saved_bytes);
     bool is_capped = segments_ring() && !is_crash(&trigger->reason);
     if (is_capped && (atomic_load(&saved_files) >= options->max_files || bytes_left <= 0)) {

@@ -62,7 +62,8 @@ static void await_neighbours(struct triggers *triggers, const struct trigger *tr
 static void note_slow_step(struct triggers *triggers, struct timed_step step, int64_t now_ns)
 {
     struct trigger trigger = {{"slow_step", .until_step = step.index + NEIGHBOURS + 1,
-                               .slow_step = step.index + 1, .is_by_index = true},
+                               .slow_step = step.index + 1, .is_by_index = true,
+                               .named_step = step.number + 1},
                               .last_steps = 2 * NEIGHBOURS + 1};
     int length = snprintf(trigger.reason.message, sizeof trigger.reason.message,
                           "Step %" PRId64 " took %.1f ms", step.number,

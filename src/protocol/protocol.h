@@ -44,6 +44,9 @@ struct snapshot_reason {
     int64_t until_step; /* the last that the snapshot is to hold */
     int64_t slow_step;
     bool is_by_index; /* they are the receiver's indices, and not the program's numbers */
+    /* For the files' names, so that all ranks' are alike. The step is by the program's number. */
+    int64_t named_step;
+    int64_t named_unix_ns;
 };
 
 struct trigger {

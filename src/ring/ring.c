@@ -74,6 +74,26 @@ bool ring_list(const struct ring *ring, chunk_list *list)
     return true;
 }
 
+int64_t ring_last_step(const struct ring *ring)
+{
+    int64_t step = atomic_load(&ring->header->step);
+    uint64_t newest_ticks = 0;
+    chunk_list list = {0};
+    ring_list(ring, &list);
+    for (size_t at = 0; at < list.count; at++) {
+        const struct held_chunk *held = &list.items[at];
+        for (const struct slot *head = held->first; head < held->end;
+             head = next_record(head, held->end)) {
+            if (head->kind == RECORD_STEP && head->value >= newest_ticks) {
+                newest_ticks = head->value;
+                step = (int64_t)slot_first_arg(head)[STEP_BEGUN].value;
+            }
+        }
+    }
+    free(list.items);
+    return step >= 0 && step < INT64_MAX ? step : 0;
+}
+
 void ring_add_gap(struct ring *ring, struct ring_gap gap)
 {
     struct ring_header *header = ring->header;

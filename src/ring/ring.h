@@ -41,6 +41,7 @@ struct ring_header {
 
     /* For the snapshot of a dead process. */
     struct trace_info info;
+    _Atomic int64_t step; /* its number a moment ago, for when no boundary is left in the ring */
     char output[PATH_MAX];
     uint64_t output_hash; /* against a path that the process has written over */
 
@@ -82,6 +83,8 @@ typedef ARRAY(struct held_chunk) chunk_list;
 
 /* Oldest first, and of each thread all up to some record. False without memory. */
 bool ring_list(const struct ring *ring, chunk_list *list);
+/* The number of the step that began last. */
+int64_t ring_last_step(const struct ring *ring);
 /* Keeps a quarter of it free, at the cost of the threads that hold most. */
 void ring_make_room(struct ring *ring);
 void ring_add_gap(struct ring *ring, struct ring_gap gap);

@@ -1,6 +1,7 @@
 """The flight recorder: looking back, its triggers, and what outlives a crash."""
 
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -26,7 +27,18 @@ from traces import end, load, start, verdict
 def saved(count=None):
     """The snapshots in the directory, oldest first, once there are that many."""
     wait_until(lambda: len(list(Path().glob("*.json.gz"))) >= (count or 0))
-    return [load(path) for path in sorted(Path().glob("*.json.gz"))]
+    return [load(path) for path in sorted(Path().glob("*.json.gz"), key=name_parts)]
+
+
+def name_parts(path):
+    """The time, trigger, step and rank."""
+    pattern = r".*\.rank(\d+)\.(\w+)\.step(\d+)\.(\d+)\.pt\.trace\.json\.gz"
+    rank, trigger, step, time = re.fullmatch(pattern, path.name).groups()
+    return int(time), trigger, int(step), int(rank)
+
+
+def names():
+    return sorted(map(name_parts, Path().glob("*.json.gz")))
 
 
 @pytest.fixture
@@ -194,6 +206,7 @@ def test_one_slow_step_among_2000_is_saved_and_explained(limit, in_a_gap, cause)
     result = fly(training, 2000, [1, 1200, 1500], in_a_gap, flags=["--on-slow-step", limit])
     (trace,) = saved()  # the first is ignored, and the last is in the cool-down
     assert trace.steps() == [1198, 1199, 1200, 1201, 1202]
+    assert names()[0][1:] == ("slow_step", 1200, 0)
     message = trace.report["flight"]["message"]
     assert message.startswith("Step 1200 took")
     milliseconds, first_cause = message.split("Its extra time: ")[1].split(" ms in ", 1)
@@ -223,10 +236,10 @@ def launcher(command):
     subprocess.run(command, check=True)
 
 
-def ranks(spawn, *flags):
+def ranks(spawn, *flags, numbers="01"):
     """Two jobs that take each other for ranks of one."""
     command = [SIDETRACE, "run", *flags, "--", *script(obedient_job)]
-    jobs = [spawn(*command, env={"RANK": rank, "WORLD_SIZE": "2"}) for rank in "01"]
+    jobs = [spawn(*command, env={"RANK": rank, "WORLD_SIZE": "2"}) for rank in numbers]
     wait_until(lambda: len(cli_json("ls")) == 2)
     for job in jobs:
         tell(job, "sidetrace.instant('ready')")
@@ -241,6 +254,7 @@ def test_start_up_is_not_a_hang(spawn, env):
     finish(job)
     (trace,) = saved()
     assert trace.report["flight"]["message"].startswith("Step 7 has not ended")
+    assert names()[0][1:3] == ("hang", 7)
 
 
 def test_each_hang_is_saved_once_on_each_rank_whatever_the_cooldown(spawn):
@@ -374,6 +388,22 @@ def test_a_trigger_on_one_rank_saves_the_same_steps_on_the_others(spawn):
     assert {"NaN", "On rank 1: NaN"} < {trace.report["flight"]["message"] for trace in saved(4)}
 
 
+def test_the_files_of_one_event_differ_only_in_the_rank(spawn):
+    first, second = ranks(spawn, "--flight")
+    tell(first, "work(3)")
+    tell(second, "work(9); sidetrace.snapshot()")
+    saved(2)
+    time = names()[0][0]
+    assert names() == [(time, "snapshot", 9, 0), (time, "snapshot", 9, 1)]
+
+
+def test_processes_of_one_rank_do_not_replace_each_others_files(spawn):
+    first, second = ranks(spawn, "--flight", numbers="00")
+    tell(first, "work(1)")
+    tell(second, "work(1); sidetrace.snapshot()")
+    assert {trace.report["pid"] for trace in saved(2)} == {first.pid, second.pid}
+
+
 def crash(how):
     import ctypes
     import faulthandler
@@ -411,6 +441,7 @@ def test_the_last_moment_of_a_crashed_job_is_read_back(how, status, said):
     assert trace.names() == [f"work {step}" for step in range(50)] + ["last words"]
     assert (trace.steps()[-1], trace.report["flight"]["trigger"]) == (50, "crash")
     assert trace.spans("last words")[0]["args"]["unfinished"]
+    assert names()[0][1:] == ("crash", 50, 0)
     assert os.listdir(os.environ["SIDETRACE_DIR"]) == []
 
 

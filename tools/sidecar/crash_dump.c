@@ -9,6 +9,7 @@
 #include "render/output.h"
 #include "ring/excerpt.h"
 #include "writers/convert.h"
+#include "writers/trace_name.h"
 
 #define CAUSE "The process died without exiting: of a signal, for lack of memory, or by _exit."
 #define UNKNOWN_CAUSE "The process ended, and its ring is too damaged to tell whether it crashed."
@@ -66,17 +67,21 @@ static int count_strings(struct event_consumer *consumer, const struct trace_eve
     return limit->left < 0 ? -EFBIG : 0;
 }
 
-static int save(const struct adopted_ring *adopted, const char *output, struct trace_info *info,
-                struct error *error)
+static int save(const struct adopted_ring *adopted, const char *directory,
+                const struct snapshot_reason *reason, struct trace_info *info, struct error *error)
 {
     struct sidetrace_report *report = &info->report;
     struct destination destination;
-    struct process_identity process = {.pid = report->pid, .rank = report->rank};
+    struct process_identity process = {.pid = report->pid};
+    struct trace_name name = {text_of(report->host), report->rank, text_of(reason->trigger),
+                              reason->named_step - 1, reason->named_unix_ns};
+    char path[PATH_MAX];
     int64_t began_ns = monotonic_ns();
-    COPY_STRING(process.host, report->host);
-    if (!output[0])
+    if (!directory[0])
         return error_set(error, -ENOENT, "its ring no longer says where to");
-    if (destination_claim(&destination, output, &process, false, false, error) != 0)
+    if (trace_name_format(path, directory, &name) != 0)
+        return error_system(error, -ENAMETOOLONG, "cannot write in %s", directory);
+    if (destination_claim(&destination, path, &process, false, true, error) != 0)
         return error->code;
     COPY_STRING(report->output, destination.output);
     int err = crash_dump_write_journal(adopted, info, destination.file);
@@ -117,9 +122,13 @@ void crash_dump_save(int ring_fd, pid_t pid, const struct crash_options *options
     report->pid = report->pid != 0 ? report->pid : pid;
     if (!report->host[0])
         COPY_STRING(report->host, process_identify().host);
-    COPY_STRING(report->trigger, "crash");
+    struct snapshot_reason reason = {"crash", CAUSE,
+                                     .named_step = ring_last_step(&adopted.ring) + 1,
+                                     .named_unix_ns = clock_ns(CLOCK_REALTIME)};
+    COPY_STRING(report->trigger, reason.trigger);
     COPY_STRING(report->trigger_message, fate == RING_CRASHED ? CAUSE : UNKNOWN_CAUSE);
-    if (save(&adopted, header->output[0] ? header->output : options->output, &info, &error) != 0 ||
+    if (save(&adopted, header->output[0] ? header->output : options->output, &reason, &info,
+             &error) != 0 ||
         !outcome_has_trace(report->outcome))
         complain("pid %" PRId64 " %s, and its flight recorder could not be saved: %s", report->pid,
                  verb, error.code != 0 ? error.text : report->message);
@@ -127,7 +136,7 @@ void crash_dump_save(int ring_fd, pid_t pid, const struct crash_options *options
         complain("pid %" PRId64 " %s. The flight recorder saved %s%s", report->pid, verb,
                  adopted.is_damaged ? "what was left of its damaged ring in " : "", report->output);
     if (fate == RING_CRASHED)
-        broadcast_trigger(&(struct trigger){.reason = {.trigger = "crash", .message = CAUSE}},
-                          options->sockets, report->pid, report->rank, options->job);
+        broadcast_trigger(&(struct trigger){.reason = reason}, options->sockets, report->pid,
+                          report->rank, options->job);
     adopted_ring_free(&adopted);
 }
