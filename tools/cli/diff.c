@@ -58,7 +58,7 @@ static void read_options(struct arguments *arguments, struct options *options)
 static bool read_whole(const char *path, struct inputs *inputs, struct job *job)
 {
     struct error error = {0};
-    if (inputs_add(inputs, path, &error) == 0)
+    if (inputs_add_all(inputs, path, &error) == 0)
         return inputs_analyse(inputs, job, false) && job->failures.count == 0;
     complain("%s", error.text);
     return false;

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/files.h"
+#include "cli/newest_set.h"
 #include "render/output.h"
 #include "writers/format.h"
 
@@ -55,7 +56,7 @@ static int add_directory(struct inputs *inputs, const char *directory)
     return err;
 }
 
-int inputs_add(struct inputs *inputs, const char *path, struct error *error)
+int inputs_add_all(struct inputs *inputs, const char *path, struct error *error)
 {
     size_t count = inputs->paths.count;
     int err = is_directory(path) ? add_directory(inputs, path) : add_file(inputs, path);
@@ -64,6 +65,18 @@ int inputs_add(struct inputs *inputs, const char *path, struct error *error)
     if (inputs->paths.count == count)
         return error_set(error, -ENOENT, "%s holds no .json, .json.gz or .sidetrace file", path);
     return 0;
+}
+
+int inputs_add(struct inputs *inputs, const char *path, struct error *error)
+{
+    size_t first = inputs->paths.count;
+    int err = inputs_add_all(inputs, path, error);
+    if (err)
+        return err;
+    size_t count = inputs->paths.count - first;
+    err = keep_newest_set(path, inputs->paths.items + first, &count);
+    inputs->paths.count = first + count;
+    return err ? error_system(error, err, "cannot list %s", path) : 0;
 }
 
 static void complain_of_traces(const struct job *job)

@@ -10,6 +10,8 @@ struct inputs {
 
 /* Adds the traces directly in a directory, by name and with numbers in order, and fails if there
  * are none. Any other path is added as it is, for its reader to judge. 0 or a negative errno. */
+int inputs_add_all(struct inputs *inputs, const char *path, struct error *error);
+/* The same, but of a directory with several sets of traces only the newest, which it says. */
 int inputs_add(struct inputs *inputs, const char *path, struct error *error);
 /* Says on standard error what is wrong with any trace. False if none could be read. Free the job
  * either way. */

@@ -36,7 +36,7 @@ static int add_operand(struct inputs *inputs, const char *operand, const char *o
                        struct error *error)
 {
     size_t kept = inputs->paths.count;
-    int err = inputs_add(inputs, operand, error);
+    int err = inputs_add_all(inputs, operand, error);
     struct stat older;
     if (err || stat(output, &older) != 0)
         return err;

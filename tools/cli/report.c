@@ -12,7 +12,7 @@ static void print_help(void)
     puts("Usage: sidetrace report TRACE... -o PAGE.html [--json]\n\n"
          "Writes one page, under 5 MB, that works offline: findings, step times, ranks by step,\n"
          "where the time went, timelines of a typical step and of the slowest, and operators.\n"
-         "A directory stands for the traces in it.\n\n"
+         "A directory stands for the traces in it, or for the newest of several sets.\n\n"
          "  --output PATH, -o     the page to write\n\n"
          "Example:\n"
          "  sidetrace report traces/ -o page.html");

@@ -1,0 +1,102 @@
+#include "cli/newest_set.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "render/output.h"
+#include "writers/trace_name.h"
+
+struct named_file {
+    struct trace_name name;
+    char **path;
+};
+
+static int newest_first(const void *left, const void *right)
+{
+    int64_t one = ((const struct named_file *)left)->name.unix_ns;
+    int64_t other = ((const struct named_file *)right)->name.unix_ns;
+    return (one < other) - (one > other);
+}
+
+static bool is_same_text(struct text one, struct text other)
+{
+    return one.length == other.length && memcmp(one.bytes, other.bytes, one.length) == 0;
+}
+
+/* The first whose rank has a newer file too, or `count`. A file that was converted in place has a
+ * twin of the same time, which is no other set. */
+static size_t find_repeat(const struct named_file *files, size_t count)
+{
+    for (size_t at = 1; at < count; at++) {
+        const struct trace_name *name = &files[at].name;
+        for (const struct named_file *newer = files; newer < files + at; newer++)
+            if (newer->name.rank == name->rank && is_same_text(newer->name.host, name->host) &&
+                newer->name.unix_ns != name->unix_ns)
+                return at;
+    }
+    return count;
+}
+
+/* The newest set may lack ranks, so it can end before the repeat: where the trigger changes, or
+ * else at the longest pause. */
+static size_t size_of_newest(const struct named_file *files, size_t repeat)
+{
+    size_t size = 1;
+    int64_t longest_ns = 0;
+    for (size_t at = 1; at <= repeat; at++) {
+        int64_t pause_ns = files[at - 1].name.unix_ns - files[at].name.unix_ns;
+        if (pause_ns >= longest_ns) {
+            longest_ns = pause_ns;
+            size = at;
+        }
+        if (!is_same_text(files[at].name.trigger, files[0].name.trigger))
+            return at;
+    }
+    return size;
+}
+
+static void announce(const char *directory, const struct named_file *files, size_t size)
+{
+    const struct trace_name *name = &files[0].name;
+    char event[80] = "a capture";
+    char time[40] = "";
+    struct tm local;
+    if (name->trigger.length > 0)
+        snprintf(event, sizeof event, "%.*s at step %" PRId64, (int)MIN(name->trigger.length, 32),
+                 name->trigger.bytes, name->step);
+    if (localtime_r(&(time_t){name->unix_ns / SECOND}, &local))
+        strftime(time, sizeof time, "%Y-%m-%d %H:%M:%S", &local);
+    complain("%s holds several sets of traces; took the newest: %s (%s, %zu file%s). For "
+             "another, name its files, such as %s",
+             directory, event, time, size, size == 1 ? "" : "s", *files[size].path);
+}
+
+int keep_newest_set(const char *directory, char **paths, size_t *count)
+{
+    struct named_file *files = calloc(*count + 1, sizeof *files);
+    if (!files)
+        return -ENOMEM;
+    size_t named = 0;
+    for (size_t at = 0; at < *count; at++) {
+        const char *slash = strrchr(paths[at], '/');
+        files[named].path = &paths[at];
+        named += trace_name_parse(slash ? slash + 1 : paths[at], &files[named].name);
+    }
+    qsort(files, named, sizeof *files, newest_first);
+    size_t repeat = find_repeat(files, named);
+    size_t size = repeat < named ? size_of_newest(files, repeat) : named;
+    if (size < named)
+        announce(directory, files, size);
+    for (size_t at = size; at < named; at++) {
+        free(*files[at].path);
+        *files[at].path = NULL;
+    }
+    free(files);
+    size_t kept = 0;
+    for (size_t at = 0; at < *count; at++)
+        if (paths[at])
+            paths[kept++] = paths[at];
+    *count = kept;
+    return 0;
+}
