@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import select
 import signal
 import subprocess
@@ -11,7 +12,18 @@ from pathlib import Path
 
 import pytest
 
-from jobs import PATIENCE, SIDETRACE, finish, free_port, obedient_job, run, script, tell, wait_until
+from jobs import (
+    PATIENCE,
+    ROOT,
+    SIDETRACE,
+    finish,
+    free_port,
+    obedient_job,
+    run,
+    script,
+    tell,
+    wait_until,
+)
 from traces import load
 
 CONTAINER = ["unshare", "-Urpf", "--mount-proc", "--kill-child"]
@@ -336,6 +348,64 @@ def test_a_job_may_choose_its_own_clock():
     run([SIDETRACE, "run", "--flight", "--", *command], status=-signal.SIGKILL)
     (trace,) = saved()
     assert (trace.names(), trace.report["outcome"]) == (EVERYTHING, "complete")
+
+
+@pytest.fixture(scope="module")
+def old_kernel(tmp_path_factory):
+    library = tmp_path_factory.mktemp("old_kernel") / "old_kernel.so"
+    run(["cc", "-shared", "-fPIC", "-o", library, ROOT / "tests/python/old_kernel.c"])
+    return {"LD_PRELOAD": str(library)}
+
+
+def start_flying(spawn, env, before=()):
+    job = spawn(*before, SIDETRACE, "run", "--flight", "--", *script(obedient_job), env=env)
+    tell(job, "import ctypes, resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); work(1)")
+    return job
+
+
+def cause_of_death():
+    return wait_until(saved)[0].report["flight"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [
+        ("ctypes.string_at(0)", "The process was killed by SIGSEGV (11)."),
+        ("os.kill(os.getpid(), 9)", "The process was killed by SIGKILL (9)."),
+        ("os.kill(os.getpid(), 40)", "The process was killed by signal 40."),
+        ("os._exit(3)", "The process called _exit with status 3."),
+        ("os._exit(0)", "The process called _exit with status 0."),
+    ],
+)
+def test_a_zombie_tells_how_it_ended(spawn, old_kernel, how, cause):
+    job = start_flying(spawn, old_kernel)
+    print(how, file=job.stdin, flush=True)
+    assert cause_of_death() == cause
+    assert cause in finish(job, job.wait())[1]
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_once_its_parent_has_waited_only_a_new_kernel_tells(spawn, old_kernel, is_old):
+    release = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    if not is_old and release < (6, 15):
+        pytest.skip("this kernel keeps no exit status")
+    job = start_flying(spawn, old_kernel if is_old else {})
+    keeper = wait_until(lambda: sidecar("sidetrace-rings"))
+    descriptors = Path(f"/proc/{keeper}/fd")
+    wait_until(lambda: any("sidetrace-flight" in str(fd.resolve()) for fd in descriptors.iterdir()))
+    os.kill(keeper, signal.SIGSTOP)
+    wait_until(lambda: "(stopped)" in Path(f"/proc/{keeper}/status").read_text())
+    job.terminate()
+    job.wait()
+    os.kill(keeper, signal.SIGCONT)
+    assert ("did not tell which" if is_old else "killed by SIGTERM (15)") in cause_of_death()
+
+
+def test_a_first_process_is_told_of_on_any_kernel(container, spawn, old_kernel):
+    job = start_flying(spawn, old_kernel, before=container)
+    print("ctypes.string_at(0)", file=job.stdin, flush=True)
+    finish(job, 128 + signal.SIGSEGV)
+    assert cause_of_death() == "The process was killed by SIGSEGV (11)."
 
 
 def test_the_death_of_a_saver_is_told(spawn, faults):

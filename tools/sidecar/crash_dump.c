@@ -1,6 +1,7 @@
 #include "sidecar/crash_dump.h"
 
 #include <inttypes.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "capture/destination.h"
@@ -8,10 +9,10 @@
 #include "model/report.h"
 #include "render/output.h"
 #include "ring/excerpt.h"
+#include "sidecar/exit_status.h"
 #include "writers/convert.h"
 #include "writers/trace_name.h"
 
-#define CAUSE "The process died without exiting: of a signal, for lack of memory, or by _exit."
 #define UNKNOWN_CAUSE "The process ended, and its ring is too damaged to tell whether it crashed."
 
 /* Of the strings in a trace, for each byte of the ring. Every event repeats its name. */
@@ -100,7 +101,7 @@ static int save(const struct adopted_ring *adopted, const char *directory,
     return error->code;
 }
 
-void crash_dump_save(int ring_fd, pid_t pid, const struct crash_options *options)
+void crash_dump_save(int ring_fd, pid_t pid, int status, const struct crash_options *options)
 {
     struct adopted_ring adopted;
     enum ring_fate fate = ring_read_fate(ring_fd);
@@ -114,6 +115,8 @@ void crash_dump_save(int ring_fd, pid_t pid, const struct crash_options *options
                                    : strerror(-err));
         return;
     }
+    if (status != STATUS_UNKNOWN && WIFSIGNALED(status))
+        fate = RING_CRASHED; /* whatever is left of the ring's own account */
     const struct ring_header *header = adopted.ring.header;
     struct trace_info info = header->info;
     struct sidetrace_report *report = &info.report;
@@ -122,18 +125,19 @@ void crash_dump_save(int ring_fd, pid_t pid, const struct crash_options *options
     report->pid = report->pid != 0 ? report->pid : pid;
     if (!report->host[0])
         COPY_STRING(report->host, process_identify().host);
-    struct snapshot_reason reason = {"crash", CAUSE,
-                                     .named_step = ring_last_step(&adopted.ring) + 1,
+    struct snapshot_reason reason = {"crash", .named_step = ring_last_step(&adopted.ring) + 1,
                                      .named_unix_ns = clock_ns(CLOCK_REALTIME)};
+    exit_status_describe(reason.message, sizeof reason.message, status);
     COPY_STRING(report->trigger, reason.trigger);
-    COPY_STRING(report->trigger_message, fate == RING_CRASHED ? CAUSE : UNKNOWN_CAUSE);
+    COPY_STRING(report->trigger_message, fate == RING_CRASHED ? reason.message : UNKNOWN_CAUSE);
     if (save(&adopted, header->output[0] ? header->output : options->output, &reason, &info,
              &error) != 0 ||
         !outcome_has_trace(report->outcome))
         complain("pid %" PRId64 " %s, and its flight recorder could not be saved: %s", report->pid,
                  verb, error.code != 0 ? error.text : report->message);
     else
-        complain("pid %" PRId64 " %s. The flight recorder saved %s%s", report->pid, verb,
+        complain("pid %" PRId64 " %s. %s The flight recorder saved %s%s", report->pid, verb,
+                 report->trigger_message,
                  adopted.is_damaged ? "what was left of its damaged ring in " : "", report->output);
     if (fate == RING_CRASHED)
         broadcast_trigger(&(struct trigger){.reason = reason}, options->sockets, report->pid,

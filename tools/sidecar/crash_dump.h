@@ -12,8 +12,9 @@ struct crash_options {
     const char *output; /* for a ring that has lost its own; absolute, or empty */
 };
 
-/* Unless it ended well. Only once in a process, which must have one thread. */
-void crash_dump_save(int ring_fd, pid_t pid, const struct crash_options *options);
+/* Unless it ended well. Only once in a process, which must have one thread. `status` is from
+ * exit_status_of. */
+void crash_dump_save(int ring_fd, pid_t pid, int status, const struct crash_options *options);
 
 /* The part of that which also settles the report. 0 or -ENOMEM. */
 int crash_dump_write_journal(const struct adopted_ring *adopted, struct trace_info *info,

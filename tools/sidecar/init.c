@@ -62,15 +62,36 @@ static void forward(pid_t job, const siginfo_t *info)
         kill(job, info->si_signo);
 }
 
+/* Whether the sidecars can tell that it has ended while it is a zombie. */
+static bool can_be_watched(pid_t job)
+{
+    int watch = process_watch(job);
+    return watch >= 0 && close(watch) == 0;
+}
+
+/* A child that has exited or stopped, and is still to be waited for. */
+static bool peek_at_child(siginfo_t *child)
+{
+    child->si_pid = 0;
+    return waitid(P_ALL, 0, child, WEXITED | WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+           child->si_pid != 0;
+}
+
+/* Leaves the job a zombie if it can, so that the ring's keeper can read how it ended. */
 static int wait_for_job(pid_t job, const sigset_t *signals)
 {
     for (;;) {
-        int status;
-        for (pid_t child; (child = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
-            if (child == job && !WIFSTOPPED(status))
-                return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_BY_SIGNAL + WTERMSIG(status);
+        for (siginfo_t child; peek_at_child(&child);) {
+            bool is_job = child.si_pid == job;
+            if (is_job && child.si_code != CLD_STOPPED && child.si_code != CLD_TRAPPED) {
+                if (!can_be_watched(job))
+                    waitpid(job, NULL, WNOHANG);
+                return child.si_status + (child.si_code == CLD_EXITED ? 0 : EXIT_BY_SIGNAL);
+            }
+            waitid(P_PID, (id_t)child.si_pid, &(siginfo_t){0},
+                   WNOHANG | WSTOPPED | (is_job ? 0 : WEXITED));
             /* Ctrl-Z does not stop a first process, and no shell would continue this one. */
-            if (child == job && WSTOPSIG(status) == SIGTSTP)
+            if (is_job && child.si_status == SIGTSTP)
                 kill(getpgid(job) == job ? -job : job, SIGCONT);
         }
         siginfo_t info;

@@ -11,7 +11,7 @@
 
 #include "base/files.h"
 
-enum { PROCESS_IS_EXITING = 4 }; /* among the flags in /proc/PID/stat */
+enum { STAT_FLAGS = 9, PROCESS_IS_EXITING = 4 }; /* a field of /proc/PID/stat, and a flag in it */
 enum { SHORT_PATH = 64 };
 
 int process_watch(pid_t pid)
@@ -46,13 +46,20 @@ int process_read_file(pid_t pid, const char *name, char *contents, size_t size)
     return read_small_file(path, contents, size, NULL);
 }
 
+const char *process_stat_field(const char *stat, int number)
+{
+    const char *field = strrchr(stat, ')'); /* the second is a name, which may hold anything */
+    for (int passed = 2; field && passed < number; passed++)
+        field = strchr(field + 1, ' ');
+    return field ? field + 1 : NULL;
+}
+
 bool process_is_exiting(pid_t pid)
 {
     char stat[1024];
-    const char *field =
-        process_read_file(pid, "stat", stat, sizeof stat) == 0 ? strrchr(stat, ')') : NULL;
-    for (int skipped = 0; field && skipped < 7; skipped++)
-        field = strchr(field + 1, ' ');
+    const char *field = process_read_file(pid, "stat", stat, sizeof stat) == 0
+                            ? process_stat_field(stat, STAT_FLAGS)
+                            : NULL;
     return !field || (strtoul(field, NULL, 10) & PROCESS_IS_EXITING);
 }
 

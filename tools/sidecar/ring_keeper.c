@@ -14,6 +14,7 @@
 #include "flight/handoff.h"
 #include "protocol/sockets.h"
 #include "render/output.h"
+#include "sidecar/exit_status.h"
 #include "sidecar/process.h"
 #include "sidecar/sidecar.h"
 
@@ -61,11 +62,14 @@ static void start_saver(const struct owner *owner)
 {
     if (ring_read_fate(owner->ring) == RING_ENDED_WELL)
         return;
+    int status = exit_status_of(owner->pid, owner->watch);
     pid_t pid = fork();
     if (pid == 0) {
         prctl(PR_SET_NAME, "sidetrace-save");
-        close_descriptors_except((int[]){owner->ring, STDERR_FILENO}, 2);
-        crash_dump_save(owner->ring, owner->pid, &keeper.options);
+        close_descriptors_except((int[]){owner->ring, owner->watch, STDERR_FILENO}, 3);
+        if (status == STATUS_UNKNOWN)
+            status = exit_status_await(owner->pid, owner->watch);
+        crash_dump_save(owner->ring, owner->pid, status, &keeper.options);
         _exit(0);
     }
     if (pid < 0) {
