@@ -4,11 +4,50 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import re
+import sys
 from collections.abc import Iterator
+from types import CodeType, FrameType
 from typing import Any
 
 from sidetrace import _after_graph, _native
+from sidetrace._hooks import turn_off
 from sidetrace._process import paused
+
+NAMING = "Naming what is compiled"
+_MAX_GUARD_LENGTH = 200
+
+_compile_code: CodeType | None = None  # of Dynamo's function whose locals say what and why
+
+
+def name_compilations(dynamo: Any) -> None:
+    """Reading its locals, unlike wrapping it, runs no guard again and adds no frame."""
+    global _compile_code
+    code = inspect.unwrap(dynamo.convert_frame._compile).__code__
+    if not {"code", "recompile_reason"} <= {*code.co_varnames, *code.co_cellvars}:
+        raise TypeError("Dynamo's _compile lacks `code` or `recompile_reason`")
+    _compile_code = code
+
+
+def _short_guard(reason: str) -> str:
+    """Without the cache entry's id before it, and the comment and stack after it."""
+    line = re.sub(r"^\S*\d+/\d+: ", "", reason).partition("\n")[0].partition("  # ")[0].strip()
+    return line if len(line) <= _MAX_GUARD_LENGTH else line[: _MAX_GUARD_LENGTH - 3] + "..."
+
+
+def _describe_function() -> dict[str, str | int]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code is not _compile_code:
+        frame = frame.f_back
+    if not frame:
+        return {}
+    try:
+        code, reason = frame.f_locals["code"], frame.f_locals.get("recompile_reason")
+        facts = {"function": code.co_name, "file": code.co_filename, "line": code.co_firstlineno}
+        return facts | ({"guard": _short_guard(reason)} if reason else {})
+    except Exception as error:
+        turn_off(NAMING, error)
+        return {}
 
 
 def show_compilations(dynamo: Any) -> None:
@@ -17,11 +56,14 @@ def show_compilations(dynamo: Any) -> None:
     if not inspect.isgeneratorfunction(inspect.unwrap(around_compilation)):
         raise TypeError("Dynamo's install_callbacks is not a context manager")
 
-    def describe(*args: Any, **kwargs: Any) -> dict[str, str]:
+    def describe(*args: Any, **kwargs: Any) -> dict[str, str | int]:
         given = dict(zip(("trigger", "compile_id"), args, strict=False)) | kwargs
         trigger = getattr(given.get("trigger"), "name", None)
         known = {"trigger": trigger, "compile_id": given.get("compile_id")}
-        return {key: value.lower() for key, value in known.items() if isinstance(value, str)}
+        facts = {key: value.lower() for key, value in known.items() if isinstance(value, str)}
+        # The other triggers, such as a backward pass, compile no function.
+        is_named = trigger in ("DYNAMO", None) and _native.records_spans()
+        return {**facts, **(_describe_function() if is_named else {})}
 
     @contextlib.contextmanager
     def with_span(*args: Any, **kwargs: Any) -> Iterator[Any]:

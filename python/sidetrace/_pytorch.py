@@ -50,5 +50,6 @@ def attach(torch: Any) -> None:
     when_imported("torch", "Recording operators", _observe_operators)
     when_imported("torch", "Counting optimizers' steps", _optimizers.count_steps)
     when_imported("torch._dynamo", "Showing compilations", _dynamo.show_compilations)
+    when_imported("torch._dynamo", _dynamo.NAMING, _dynamo.name_compilations)
     when_imported("torch._dynamo", "Keeping compiled graphs whole", _dynamo.keep_graphs_whole)
     when_imported("torch.distributed.distributed_c10d", _FOLLOWING_RANK, _follow_rank)

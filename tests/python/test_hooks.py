@@ -29,6 +29,48 @@ def test_torch_compile_works_with_every_hook_on():
     assert result_of(compile_and_step) == [[-1, -1, -1], None]
 
 
+def recompile(change=""):
+    import torch
+    import torch._dynamo
+
+    exec(change, {})
+    import sidetrace
+
+    def scale(x, tag):
+        return x * len(tag)
+
+    failures = []
+    compiled = torch._dynamo.optimize("eager", guard_fail_fn=failures.append)(scale)
+    with sidetrace.record(output="t.json", activities="user_annotation") as capture:
+        for tag in ("step 11", "step 12", "x" * 500, "last"):
+            compiled(torch.ones(2), tag)
+        compiled(torch.ones(2, dtype=torch.int8), "last")
+    return scale.__code__.co_firstlineno, len(failures), capture.wait()["sources"].get("hooks")
+
+
+def test_a_recompilation_names_its_function_and_guard():
+    line, failures, hooks = result_of(recompile)
+    spans = [span["args"] for span in load("t.json").spans("torch.compile")]
+    place = ("scale", str(Path("recompile.py").absolute()), line)
+    assert [(args["function"], args["file"], args["line"]) for args in spans] == [place] * 5
+    first, second, third, long, of_a_tensor = (args.get("guard") for args in spans)
+    assert (first, second, third) == (None, "tag == 'step 11'", "tag == 'step 12'")
+    assert long == ("tag == '" + "x" * 500)[:197] + "..."
+    assert of_a_tensor.startswith("tensor 'x' dtype mismatch")
+    assert (failures, hooks) == (1 + 2 + 3 + 4, None)  # no guard was tried a second time
+
+
+def test_compilations_keep_their_spans_if_they_cannot_be_named():
+    change = """
+from torch._dynamo import convert_frame
+original = convert_frame._compile
+convert_frame._compile = lambda *args, **kwargs: original(*args, **kwargs)
+"""
+    assert "Naming what is compiled is off" in result_of(recompile, change)[2]["message"]
+    spans = load("t.json").spans("torch.compile")
+    assert ["function" in span["args"] for span in spans] == [False] * 5
+
+
 def test_compiled_code_counts_steps_and_keeps_its_graph():
     def job():
         import torch
