@@ -46,6 +46,9 @@ SIDETRACE_API void sidetrace_private_end_gc(sidetrace_span span, int64_t collect
 /* Has every later report name a hook into another package that is off, and say why. */
 SIDETRACE_API void sidetrace_private_hook_is_off(const char *message);
 
+/* For the `versions` of every later trace. */
+SIDETRACE_API void sidetrace_private_set_version(const char *name, const char *number);
+
 /* As sidetrace_link_processes, but the child of a fork starts no thread until it needs one. */
 SIDETRACE_API void sidetrace_private_link_dormant(void);
 /* The program has imported sidetrace, or a framework that it records. */

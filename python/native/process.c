@@ -170,6 +170,16 @@ static PyObject *set_rank(PyObject *Py_UNUSED(module), PyObject *given)
     Py_RETURN_NONE;
 }
 
+static PyObject *set_version(PyObject *Py_UNUSED(module), PyObject *given)
+{
+    const char *name;
+    const char *number;
+    if (!PyArg_ParseTuple(given, "ss", &name, &number))
+        return NULL;
+    sidetrace_private_set_version(name, number);
+    Py_RETURN_NONE;
+}
+
 static PyObject *hook_is_off(PyObject *Py_UNUSED(module), PyObject *message)
 {
     const char *text = PyBytes_AsString(message);
@@ -225,6 +235,7 @@ static PyMethodDef functions[] = {
     {"link_processes", link_processes, METH_O, NULL},
     {"note_instrumented", note_instrumented, METH_NOARGS, NULL},
     {"set_rank", set_rank, METH_VARARGS, NULL},
+    {"set_version", set_version, METH_VARARGS, NULL},
     {"hook_is_off", hook_is_off, METH_O, NULL},
     {"add_metadata", add_metadata, METH_VARARGS, NULL},
     {"check_metadata", check_metadata, METH_VARARGS, NULL},

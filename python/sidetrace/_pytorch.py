@@ -46,7 +46,22 @@ def _observe_operators(torch: Any) -> None:
     _native.add_pytorch(os.fsencode(library), list(map(os.fsencode, command)), environment)
 
 
+def _note_versions(torch: Any) -> None:
+    """These are fixed when PyTorch is built, so asking initialises nothing."""
+    versions = {
+        "torch": torch.__version__,
+        "cuda": torch.version.cuda,
+        "rocm": getattr(torch.version, "rocm", None) or torch.version.hip,
+    }
+    with contextlib.suppress(Exception):  # a build without NCCL
+        versions["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
+    for name, number in versions.items():
+        if number:
+            _native.set_version(name, str(number))
+
+
 def attach(torch: Any) -> None:
+    when_imported("torch", "Reading PyTorch's versions", _note_versions)
     when_imported("torch", "Recording operators", _observe_operators)
     when_imported("torch", "Counting optimizers' steps", _optimizers.count_steps)
     when_imported("torch._dynamo", "Showing compilations", _dynamo.show_compilations)

@@ -19,6 +19,7 @@ def _attach_to_pytorch(torch: object) -> None:
 
 
 _built_in = {"atexit", "gc"} - sys.modules.keys()
+_native.set_version("python", sys.version.partition(" ")[0])
 _exit.attach()
 _children.link()
 _nvtx.claim()

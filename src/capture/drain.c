@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "model/report.h"
+#include "runtime/job.h"
 #include "runtime/thread.h"
 #include "writers/convert.h"
 
@@ -79,6 +80,7 @@ static void add_info_if_changed(struct drain_thread *thread)
         *written = *report;
     lock_give(&captures_lock);
     thread->info.process = process.facts;
+    job_describe(&thread->info.job);
     if (!is_same)
         journal_add_info(&thread->drain.journal, &thread->info);
 }

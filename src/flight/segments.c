@@ -5,6 +5,7 @@
 #include "ring/ring_copy.h"
 #include "runtime/callbacks.h"
 #include "runtime/hooks.h"
+#include "runtime/job.h"
 #include "runtime/lock.h"
 
 #define TEND_EVERY_NS (100 * MILLISECOND)
@@ -130,6 +131,7 @@ static void update_header(void)
     struct ring_header *header = ring.header;
     struct process_identity process = process_identify();
     header->info.process = process.facts;
+    job_describe(&header->info.job);
     header->info.report.rank = process.rank;
     COPY_STRING(header->info.report.step_source, window_step_status().source);
     note_sources(&header->info.report);

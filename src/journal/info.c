@@ -10,6 +10,8 @@ void info_encode(struct buffer *out, const struct trace_info *info)
     json_emit_string(&json, "process", info->process.name);
     json_emit_string(&json, "backend", info->process.backend);
     json_emit_integer(&json, "world_size", info->process.world_size);
+    if (job_facts_are_known(&info->job))
+        job_facts_emit(&json, JOB_KEY, &info->job);
     report_emit_json(&json, "report", &info->report);
     json_end_object(&json);
 }
@@ -26,6 +28,8 @@ int info_decode(struct text text, struct trace_info *info)
             JSON_COPY_STRING(&json, read.process.backend);
         else if (json_key_is(&json, "world_size"))
             read.process.world_size = json_integer(&json);
+        else if (json_key_is(&json, JOB_KEY))
+            job_facts_read(&json, &read.job);
         else if (json_key_is(&json, "report"))
             report_read_json(&json, &read.report);
         else

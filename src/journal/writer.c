@@ -71,7 +71,9 @@ static void enforce_size(struct journal_writer *writer, size_t start, bool is_ne
 void journal_add_info(struct journal_writer *writer, const struct trace_info *info)
 {
     size_t start = begin_block(writer);
-    info_encode(&writer->pending, info);
+    struct trace_info fitted = *info; /* it is written at each stage, and events come first */
+    job_facts_cut_command(&fitted.job, (size_t)MAX(writer->max_size, JOURNAL_MIN_SIZE) / 64);
+    info_encode(&writer->pending, &fitted);
     end_block(writer, start, BLOCK_INFO);
     /* The final report is longer by its message, and by one for each source. */
     size_t growth =

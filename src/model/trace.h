@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/util.h"
+#include "model/job_facts.h"
 #include "sidetrace.h"
 
 #define STEP_NAME_PREFIX "ProfilerStep#"
@@ -67,6 +68,7 @@ struct process_facts {
 
 struct trace_info {
     struct process_facts process;
+    struct job_facts job;
     struct sidetrace_report report; /* of another tool's trace, the rank, host and pid */
     int64_t start_ns;
     char warning[512]; /* damage that the reader got past, without the file's name; or empty */

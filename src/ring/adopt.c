@@ -92,12 +92,24 @@ static void copy_sources(struct salvage *salvage, struct sidetrace_report *repor
     }
 }
 
+static void repair_job(struct salvage *salvage, struct job_facts *job)
+{
+    CHECK_STRING(salvage, job->command);
+    CHECK_STRING(salvage, job->cpu_model);
+    job->cpus = checked_number(salvage, job->cpus, INT_MAX);
+    for (size_t at = 0; at < MAX_VERSIONS; at++) {
+        CHECK_STRING(salvage, job->versions[at].name);
+        CHECK_STRING(salvage, job->versions[at].number);
+    }
+}
+
 /* Only what the process had cause to set is taken over. */
 static void repair_info(struct salvage *salvage, struct trace_info *info)
 {
     struct sidetrace_report given = info->report;
     struct sidetrace_report *report = &info->report;
-    *info = (struct trace_info){.process = info->process};
+    *info = (struct trace_info){.process = info->process, .job = info->job};
+    repair_job(salvage, &info->job);
     CHECK_STRING(salvage, info->process.name);
     CHECK_STRING(salvage, info->process.backend);
     info->process.world_size = checked_number(salvage, info->process.world_size, INT_MAX);

@@ -96,6 +96,7 @@ static void add_report(struct json_writer *writer, const struct sidetrace_report
 int json_writer_begin(struct json_writer *writer, const struct trace_info *info)
 {
     writer->start_ns = info->start_ns;
+    writer->job = info->job;
     int64_t requesters_ns = MAX(info->start_ns - info->report.clock_offset_ns, 0);
     writer->base_ns = requesters_ns - requesters_ns % BASE_PERIOD_NS;
     if (writer->base_ns > info->start_ns) /* viewers drop negative times */
@@ -230,6 +231,13 @@ static void add_event(struct json_writer *writer, const struct trace_event *even
     json_end_object(&json);
 }
 
+static int add_program_key(struct json_writer *writer, const struct trace_event *event)
+{
+    if (text_is(event->name, JOB_KEY)) /* the key is not reserved, so the program's own wins */
+        writer->job = (struct job_facts){0};
+    return json_metadata_add(&writer->metadata, event);
+}
+
 int json_writer_event(struct json_writer *writer, const struct trace_event *event)
 {
     if (event->kind == EVENT_ROW_NAME && event->name.length == 0)
@@ -237,7 +245,7 @@ int json_writer_event(struct json_writer *writer, const struct trace_event *even
     if (event->kind == EVENT_DEVICE)
         return add_device(writer, event);
     if (event->kind == EVENT_METADATA)
-        return json_metadata_add(&writer->metadata, event);
+        return add_program_key(writer, event);
     if (event->kind == EVENT_ROW_NAME)
         add_row_name(writer, event);
     else if (event->kind == EVENT_CHILD_NAME)
@@ -260,6 +268,8 @@ int json_writer_end(struct json_writer *writer)
     json_emit_array(next_line(writer), "deviceProperties");
     buffer_add(json->out, writer->devices.bytes, writer->devices.length);
     json_end_array(json);
+    if (job_facts_are_known(&writer->job))
+        job_facts_emit(next_line(writer), JOB_KEY, &writer->job);
     json_break_line(json);
     json_metadata_write(&writer->metadata, json->out);
     json_emit_string(json, "traceName", writer->file->path);

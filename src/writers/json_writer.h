@@ -13,6 +13,7 @@ struct json_writer {
     struct json_emitter top_level; /* into `pending`, as are the entries of traceEvents */
     struct buffer devices;
     struct json_metadata metadata;
+    struct job_facts job;
     int64_t base_ns;
     int64_t start_ns;
     bool has_entries;

@@ -178,6 +178,16 @@ static void read_base(struct json_pass *pass)
     pass->find_base = NULL;
 }
 
+/* False if it is a program's own key of that name. */
+static bool read_job(struct text value, struct job_facts *job)
+{
+    struct json json;
+    json_open_text(&json, value);
+    bool is_ours = job_facts_read(&json, job);
+    json_close(&json);
+    return is_ours;
+}
+
 static void read_metadata(struct json_pass *pass)
 {
     struct buffer *member = &pass->member;
@@ -191,6 +201,9 @@ static void read_metadata(struct json_pass *pass)
     struct trace_arg value = {.key = TEXT("value"),
                               .type = SIDETRACE_ARG_JSON,
                               .text = {member->bytes + key_length, member->length - key_length}};
+    if (text_is((struct text){member->bytes, key_length}, JOB_KEY) &&
+        read_job(value.text, &pass->info.job))
+        return;
     send_event(pass, &(struct trace_event){.kind = EVENT_METADATA,
                                            .category = TEXT(""),
                                            .name = {member->bytes, key_length},

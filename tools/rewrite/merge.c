@@ -129,6 +129,8 @@ static int survey(struct merger *merger, struct input *input, struct trace_info 
     }
     if (info.process.world_size > merged->process.world_size)
         merged->process = info.process;
+    if (!job_facts_are_known(&merged->job))
+        merged->job = info.job;
     return 0;
 }
 
