@@ -101,7 +101,7 @@ static bool follows(struct triggers *triggers, int64_t now_s, int64_t began_s)
 static void each_hang_is_saved_once(void **state)
 {
     (void)state;
-    struct triggers triggers = {{.hang_ns = 4 * SECOND, .cooldown_ns = 3600 * SECOND}, SECOND};
+    struct triggers triggers = {.options = {.hang_ns = 4 * SECOND, .cooldown_ns = 3600 * SECOND}};
     assert_false(fires(&triggers, 100, 0));
     assert_false(fires(&triggers, 103, 100));
     assert_true(fires(&triggers, 104, 100));

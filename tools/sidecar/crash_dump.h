@@ -13,7 +13,7 @@ struct crash_options {
 };
 
 /* Unless it ended well. Only once in a process, which must have one thread. `status` is from
- * exit_status_of. */
+ * exit_status_read. */
 void crash_dump_save(int ring_fd, pid_t pid, int status, const struct crash_options *options);
 
 /* The part of that which also settles the report. 0 or -ENOMEM. */

@@ -48,7 +48,7 @@ static int status_from_proc(pid_t pid)
     return status != 0 || (*state == 'Z' && *wchan != '0') ? status : STATUS_UNKNOWN;
 }
 
-int exit_status_of(pid_t pid, int watch)
+int exit_status_read(pid_t pid, int watch)
 {
     int of_pid = status_from_proc(pid);
     int of_watch = status_from_pidfd(watch); /* last, for a parent that waits in between */
@@ -59,7 +59,7 @@ int exit_status_await(pid_t pid, int watch)
 {
     if (watch >= 0)
         poll(&(struct pollfd){watch, POLLIN, 0}, 1, DYING_TIMEOUT_MS);
-    return exit_status_of(pid, watch);
+    return exit_status_read(pid, watch);
 }
 
 #define NAMED(signal) [signal] = #signal

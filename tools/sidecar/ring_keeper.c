@@ -62,7 +62,7 @@ static void start_saver(const struct owner *owner)
 {
     if (ring_read_fate(owner->ring) == RING_ENDED_WELL)
         return;
-    int status = exit_status_of(owner->pid, owner->watch);
+    int status = exit_status_read(owner->pid, owner->watch);
     pid_t pid = fork();
     if (pid == 0) {
         prctl(PR_SET_NAME, "sidetrace-save");
