@@ -3,6 +3,7 @@
 
 #include "base/util.h"
 #include "checksum.h"
+#include "groups.h"
 #include "loader.h"
 #include "runtime/thread.h"
 
@@ -17,6 +18,7 @@ static int prepare(void *Py_UNUSED(context), struct sidetrace_source_call *call)
 
 static int start(void *Py_UNUSED(context), struct sidetrace_source_call *call)
 {
+    loader_loaded()->follow_groups(groups_newest);
     if (!loader_configure(call->request))
         return -EIO;
     missing_memory = loader_loaded()->watch_memory(call->request->memory);
@@ -141,6 +143,7 @@ static PyMethodDef functions[] = {
     {"add_pytorch", add_pytorch, METH_VARARGS, NULL},
     {"load_observer", load_observer, METH_NOARGS, NULL},
     {"is_observer_intact", is_observer_intact, METH_O, NULL},
+    {"note_group", groups_note, METH_O, NULL},
     {"hold_loader", hold_loader, METH_O, NULL},
     {0},
 };

@@ -11,6 +11,7 @@ from sidetrace import _dynamo, _dynolog, _native, _observer, _optimizers
 from sidetrace._hooks import turn_off, when_imported
 
 _FOLLOWING_RANK = "Reading the rank from torch.distributed"
+_FOLLOWING_GROUPS = "Naming gloo's process groups"
 
 
 def _follow_rank(groups: Any) -> None:
@@ -36,6 +37,24 @@ def _follow_rank(groups: Any) -> None:
 
     groups._update_default_pg = set_and_read
     read_rank()
+
+
+def _follow_groups(groups: Any) -> None:
+    register = groups._register_process_group  # PyTorch's registry cannot be listed
+    existing = list(groups._world.pg_names.values())
+
+    @functools.wraps(register)
+    def register_and_note(*args: Any, **kwargs: Any) -> Any:
+        result = register(*args, **kwargs)
+        try:
+            _native.note_group(args[0])
+        except Exception as error:
+            turn_off(_FOLLOWING_GROUPS, error)
+        return result
+
+    for name in existing:
+        _native.note_group(name)
+    groups._register_process_group = register_and_note
 
 
 def _observe_operators(torch: Any) -> None:
@@ -68,3 +87,4 @@ def attach(torch: Any) -> None:
     when_imported("torch._dynamo", _dynamo.NAMING, _dynamo.name_compilations)
     when_imported("torch._dynamo", "Keeping compiled graphs whole", _dynamo.keep_graphs_whole)
     when_imported("torch.distributed.distributed_c10d", _FOLLOWING_RANK, _follow_rank)
+    when_imported("torch.distributed.distributed_c10d", _FOLLOWING_GROUPS, _follow_groups)

@@ -49,6 +49,11 @@ def _cuda_flags(torch: Any, root: Path) -> list[str]:
     return []
 
 
+def _group_flags(torch: Any, root: Path) -> list[str]:
+    has_hooks = os.path.exists(root / "include/torch/csrc/distributed/c10d/Hooks.hpp")
+    return ["-DWITH_GROUP_HOOKS"] if has_hooks and hasattr(torch._C, "_c10d_init") else []
+
+
 def plan(torch: Any) -> tuple[Path, list[str]]:
     """The observer's path, and the command that builds it there."""
     root = Path(torch.__file__).parent
@@ -74,6 +79,7 @@ def plan(torch: Any) -> tuple[Path, list[str]]:
         f"-D_GLIBCXX_USE_CXX11_ABI={abi}",
         *("-isystem", str(root / "include"), "-I", str(_PACKAGE / "include")),
         *cuda,
+        *_group_flags(torch, root),
         *("-L", str(root / "lib"), "-ltorch_cpu", "-lc10", str(_PACKAGE / "libsidetrace.so.0")),
     ]
     return library, [sys.executable, "-I", "-S", str(_HERE / "build.py"), str(library), *flags]

@@ -14,11 +14,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-# Operators are worth having even if CUDA's headers do not compile.
+# Operators are worth having even if CUDA's or torch.distributed's headers do not compile.
 ATTEMPTS = (
     ["-std=c++20"],
     ["-std=c++20", "-UWITH_CUDA_HEADERS"],
-    ["-std=c++17", "-UWITH_CUDA_HEADERS"],
+    ["-std=c++20", "-UWITH_CUDA_HEADERS", "-UWITH_GROUP_HOOKS"],
+    ["-std=c++17", "-UWITH_CUDA_HEADERS", "-UWITH_GROUP_HOOKS"],
 )
 
 

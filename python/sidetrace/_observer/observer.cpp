@@ -12,6 +12,7 @@
 #include "cpu_memory.h"
 #include "cuda_memory.h"
 #include "flops.h"
+#include "gloo_groups.h"
 #include "observer.h"
 #include "recycled.h"
 #include "shape_memo.h"
@@ -23,9 +24,11 @@ namespace
 constexpr std::string_view optimizer_prefix = "Optimizer.step#";
 constexpr std::string_view step_prefix = "ProfilerStep#";
 
+enum class Role : uint8_t { plain, optimizer_step, collective };
+
 struct Operation final : at::ObserverContext, Recycled<Operation> {
     sidetrace_span span{};
-    bool is_optimizer_step = false;
+    Role role = Role::plain;
 };
 
 thread_local int open_optimizer_steps = 0;
@@ -40,6 +43,7 @@ std::optional<at::CallbackHandle> callback;
 // Relaxed: `configure` stores them before the window opens.
 std::atomic<bool> wants_shapes;
 std::atomic<bool> wants_flops;
+std::atomic<const group_name *(*)()> newest_group;
 
 Memo<11> aten_names; // by the address of the name in the operator's schema
 ShapeMemo shape_memo;
@@ -71,6 +75,8 @@ C10_NOINLINE sidetrace_span begin_span(const at::RecordFunction &function, uint6
     try {
         if (function.isNcclMeta())
             collectives::describe_message(function, message.emplace(), args);
+        if (starts_with(name, "gloo:"))
+            gloo_groups::describe(args);
         if (wants_flops.load(std::memory_order_relaxed))
             flops::describe(name, function.inputs(), args);
         if (wants_shapes.load(std::memory_order_relaxed)) {
@@ -134,9 +140,20 @@ C10_NOINLINE void begin_annotation(const at::RecordFunction &function, Operation
         name = renamed;
     }
     operation.span = begin_span(function, SIDETRACE_USER_ANNOTATION, name);
-    operation.is_optimizer_step = starts_with(name, optimizer_prefix) && !function.isAsync();
-    if (operation.is_optimizer_step && open_optimizer_steps++ == 0)
+    if (!starts_with(name, optimizer_prefix) || function.isAsync())
+        return;
+    operation.role = Role::optimizer_step;
+    if (open_optimizer_steps++ == 0)
         optimizer_step = optimizer_steps_begun.fetch_add(1, std::memory_order_relaxed) + 1;
+}
+
+C10_NOINLINE void begin_other_operator(const at::RecordFunction &function, std::string_view name,
+                                       Operation &operation)
+{
+    operation.span = begin_span(function, SIDETRACE_CPU_OP, name);
+    auto *newest = newest_group.load(std::memory_order_relaxed);
+    if (newest && starts_with(name, "c10d::") && gloo_groups::begin_call(newest))
+        operation.role = Role::collective;
 }
 
 std::unique_ptr<at::ObserverContext> begin_operation(const at::RecordFunction &function)
@@ -152,7 +169,7 @@ std::unique_ptr<at::ObserverContext> begin_operation(const at::RecordFunction &f
         begin_annotation(function, *operation);
     else if (const char *name = function.name();
              !begin_known_operator(function, name, operation->span))
-        operation->span = begin_span(function, SIDETRACE_CPU_OP, name);
+        begin_other_operator(function, name, *operation);
     return operation;
 }
 
@@ -162,9 +179,13 @@ void end_operation(const at::RecordFunction & /*function*/, at::ObserverContext 
     if (!operation)
         return;
     sidetrace_end(operation->span);
-    if (!operation->is_optimizer_step || open_optimizer_steps == 0)
+    if (operation->role == Role::plain)
         return;
-    if (--open_optimizer_steps > 0)
+    if (operation->role == Role::collective) {
+        gloo_groups::end_call();
+        return;
+    }
+    if (open_optimizer_steps == 0 || --open_optimizer_steps > 0)
         return;
     optimizer_step = 0;
     if (has_deferred_step) {
@@ -246,7 +267,12 @@ const char *watch_memory(bool is_on)
                : "The CPU's allocations were not recorded, since the job has its own allocator.";
 }
 
+void follow_groups(const group_name *(*newest)())
+{
+    newest_group.store(newest, std::memory_order_relaxed);
+}
+
 } // namespace
 
 extern "C" SIDETRACE_API const observer sidetrace_observer = {install, configure, watch_memory,
-                                                              defer_step};
+                                                              defer_step, follow_groups};

@@ -8,6 +8,12 @@ struct sidetrace_request;
 #define OBSERVER_SYMBOL "sidetrace_observer"
 #define OPTIMIZER_STEP_SOURCE "optimizer"
 
+/* A process group that the program has made. The list only grows, and is never freed. */
+struct group_name {
+    const struct group_name *older;
+    const char *text;
+};
+
 /* No fork may happen during `install` or `configure`: PyTorch then holds a lock of its own, on
  * which the child would hang at its first operator. */
 struct observer {
@@ -20,4 +26,6 @@ struct observer {
     /* True if this thread is inside an optimizer's annotation; the step then ends when that does.
      */
     bool (*defer_step)(void);
+    /* Before `configure`. Any thread may call `newest`, which gives NULL until there is one. */
+    void (*follow_groups)(const struct group_name *(*newest)(void));
 };
