@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/util.h"
+#include "model/job_facts.h"
 #include "model/samples.h"
 #include "sidetrace.h"
 
@@ -69,6 +70,7 @@ struct process_facts {
 
 struct trace_info {
     struct process_facts process;
+    struct job_facts job;
     struct sidetrace_report report; /* of another tool's trace, the rank, host and pid */
     int64_t start_ns;
     bool has_samples;  /* known only of a journal */

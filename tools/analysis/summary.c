@@ -97,9 +97,21 @@ static int add_landmark(struct summary *summary, const struct trace_event *event
     return 0;
 }
 
+static int add_device(struct summary *summary, const struct trace_event *event)
+{
+    const struct text *name = string_table_intern(&summary->strings, event->name);
+    struct device *device = name ? ARRAY_PUSH(&summary->devices) : NULL;
+    if (!device)
+        return -ENOMEM;
+    *device = (struct device){name, event_integer(event, "totalGlobalMem", 0)};
+    return 0;
+}
+
 static int add_event(struct event_consumer *consumer, const struct trace_event *event)
 {
     struct summary *summary = (struct summary *)consumer;
+    if (event->kind == EVENT_DEVICE)
+        return add_device(summary, event);
     enum call_kind kind = call_kind_of(event);
     if (!summary->options.links_calls && model_add(&summary->model, event, kind) != 0)
         return -ENOMEM;
@@ -249,4 +261,5 @@ void summary_free(struct summary *summary)
     totals_free(&summary->operators);
     totals_free(&summary->kernels);
     free(summary->steps.items);
+    free(summary->devices.items);
 }

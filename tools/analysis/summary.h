@@ -20,12 +20,18 @@ struct summary_options {
     bool lists_python;
 };
 
+struct device {
+    const struct text *name;
+    int64_t memory; /* in bytes, or 0 */
+};
+
 struct summary {
     struct event_consumer sink;     /* first, so that the consumer is the summary */
     struct summary_options options; /* the caller's to set before the first event */
     struct total_list operators;
     struct total_list kernels; /* with copies and fills; `time_ns` is their time on the device */
     step_list steps;
+    ARRAY(struct device) devices;
     struct string_table strings;
     struct model model; /* empty with `links_calls` */
 

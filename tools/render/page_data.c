@@ -8,6 +8,7 @@
 #include "model/report.h"
 #include "render/findings_text.h"
 #include "render/page_stacks.h"
+#include "sidetrace_source.h"
 
 enum { LONGEST_NAME = 400, MAX_COLUMNS = 500 };
 
@@ -303,6 +304,20 @@ static void add_stacks(struct json_emitter *json, const struct page_content *con
     json_end_object(json);
 }
 
+static void add_job(struct json_emitter *json, const struct job_trace *trace)
+{
+    if (job_facts_are_known(&trace->info.job))
+        job_facts_emit(json, "job", &trace->info.job);
+    json_emit_array(json, "devices");
+    for (size_t at = 0; at < MIN(trace->summary.devices.count, SIDETRACE_MAX_DEVICES); at++) {
+        json_emit_object(json, NULL);
+        add_name(json, "name", *trace->summary.devices.items[at].name);
+        json_emit_integer(json, "memory", trace->summary.devices.items[at].memory);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
 void page_add_data(struct buffer *out, const struct page_content *content)
 {
     struct json_emitter json = json_compact(out, json_add_text);
@@ -313,5 +328,6 @@ void page_add_data(struct buffer *out, const struct page_content *content)
     add_totals(&json, "kernels", &content->job_totals.kernels, content->max_totals);
     add_timelines(&json, content);
     add_stacks(&json, content);
+    add_job(&json, job_leading_trace(content->job));
     json_end_object(&json);
 }

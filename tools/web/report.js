@@ -118,6 +118,19 @@ function totals(list, isOnGpu) {
   ];
 }
 
+function job() {
+  const devices = report.devices.map(({ name, memory }) => name + (memory > 0 ? `, ${(memory / 2 ** 30).toFixed(0)} GiB` : ""));
+  const { command, versions = {}, cpus, cpu_model } = report.job ?? {};
+  const facts = [
+    ["Command", command],
+    ["Versions", Object.entries(versions).map((version) => version.join(" ")).join(", ")],
+    ["CPUs", cpus > 0 && `${cpus} × ${cpu_model || "CPU"}`],
+    ["GPUs", [...new Set(devices)].map((kind) => `${devices.filter((each) => each === kind).length} × ${kind}`).join("; ")],
+  ].filter(([, value]) => value);
+  const entries = facts.flatMap(([title, value]) => [element("dt", {}, title), element("dd", {}, value)]);
+  return facts.length > 0 ? [element("dl", {}, ...entries)] : [];
+}
+
 function outcomeOf({ capture, warning }) {
   if (warning && (capture?.outcome ?? "complete") === "complete") return "damaged";
   return capture ? capture.outcome + (capture.reason && ` (${capture.reason})`) : "not recorded";
@@ -151,7 +164,7 @@ const subject = traces[0].file + (isJob ? ` and ${count(report.trace_count - 1)}
 document.title = `${subject} · sidetrace`;
 const sections = {
   subject: () => [`${subject} · sidetrace ${report.version}`],
-  figures, findings, steps, heat, breakdown, flame, timeline, outcome,
+  figures, findings, steps, heat, breakdown, flame, timeline, job, outcome,
   operators: () => totals(report.operators, false),
   kernels: () => totals(report.kernels, true),
 };
