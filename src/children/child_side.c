@@ -7,6 +7,7 @@
 #include "capture/capture.h"
 #include "capture/kind.h"
 #include "children/membership.h"
+#include "children/replies.h"
 #include "request/fields.h"
 #include "runtime/hooks.h"
 #include "runtime/lock.h"
@@ -28,7 +29,8 @@ static struct follower {
     const struct membership *self;
     sidetrace_capture *capture;
     struct posted joined;
-    uint64_t answered[PAGE_POSTS]; /* the serial of each post that it has dealt with */
+    uint64_t answered[PAGE_POSTS];    /* the serial of each post that it has dealt with */
+    uint64_t replied[PAGE_INQUIRIES]; /* and of each inquiry */
 } follower;
 
 /* Sequentially consistent, and safe in a signal handler. */
@@ -242,7 +244,10 @@ static void *run_follower(void *unused)
     for (struct eventcount *posted = &follower.self->handle.page->posted;;) {
         uint32_t seen = eventcount_read(posted);
         follow(false);
-        eventcount_wait(posted, seen, follower.capture ? monotonic_ns() + LOOK_EVERY_NS : NEVER);
+        replies_give(follower.self, follower.replied);
+        /* A process above that dies notifies nobody. */
+        bool must_look = replies_keep_samples(follower.self) || follower.capture;
+        eventcount_wait(posted, seen, must_look ? monotonic_ns() + LOOK_EVERY_NS : NEVER);
     }
     return unused;
 }

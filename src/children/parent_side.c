@@ -101,18 +101,12 @@ bool children_may_have_recorded(int64_t since_ns)
                    count_workers(&children, can_have_events) > 0);
 }
 
-/* One that is free, or whose owner has died. */
 static struct post *take_post(const struct membership *self)
 {
     struct shared_page *page = self->handle.page;
-    for (struct post *post = page->posts; post < page->posts + PAGE_POSTS; post++) {
-        uint64_t owner = atomic_load(&post->owner);
-        const struct process_slot *slot = owner != 0 ? shared_page_find_slot(page, owner) : NULL;
-        bool is_taken =
-            owner == self->id || (slot && shared_page_slot_is_held(&self->handle, slot));
-        if (!is_taken && atomic_compare_exchange_strong(&post->owner, &owner, self->id))
+    for (struct post *post = page->posts; post < page->posts + PAGE_POSTS; post++)
+        if (shared_page_claim(&self->handle, &post->owner, self->id))
             return post;
-    }
     return NULL;
 }
 

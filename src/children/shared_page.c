@@ -7,7 +7,7 @@
 
 #include "base/files.h"
 
-#define PAGE_MAGIC "sidetrace page 2"
+#define PAGE_MAGIC "sidetrace page 3"
 #define FILE_NAME "sidetrace-children"
 
 /* Without `is_in_file`, the file only holds the slots' locks. */
@@ -78,7 +78,8 @@ struct process_slot *shared_page_take_slot(const struct page_handle *handle, uin
         slot->ancestry = *ancestry;
         slot->state = SLOT_DORMANT;
         slot->is_instrumented = slot->trains = false;
-        slot->posts_seen = slot->joined = 0;
+        slot->posts_seen = slot->joined = slot->inquiries_seen = 0;
+        slot->history_rate = 0;
         slot->follower_began_ns = slot->recorder_began_ns = 0;
         atomic_store(&slot->id, id);
         uint32_t used = atomic_load(&page->slots_used);
@@ -97,11 +98,26 @@ struct process_slot *shared_page_find_slot(struct shared_page *page, uint64_t id
     return NULL;
 }
 
-bool shared_page_slot_is_held(const struct page_handle *handle, const struct process_slot *slot)
+int64_t shared_page_slot_holder(const struct page_handle *handle, const struct process_slot *slot)
 {
     struct flock lock = lock_of((size_t)(slot - handle->page->slots));
-    return own_fd_is_intact(handle->file) && fcntl(handle->file.fd, F_GETLK, &lock) == 0 &&
-           lock.l_type != F_UNLCK;
+    bool is_held = own_fd_is_intact(handle->file) && fcntl(handle->file.fd, F_GETLK, &lock) == 0 &&
+                   lock.l_type != F_UNLCK;
+    return is_held ? MAX(lock.l_pid, 0) : -1;
+}
+
+bool shared_page_slot_is_held(const struct page_handle *handle, const struct process_slot *slot)
+{
+    return shared_page_slot_holder(handle, slot) >= 0;
+}
+
+bool shared_page_claim(const struct page_handle *handle, _Atomic uint64_t *owner, uint64_t id)
+{
+    uint64_t before = atomic_load(owner);
+    const struct process_slot *slot =
+        before != 0 ? shared_page_find_slot(handle->page, before) : NULL;
+    bool is_taken = before == id || (slot && shared_page_slot_is_held(handle, slot));
+    return !is_taken && atomic_compare_exchange_strong(owner, &before, id);
 }
 
 bool shared_page_works_for(struct shared_page *page, const struct ancestry *ancestry, uint64_t id)

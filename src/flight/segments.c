@@ -1,6 +1,7 @@
 #include "flight/segments.h"
 
 #include "capture/capture.h"
+#include "children/inquiry.h"
 #include "children/parent_side.h"
 #include "ring/ring_copy.h"
 #include "runtime/callbacks.h"
@@ -231,6 +232,7 @@ int segments_start(const struct sidetrace_flight *options, int *ring_fd, struct 
     segments.options = *options;
     atomic_store(&activities, options->activities);
     atomic_store(&is_on, true);
+    workers_keep_samples(options->activities & SIDETRACE_CPU ? MAX(options->sample_rate, 0) : 0);
     captures_set_background(&ring.pool->drain_wakeup);
     begin_segment();
     window_replace_idle_hook(note_missed_event, options->activities, note_missed_event);
@@ -255,6 +257,7 @@ void segments_stop(void)
     if (!atomic_exchange(&is_on, false))
         return;
     window_replace_idle_hook(note_missed_event, 0, NULL);
+    workers_keep_samples(0);
     captures_set_background(NULL);
     sidetrace_capture_stop(segments.capture);
     sidetrace_capture_release(segments.capture);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "flight/segments.h"
+#include "flight/snapshot_workers.h"
 
 static void explain_hang(struct buffer *out)
 {
@@ -50,8 +51,10 @@ void snapshot_reader_begin(void *state, struct drain *drain)
 void snapshot_reader_end(void *state, struct drain *drain)
 {
     struct excerpt *excerpt = &((struct snapshot_reader *)state)->excerpt;
-    if (drain->has_journal)
+    if (drain->has_journal) {
         excerpt_visit(excerpt, journal_add_records, &drain->journal);
+        snapshot_add_workers(drain, &excerpt->range);
+    }
     drain->journal.dropped += excerpt->dropped;
     excerpt_free(excerpt);
 }

@@ -148,6 +148,6 @@ void range_add_facts(const struct range *range, struct report_facts *facts,
     if (range->lacks_workers)
         report_add_source(report, &(struct sidetrace_source_report){
                                       "children", SIDETRACE_STATUS_ERROR, "not_in_ring",
-                                      "Worker processes are not in the flight recorder's ring. A "
-                                      "capture of the present has them."});
+                                      "Workers' operators and spans are not in the flight "
+                                      "recorder's ring. A capture of the present has them."});
 }

@@ -1,46 +1,30 @@
-/* Samples of Python's stacks as a source, and the thread that takes them. */
+/* Samples of Python's stacks as a source. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "capture/capture.h"
 #include "capture/sink_private.h"
 #include "record/recorder.h"
 #include "runtime/hooks.h"
-#include "runtime/lock.h"
-#include "runtime/thread.h"
+#include "stacks/history.h"
 #include "stacks/interpreter.h"
-#include "stacks/pace.h"
 #include "stacks/sampler.h"
+#include "stacks/sampling_thread.h"
 
-/* Under the promised 5%, with room for what a round costs beyond its allowance. */
-#define MAX_CPU_SHARE 0.045
-/* Set, it lifts that limit, for the stress test. */
+/* Set, it lifts the limit on the sampler's CPU time, for the stress test. */
 #define UNLIMITED_VARIABLE "SIDETRACE_PRIVATE_UNLIMITED_SAMPLES"
-/* From linux/close_range.h, which older systems lack. */
-enum { UNSHARE_DESCRIPTORS = 2 };
 
-/* Guards `sampling`. Only the sampler's thread and the source's take it. */
-static struct lock lock = LOCK_INIT(LOCK_SAMPLER);
+/* Guarded by sampling_lock. */
 static struct sampling {
-    bool has_thread;
     struct sampler *sampler; /* from start until release */
-    bool is_started;
     uint32_t epoch;
-    struct pace pace;
-    int64_t round_ns;
     int64_t rounds;
     int64_t sampled_ns; /* the time that those rounds stand for */
 } sampling;
-static struct eventcount changed;
-static double max_share = MAX_CPU_SHARE; /* fixed before the source is added */
 
-static int64_t take_round(void)
+static void take_round(int64_t before_ns, int64_t now_ns)
 {
-    int64_t before_ns = sampling.round_ns;
-    int64_t now_ns = sampling.round_ns = monotonic_ns();
     if (recorder_activities(sampling.epoch) & SIDETRACE_CPU) {
         sampler_take_round(sampling.sampler, before_ns, now_ns);
         sampling.rounds++;
@@ -49,24 +33,6 @@ static int64_t take_round(void)
         bool is_paused = recorder_is_collecting(sampling.epoch);
         sampler_flush(sampling.sampler, is_paused ? before_ns + (now_ns - before_ns) / 2 : now_ns);
     }
-    return pace_next_ns(&sampling.pace, monotonic_ns(), clock_ns(CLOCK_THREAD_CPUTIME_ID));
-}
-
-static void *run_sampler(void *unused)
-{
-    thread_become_punctual("sidetrace-stack");
-#ifdef SYS_close_range
-    /* With a table of its own, the files that it keeps opening take none of the job's numbers. */
-    syscall(SYS_close_range, 0, ~0U, UNSHARE_DESCRIPTORS);
-#endif
-    for (;;) {
-        uint32_t seen = eventcount_read(&changed);
-        lock_take(&lock);
-        int64_t next_ns = sampling.is_started ? take_round() : NEVER;
-        lock_give(&lock);
-        eventcount_wait(&changed, seen, next_ns);
-    }
-    return unused;
 }
 
 static void record_sample(void *sink, const struct record_draft *sample)
@@ -77,31 +43,26 @@ static void record_sample(void *sink, const struct record_draft *sample)
 static int start(void *context, struct sidetrace_source_call *call)
 {
     (void)context;
-    HOLD(&lock);
-    int err = sampling.has_thread ? 0 : thread_start(run_sampler, NULL);
-    sampling.has_thread = err == 0;
-    struct sampler *sampler = err == 0 ? calloc(1, sizeof *sampler) : NULL;
-    if (!sampler)
-        return err ? err : -ENOMEM;
+    HOLD(&sampling_lock);
+    struct sampler *sampler = calloc(1, sizeof *sampler);
+    int err = sampler ? sampling_start(SAMPLING_FOR_CAPTURE, call->request->sample_rate, take_round)
+                      : -ENOMEM;
+    if (err) {
+        free(sampler);
+        return err;
+    }
     sampler->walker.layout = interpreter_layout();
     sampler->consume = record_sample;
     sampler->context = call->sink;
-    int64_t interval_ns = SECOND / call->request->sample_rate;
-    sampling = (struct sampling){.has_thread = true,
-                                 .sampler = sampler,
-                                 .is_started = true,
-                                 .epoch = sink_epoch(call->sink),
-                                 .pace = {interval_ns, max_share},
-                                 .round_ns = monotonic_ns() - interval_ns};
-    eventcount_notify(&changed);
+    sampling = (struct sampling){sampler, .epoch = sink_epoch(call->sink)};
     return 0;
 }
 
 static int stop(void *context, struct sidetrace_source_call *call)
 {
     (void)context, (void)call;
-    HOLD(&lock);
-    sampling.is_started = false;
+    HOLD(&sampling_lock);
+    sampling_stop(SAMPLING_FOR_CAPTURE);
     sampler_flush(sampling.sampler, monotonic_ns());
     return 0;
 }
@@ -109,7 +70,7 @@ static int stop(void *context, struct sidetrace_source_call *call)
 static int release(void *context, struct sidetrace_source_call *call)
 {
     (void)context;
-    HOLD(&lock);
+    HOLD(&sampling_lock);
     struct sampler *sampler = sampling.sampler;
     if (!sampler)
         return 0;
@@ -148,15 +109,17 @@ void sidetrace_private_add_sampler(const struct python_layout *layout, const cha
                                                    .stop = stop,
                                                    .release = release};
     if (getenv(UNLIMITED_VARIABLE))
-        max_share = 1;
+        sampling_lift_limit();
     interpreter_adopt(layout, python_version, innermost, count);
+    history_note_interpreter();
     capture_add_source(&source, (struct source_traits){is_absent, .has_no_events = true});
 }
 
 /* The parent's sampler may be in the midst of a round, so its memory is left alone. */
 static void forget_parent(void)
 {
-    lock_reset(&lock);
+    sampling_forget_parent();
+    history_forget_parent();
     sampling = (struct sampling){0};
 }
 

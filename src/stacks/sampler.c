@@ -185,6 +185,18 @@ void sampler_flush(struct sampler *sampler, int64_t end_ns)
     map_free(&sampler->positions);
 }
 
+void sampler_peek(const struct sampler *sampler, int64_t end_ns, sample_consumer *consume,
+                  void *context)
+{
+    for (size_t at = 0; at < sampler->threads.count; at++) {
+        struct sampled_thread copy = *sampler->threads.items[at];
+        struct sidetrace_arg fields[SAMPLE_FIELDS];
+        struct record_draft draft;
+        if (sample_run_end(&copy.run, copy.python.tid, end_ns, fields, &draft))
+            consume(context, &draft);
+    }
+}
+
 void sampler_free(struct sampler *sampler)
 {
     walker_free(&sampler->walker);

@@ -33,4 +33,7 @@ struct sampler {
 void sampler_take_round(struct sampler *sampler, int64_t before_ns, int64_t now_ns);
 /* Hands over what it holds, as lasting until then, and forgets the threads. */
 void sampler_flush(struct sampler *sampler, int64_t end_ns);
+/* Shows what it holds to another consumer, as lasting until then, and keeps it. */
+void sampler_peek(const struct sampler *sampler, int64_t end_ns, sample_consumer *consume,
+                  void *context);
 void sampler_free(struct sampler *sampler);
