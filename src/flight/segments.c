@@ -1,10 +1,12 @@
 #include "flight/segments.h"
 
 #include "capture/capture.h"
+#include "children/inquiry.h"
 #include "children/parent_side.h"
 #include "ring/ring_copy.h"
 #include "runtime/callbacks.h"
 #include "runtime/hooks.h"
+#include "runtime/job.h"
 #include "runtime/lock.h"
 
 #define TEND_EVERY_NS (100 * MILLISECOND)
@@ -130,6 +132,7 @@ static void update_header(void)
     struct ring_header *header = ring.header;
     struct process_identity process = process_identify();
     header->info.process = process.facts;
+    job_describe(&header->info.job);
     header->info.report.rank = process.rank;
     COPY_STRING(header->info.report.step_source, window_step_status().source);
     note_sources(&header->info.report);
@@ -231,6 +234,7 @@ int segments_start(const struct sidetrace_flight *options, int *ring_fd, struct 
     segments.options = *options;
     atomic_store(&activities, options->activities);
     atomic_store(&is_on, true);
+    workers_keep_samples(options->activities & SIDETRACE_CPU ? MAX(options->sample_rate, 0) : 0);
     captures_set_background(&ring.pool->drain_wakeup);
     begin_segment();
     window_replace_idle_hook(note_missed_event, options->activities, note_missed_event);
@@ -255,6 +259,7 @@ void segments_stop(void)
     if (!atomic_exchange(&is_on, false))
         return;
     window_replace_idle_hook(note_missed_event, 0, NULL);
+    workers_keep_samples(0);
     captures_set_background(NULL);
     sidetrace_capture_stop(segments.capture);
     sidetrace_capture_release(segments.capture);
