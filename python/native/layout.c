@@ -27,6 +27,11 @@ _Static_assert(sizeof(PyCodeObject) <= MAX_CODE_HEADER &&
                    sizeof(PyUnicodeObject) <= MAX_STRING_HEADER,
                "the walker copies their headers");
 
+static bool is_in_runtime(const void *address)
+{
+    return (uintptr_t)address - (uintptr_t)&_PyRuntime < sizeof _PyRuntime;
+}
+
 static void describe_threads(struct python_layout *layout)
 {
     PyInterpreterState *interpreter = PyInterpreterState_Main();
@@ -35,6 +40,7 @@ static void describe_threads(struct python_layout *layout)
 #else
     struct _gil_runtime_state *gil = &interpreter->runtime->ceval.gil;
 #endif
+    layout->are_static = is_in_runtime(interpreter) && is_in_runtime(gil);
     layout->gil = (uintptr_t)gil;
     layout->gil_end = (uintptr_t)(gil + 1);
     layout->gil_locked = (uintptr_t)&gil->locked;

@@ -3,7 +3,7 @@
  * confirmed by further readings, or is cut off. */
 #include "stacks/chain.h"
 
-enum { MAX_DEPTH = 1 << 17, ATTEMPTS = 6, CONFIRMING_READINGS = 3, PAGE_BYTES = 4096 };
+enum { MAX_DEPTH = 1 << 17, ATTEMPTS = 6, CONFIRMING_READINGS = 3 };
 /* Frames of the last two owners, the interpreter and the C stack, are not the program's. */
 enum { GENERATOR_OWNER = 1, FIRST_SHIM_OWNER = 3, LAST_SHIM_OWNER = 4 };
 #define REFERENCE_TAGS ((uintptr_t)7)
@@ -122,7 +122,7 @@ static bool needs_no_confirming(const struct chain_reader *reader, const frame_c
     const frame_chain *chain = &reader->chain;
     for (size_t at = MAX(count_shared(chain, last), 1); at < chain->count; at++) {
         uintptr_t caller = chain->items[at - 1].frame, frame = chain->items[at].frame;
-        if (caller / PAGE_BYTES != frame / PAGE_BYTES ||
+        if (caller / MEMORY_PAGE_SIZE != frame / MEMORY_PAGE_SIZE ||
             !memory_was_copied_together(&reader->memory, caller, frame))
             return false;
     }

@@ -5,14 +5,15 @@
 #include "base/safe_read.h"
 
 #define MIN_TRUST_NS (10 * MILLISECOND)
-#define MAX_TRUST_NS SECOND
+#define MAX_TRUST_NS (2 * SECOND)
+#define MAX_UNCOMPARED_NS (100 * MILLISECOND)
 #define FULL_SIZE (2 * MIB)
 /* One stack may hold more than a full cache, but not without limit. */
 #define MAX_SIZE (8 * FULL_SIZE)
 #define MAX_LINE_TABLE MIB
 enum { MAX_CHARACTERS = 512 };
-/* CO_GENERATOR, CO_COROUTINE and CO_ASYNC_GENERATOR. */
-enum { GENERATOR_FLAGS = 0x20 | 0x80 | 0x200 };
+/* CO_OPTIMIZED; and CO_GENERATOR, CO_COROUTINE and CO_ASYNC_GENERATOR. */
+enum { FUNCTION_FLAG = 1, GENERATOR_FLAGS = 0x20 | 0x80 | 0x200 };
 
 static uint64_t member(const char *header, int offset, size_t size)
 {
@@ -109,7 +110,8 @@ static struct code code_of_header(const struct python_layout *layout, const char
                         .length = (int64_t)pointer_in(header, layout->code.length),
                         .first_traceable = int_in(header, layout->code.first_traceable),
                         .bytecode_copies = pointer_in(header, layout->code.bytecode_copies),
-                        .is_generator = int_in(header, layout->code.flags) & GENERATOR_FLAGS};
+                        .is_generator = int_in(header, layout->code.flags) & GENERATOR_FLAGS,
+                        .is_function = int_in(header, layout->code.flags) & FUNCTION_FLAG};
     const int pointers[] = {layout->code.name, layout->code.file, layout->code.line_table,
                             layout->code.length, layout->code.bytecode_copies};
     code.header_hash = hash_add((uint64_t)code.first_line, int_in(header, layout->code.version));
@@ -142,13 +144,23 @@ static int64_t trusted_ns(const struct code *code)
     return MIN(code->has_replaced ? proven_ns / 32 : proven_ns + MIN_TRUST_NS, MAX_TRUST_NS);
 }
 
+/* Comparing takes a system call for each new frame, and a function that has lasted is rarely freed.
+ */
+static bool needs_comparing(const struct code *code, int64_t now_ns)
+{
+    int64_t proven_ns = code->read_ns - code->first_read_ns;
+    return !code->is_function || code->has_replaced ||
+           now_ns - code->compared_ns > MIN(proven_ns / 8, MAX_UNCOMPARED_NS);
+}
+
 struct code *code_cache_get(struct code_cache *cache, const struct python_layout *layout,
-                            uintptr_t address, bool is_same, int64_t now_ns)
+                            uintptr_t address, enum code_hint hint, int64_t now_ns)
 {
     uint64_t position = map_get(&cache->positions, address);
     struct code *known = position != 0 ? cache->codes.items[position - 1] : NULL;
     bool is_trusted = known && now_ns - known->read_ns <= trusted_ns(known);
-    if (is_trusted && is_same)
+    if (is_trusted &&
+        (hint == CODE_IS_SAME || (hint == CODE_MAY_DIFFER && !needs_comparing(known, now_ns))))
         return known;
     char header[MAX_CODE_HEADER];
     size_t size = (size_t)layout->code.header_size;
@@ -157,6 +169,8 @@ struct code *code_cache_get(struct code_cache *cache, const struct python_layout
         return NULL;
     struct code fresh = code_of_header(layout, header);
     bool looks_same = known && known->header_hash == fresh.header_hash;
+    if (looks_same)
+        known->compared_ns = now_ns;
     if (is_trusted && looks_same)
         return known;
     if (!read_texts(&fresh, layout, header)) {
@@ -170,7 +184,7 @@ struct code *code_cache_get(struct code_cache *cache, const struct python_layout
         return known;
     }
     fresh.has_replaced = known != NULL;
-    fresh.first_read_ns = fresh.read_ns = now_ns;
+    fresh.first_read_ns = fresh.read_ns = fresh.compared_ns = now_ns;
     return keep(cache, address, &fresh);
 }
 

@@ -19,16 +19,20 @@ struct code {
     int64_t first_traceable;
     uintptr_t bytecode_copies;
     bool is_generator;
+    bool is_function;
 
     /* The callers'; at first 0. */
     sidetrace_name interned_name;
-    int64_t last_index;
-    int64_t last_line;
+    struct found_line {
+        int32_t index;
+        int32_t line;
+    } found_lines[8];
 
     uint64_t header_hash;
     bool has_replaced; /* another object, at the same address */
     int64_t first_read_ns;
-    int64_t read_ns;
+    int64_t read_ns;     /* in full */
+    int64_t compared_ns; /* with the header */
     struct buffer texts;
 };
 
@@ -39,10 +43,12 @@ struct code_cache {
     size_t size;
 };
 
-/* NULL if no code object is there. `is_same` says that the caller knows it to be the object that
- * was there last time. The copy lasts until code_cache_trim. */
+/* What the caller knows of the object, compared with the one that was there last time. */
+enum code_hint { CODE_IS_SAME, CODE_MAY_DIFFER, CODE_IS_SUSPECT };
+
+/* NULL if no code object is there. The copy lasts until code_cache_trim. */
 struct code *code_cache_get(struct code_cache *cache, const struct python_layout *layout,
-                            uintptr_t address, bool is_same, int64_t now_ns);
+                            uintptr_t address, enum code_hint hint, int64_t now_ns);
 /* Empties it if it is full. */
 void code_cache_trim(struct code_cache *cache);
 void code_cache_free(struct code_cache *cache);

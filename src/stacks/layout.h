@@ -18,6 +18,7 @@ struct python_layout {
     uintptr_t gil_locked;
     uintptr_t gil_holder;
     uintptr_t code_type;
+    bool are_static; /* those are never freed, as from 3.11 */
 
     /* The rest are offsets, but for the masks. */
     struct {

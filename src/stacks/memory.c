@@ -20,11 +20,20 @@ void memory_begin(struct memory_copy *memory, const struct block_list *expected)
     memset(memory->is_used, 0, sizeof memory->is_used);
 }
 
+/* A stack that has shrunk will grow again, and more of a page costs little. */
+static bool is_page_used(const struct memory_copy *memory, uintptr_t address)
+{
+    for (size_t at = 0; at < memory->held.count; at++)
+        if (memory->is_used[at] && (memory->held.addresses[at] ^ address) < MEMORY_PAGE_SIZE)
+            return true;
+    return false;
+}
+
 void memory_end(const struct memory_copy *memory, struct block_list *used)
 {
     used->count = 0;
     for (size_t at = 0; at < memory->held.count; at++) {
-        if (!memory->is_used[at])
+        if (!memory->is_used[at] && !is_page_used(memory, memory->held.addresses[at]))
             continue;
         size_t place = used->count++;
         for (; place > 0 && used->addresses[place - 1] > memory->held.addresses[at]; place--)

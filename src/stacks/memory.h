@@ -6,7 +6,7 @@
 
 #include "base/util.h"
 
-enum { MEMORY_BLOCK_SIZE = 1024, MEMORY_BLOCKS = 64 };
+enum { MEMORY_BLOCK_SIZE = 1024, MEMORY_BLOCKS = 64, MEMORY_PAGE_SIZE = 4096 };
 
 struct block_list {
     size_t count;
@@ -22,7 +22,8 @@ struct memory_copy {
 };
 
 void memory_begin(struct memory_copy *memory, const struct block_list *expected);
-/* Lists the blocks that were read from, for the next memory_begin. */
+/* Lists the blocks that were read from, and those held in their pages, for the next memory_begin.
+ */
 void memory_end(const struct memory_copy *memory, struct block_list *used);
 
 /* Whether memory_begin copied both addresses in one range. */

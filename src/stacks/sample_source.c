@@ -14,6 +14,8 @@
 
 /* Set, it lifts the limit on the sampler's CPU time, for the stress test. */
 #define UNLIMITED_VARIABLE "SIDETRACE_PRIVATE_UNLIMITED_SAMPLES"
+/* A smaller one has no room to spare for samples, nor chunks that hold a deep stack. */
+#define MIN_BUFFER_SIZE MIB
 
 /* Guarded by sampling_lock. */
 static struct sampling {
@@ -90,10 +92,15 @@ static bool is_absent(void *context, struct sidetrace_source_call *call)
     (void)context;
     if (call->request->sample_rate == SIDETRACE_OFF)
         return true;
-    if (interpreter_layout())
+    if (!interpreter_layout()) {
+        COPY_STRING(call->reason, "unknown_python");
+        COPY_STRING(call->message, interpreter_problem());
+        return true;
+    }
+    if (call->request->buffer_size >= MIN_BUFFER_SIZE)
         return false;
-    COPY_STRING(call->reason, "unknown_python");
-    COPY_STRING(call->message, interpreter_problem());
+    COPY_STRING(call->reason, "small_buffer");
+    COPY_STRING(call->message, "Samples need a buffer_size of 1M or more.");
     return true;
 }
 

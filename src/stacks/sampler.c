@@ -99,6 +99,8 @@ static enum thread_state find_state(const struct sampler *sampler, struct sample
     if ((still & (still - 1)) != 0 && still % MAX_ROUNDS_UNASKED != 0 &&
         thread->state != THREAD_RUNS)
         return thread->state;
+    if (used_ns > 0 && thread_cpu_ns(thread->python.tid) > thread->cpu_ns)
+        return spend_credit(thread, interval_ns); /* it ran during the walk */
     enum thread_state state;
     if (!thread_read_state(sampler->walker.layout, thread->python.tid, &state)) {
         thread->is_current = false; /* such a sandbox's clocks are coarse too */

@@ -5,11 +5,19 @@
 #include "base/safe_read.h"
 #include "stacks/line_table.h"
 
-enum { MAX_THREADS = 1 << 14, ATTEMPTS = 2, INNERMOST_KEPT = 80, INSTRUCTION_SIZE = 2 };
+enum { MAX_THREADS = 1 << 14, INNERMOST_KEPT = 80, INSTRUCTION_SIZE = 2 };
+
+/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+#define LOAD(type, address) __atomic_load_n((const type *)(address), __ATOMIC_RELAXED)
 
 struct interpreter_view walker_look(const struct walker *walker)
 {
     const struct python_layout *layout = walker->layout;
+    if (layout->are_static) { /* these order nothing, and spare a system call */
+        bool is_locked = LOAD(int32_t, layout->gil_locked) == 1;
+        return (struct interpreter_view){LOAD(uintptr_t, layout->first_thread),
+                                         is_locked ? LOAD(uintptr_t, layout->gil_holder) : 0};
+    }
     struct {
         uintptr_t newest_thread, holder;
         int32_t locked;
@@ -64,19 +72,19 @@ static bool find_instruction(struct walker *walker, const struct frame_addresses
 
 static int64_t line_of(const struct python_layout *layout, struct code *code, int64_t index)
 {
-    if (code->last_line == 0 || code->last_index != index) {
+    struct found_line *found = &code->found_lines[(uint64_t)index % COUNT_OF(code->found_lines)];
+    if (found->line == 0 || found->index != index) {
         int64_t line = (layout->code.instructions == NO_MEMBER
                             ? line_in_3_10_table
                             : line_in_location_table)(code->line_table, code->first_line, index);
-        code->last_index = index;
-        code->last_line = MAX(line, 0);
+        *found = (struct found_line){(int32_t)index, (int32_t)MIN(MAX(line, 0), INT32_MAX)};
     }
-    return code->last_line;
+    return found->line;
 }
 
 /* The first `unchanged` frames have been running since the last walk, and so have their code. */
-static bool name_frames(struct walker *walker, size_t unchanged, struct python_stack *stack,
-                        int64_t now_ns)
+static bool name_frames(struct walker *walker, size_t unchanged, enum code_hint hint,
+                        struct python_stack *stack, int64_t now_ns)
 {
     const struct python_layout *layout = walker->layout;
     const frame_chain *chain = &walker->reader.chain;
@@ -87,8 +95,8 @@ static bool name_frames(struct walker *walker, size_t unchanged, struct python_s
             depth = chain->count - INNERMOST_KEPT;
         }
         const struct frame_addresses *frame = &chain->items[depth];
-        struct code *code =
-            code_cache_get(&walker->codes, layout, frame->code, depth < unchanged, now_ns);
+        struct code *code = code_cache_get(&walker->codes, layout, frame->code,
+                                           depth < unchanged ? CODE_IS_SAME : hint, now_ns);
         int64_t index;
         /* A generator that has just yielded has lost its caller. */
         if (!code || !find_instruction(walker, frame, code, &index) ||
@@ -106,12 +114,12 @@ bool walker_read_stack(struct walker *walker, struct python_thread *thread,
 {
     frame_chain *chain = &walker->reader.chain;
     code_cache_trim(&walker->codes);
-    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+    for (enum code_hint hint = CODE_MAY_DIFFER; hint <= CODE_IS_SUSPECT; hint++) {
         if (!chain_read(&walker->reader, walker->layout, thread))
             return false;
         /* The innermost may be a new call that looks like the last. */
-        size_t unchanged = MIN(chain_count_equal(chain, &thread->chain) + 1, chain->count);
-        if (name_frames(walker, attempt == 0 && unchanged > 0 ? unchanged - 1 : 0, stack, now_ns)) {
+        size_t unchanged = MIN(chain_count_equal(chain, &thread->chain), MAX(chain->count, 1) - 1);
+        if (name_frames(walker, hint == CODE_IS_SUSPECT ? 0 : unchanged, hint, stack, now_ns)) {
             chain_swap(chain, &thread->chain);
             return true;
         }
