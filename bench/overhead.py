@@ -3,7 +3,7 @@
 A run's figure is the median of its turns' differences from the unprofiled turns beside them.
 sidetrace's own threads count until its journal is whole, while a peer's stop, where its events are
 processed, is shown but does not count. The floor is what PyTorch and Python spend to call an
-observer that does nothing.
+observer that does nothing. Samples are off, since no peer takes any; samples.py measures them.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ def with_sidetrace(request: dict[str, Any], _: Step, is_paused: bool = False) ->
 
     output = f"{os.getpid()}.sidetrace"
     with (
-        sidetrace.record(output=output, **request) as capture,
+        sidetrace.record(output=output, sample_rate="off", **request) as capture,
         sidetrace.paused() if is_paused else contextlib.nullcontext(),
     ):
         yield

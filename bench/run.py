@@ -11,6 +11,7 @@ from reporting import SIDETRACE
 BENCHMARKS = (
     "spans",
     "overhead",
+    "samples",
     "distilgpt2",
     "ends",
     "latency",

@@ -98,7 +98,7 @@ static int free_walker(void **state)
 
 static bool read_stack(void)
 {
-    return walker_read_stack(&walk.walker, &walk.thread, &walk.stack, walk.now_ns += SECOND);
+    return walker_read_stack(&walk.walker, &walk.thread, &walk.stack, walk.now_ns += 10 * SECOND);
 }
 
 static void assert_frame(size_t depth, const char *function, int64_t line)

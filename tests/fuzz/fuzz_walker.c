@@ -71,7 +71,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         unsigned flags = data[at + 2];
         size_t length = MIN((flags & LENGTH_BITS) + 1, size - at - OVERWRITE_SIZE);
         if (flags & TAKES_ROUND && rounds++ < MAX_ROUNDS)
-            take_round(sampler, &now_ns, flags & TIME_PASSES ? SECOND : MILLISECOND);
+            take_round(sampler, &now_ns, flags & TIME_PASSES ? 10 * SECOND : MILLISECOND);
         overwrite(memory, data + at, length);
         at += OVERWRITE_SIZE + length;
     }

@@ -188,8 +188,7 @@ def check(output, figures):
         figures["while finalising"] += stretch.samples * (stretch.functions == ["__del__"])
         if fault := fault_of(stretch.frames, source, lines):
             figures[fault] += stretch.samples
-            if fault == "impossible" or "SHOW" in os.environ:
-                print(fault, stretch.frames[-4:], file=sys.stderr)
+            print(fault, *(f"{name}:{line}" for name, _, line in stretch.frames), file=sys.stderr)
 
 
 def stress(seconds):

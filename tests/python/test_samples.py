@@ -437,6 +437,12 @@ def test_samples_can_be_turned_off(rate):
     assert (trace.samples, "samples" in trace.report["sources"]) == ([], False)
 
 
+@known
+def test_a_small_buffer_is_left_to_the_events():
+    trace = trace_of(nap, buffer_size="64K")
+    assert (trace.samples, trace.report["sources"]["samples"]["reason"]) == ([], "small_buffer")
+
+
 @pytest.mark.parametrize(
     ("rate", "message"),
     [(-1, "range|negative"), (10_001, "10000 Hz"), ("fast", "or off"), (0.5, "whole number")],
