@@ -141,12 +141,21 @@ void frame_tree_free(struct frame_tree *tree)
     *tree = (struct frame_tree){0};
 }
 
+/* A decorator's own function says nothing of what was called. */
+static bool is_wrapper(const struct frame *frame)
+{
+    struct text function = frame->place.function;
+    return !frame->is_users && (text_contains(function, "wrap") || text_is(function, "inner") ||
+                                text_starts(function, "decorate_") || text_is(function, "_fn"));
+}
+
 const struct frame *frame_on_line(const struct frame *stack, uint64_t line_key,
                                   const struct frame **callee)
 {
     const struct frame *inner = NULL;
     for (; stack && stack->line_key != line_key; stack = stack->caller)
-        inner = stack;
+        if (!inner || !is_wrapper(stack))
+            inner = stack;
     if (callee)
         *callee = inner;
     return stack;

@@ -59,6 +59,6 @@ static inline bool frame_shows_users_code(const struct frame *stack)
 }
 
 /* The innermost frame of the stack that is on that line, or NULL. `callee`, which may be NULL, gets
- * the frame that it has called, or NULL. */
+ * the frame that it has called, past any decorators, or NULL. */
 const struct frame *frame_on_line(const struct frame *stack, uint64_t line_key,
                                   const struct frame **callee);

@@ -176,10 +176,14 @@ static enum cause cause_of(const struct moment *moment, enum phase phase)
         return CAUSE_COMPILE;
     if (moment->is_in[MARK_GC])
         return CAUSE_GC;
-    if (state == THREAD_AWAITS_GIL || state == THREAD_AWAITS_CPU)
-        return state == THREAD_AWAITS_GIL ? CAUSE_GIL : CAUSE_CPU;
+    if (state == THREAD_AWAITS_GIL)
+        return CAUSE_GIL;
     if (phase == PHASE_COLLECTIVE || phase == PHASE_DATA)
         return phase == PHASE_DATA ? CAUSE_DATA : CAUSE_COLLECTIVE;
+    /* Work that could be left out also costs its waits for a CPU. But inside a model, such a wait
+     * makes any gap between operators look like slow Python. */
+    if (state == THREAD_AWAITS_CPU && (moment->is_operator || moment->context != CONTEXT_NONE))
+        return CAUSE_CPU;
     if (moment->is_operator || moment->is_dispatch)
         return CAUSE_OPERATORS;
     if (!moment->run)

@@ -8,7 +8,9 @@ const char *view_name(enum view view)
 
 bool selection_has(const struct selection *selection, const struct slice *slice)
 {
-    return (!selection->has_cause || slice->cause == selection->cause) &&
+    bool has_cause = selection->cause == CAUSE_CPU ? slice->state == THREAD_AWAITS_CPU
+                                                   : slice->cause == selection->cause;
+    return (!selection->has_cause || has_cause) &&
            (!selection->step || slice->step == selection->step) &&
            (selection->line_key == 0 || frame_on_line(slice->stack, selection->line_key, NULL));
 }

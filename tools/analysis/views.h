@@ -31,7 +31,7 @@ struct view_table {
 /* A part of the training thread's time. A zeroed one is all of it. */
 struct selection {
     bool has_cause;
-    enum cause cause;
+    enum cause cause; /* CAUSE_CPU stands for every wait for one, also within another cause */
     const struct step_time *step; /* only this one */
     uint64_t line_key;            /* only stacks that pass through this line */
 };
