@@ -211,6 +211,8 @@ void flight_hear(const struct trigger *trigger)
         return;
     watch_steps(false); /* its own account comes first */
     struct step_status steps = window_step_status();
+    if (heard.reason.named_unix_ns > 0)
+        heard.age_ns = MAX(clock_ns(CLOCK_REALTIME) - heard.reason.named_unix_ns, 0);
     if (triggers_hear(&flight.triggers, &heard, &steps))
         save(&heard, NULL);
     watch_steps(false);

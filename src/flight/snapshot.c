@@ -27,7 +27,7 @@ static void prepare(void *state, struct drain *drain)
     const struct snapshot *snapshot = state;
     if (snapshot->is_broadcast)
         broadcast_start(
-            &(struct trigger){snapshot->reader.reason, drain->request->last_steps, false});
+            &(struct trigger){snapshot->reader.reason, .last_steps = drain->request->last_steps});
     snapshot_reader_prepare(state, drain);
 }
 
@@ -92,7 +92,8 @@ int snapshot_submit(const struct sidetrace_request *request, struct capture_opti
     return submit(request, options, &snapshot, handle, error);
 }
 
-/* Fills in what the trigger leaves open. If the path is too long, the capture fails and says so. */
+/* Fills in what the trigger leaves open. For a path that is too long it gives the directory, with
+ * which the capture fails and says so. */
 static const char *name_file(char *path, const char *directory, struct snapshot_reason *reason)
 {
     if (reason->named_step == 0)

@@ -98,21 +98,22 @@ static bool has_saved_this_hang(const struct triggers *triggers, const struct st
     return steps->moment.has_stepped && quiet_since_ns(triggers, steps) == triggers->hang_since_ns;
 }
 
-static void note_hang(struct triggers *triggers, const struct step_status *steps)
+static void note_hang(struct triggers *triggers, const struct step_status *steps, int64_t fired_ns)
 {
-    triggers->hang_since_ns = quiet_since_ns(triggers, steps);
-    triggers->saved_ns[TRIGGER_HANG] = steps->moment.now_ns;
+    triggers->saved_ns[TRIGGER_HANG] = fired_ns;
+    if (quiet_since_ns(triggers, steps) <= fired_ns) /* a later step's hang would be a new one */
+        triggers->hang_since_ns = quiet_since_ns(triggers, steps);
 }
 
-static bool hear_hang(struct triggers *triggers, const struct step_status *steps)
+static bool hear_hang(struct triggers *triggers, const struct step_status *steps, int64_t fired_ns)
 {
     /* A rank that steps on can only go by the time. Two hangs are at least the limit apart. */
     int64_t limit_ns = triggers->options.hang_ns;
     int64_t echo_ns = limit_ns != 0 ? MIN(limit_ns / 2, ECHO_NS) : ECHO_NS;
     if (has_saved_this_hang(triggers, steps) ||
-        has_saved_within(triggers, TRIGGER_HANG, echo_ns, steps->moment.now_ns))
+        has_saved_within(triggers, TRIGGER_HANG, echo_ns, fired_ns))
         return false;
-    note_hang(triggers, steps);
+    note_hang(triggers, steps, fired_ns);
     return true;
 }
 
@@ -126,7 +127,7 @@ bool triggers_hear(struct triggers *triggers, const struct trigger *trigger,
         return false;
     }
     if (strcmp(trigger->reason.trigger, "hang") == 0)
-        return hear_hang(triggers, steps);
+        return hear_hang(triggers, steps, now_ns - trigger->age_ns);
     if (has_saved_within(triggers, TRIGGER_OTHER, ECHO_NS, now_ns))
         return false;
     triggers->saved_ns[TRIGGER_OTHER] = now_ns;
@@ -159,7 +160,7 @@ bool triggers_next(struct triggers *triggers, const struct step_status *steps, b
     }
     if (is_end || !has_new_hang(triggers, steps))
         return false;
-    note_hang(triggers, steps);
+    note_hang(triggers, steps, now_ns);
     *trigger = (struct trigger){.reason.trigger = "hang"};
     snprintf(trigger->reason.message, sizeof trigger->reason.message,
              "Step %" PRId64 " has not ended for %.1f s.", steps->moment.step,

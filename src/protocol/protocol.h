@@ -52,7 +52,8 @@ struct snapshot_reason {
 struct trigger {
     struct snapshot_reason reason;
     int64_t last_steps;
-    bool is_heard; /* from another rank, so it is not passed on */
+    bool is_heard;  /* from another rank, so it is not passed on */
+    int64_t age_ns; /* of one that is heard: how long ago it fired, or 0 */
 };
 
 /* From a client. Each operation uses the members that name it. */

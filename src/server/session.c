@@ -133,7 +133,7 @@ static void obey(struct session *session, const struct command *command)
         if (session->capture)
             steer_own_capture(session, command);
     } else if (operation == OP_TRIGGER) {
-        flight_hear(&(struct trigger){command->reason, command->request.last_steps, true});
+        flight_hear(&(struct trigger){command->reason, .last_steps = command->request.last_steps});
         answer_plainly(session, NULL, NULL);
     } else if (operation == OP_CAPTURE) {
         begin_capture(session, command);

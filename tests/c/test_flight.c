@@ -112,6 +112,9 @@ static void each_hang_is_saved_once(void **state)
     assert_false(fires(&triggers, 129, 125));
     assert_true(follows(&triggers, 140, 140)); /* two others hang, and this one steps on */
     assert_false(follows(&triggers, 141, 141));
+    struct step_status later = status_at(150, 149);
+    struct trigger delayed = {.reason.trigger = "hang", .age_ns = 10 * SECOND};
+    assert_false(triggers_hear(&triggers, &delayed, &later));
 }
 
 int main(void)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -236,10 +237,10 @@ def launcher(command):
     subprocess.run(command, check=True)
 
 
-def ranks(spawn, *flags, numbers="01"):
+def ranks(spawn, *flags):
     """Two jobs that take each other for ranks of one."""
     command = [SIDETRACE, "run", *flags, "--", *script(obedient_job)]
-    jobs = [spawn(*command, env={"RANK": rank, "WORLD_SIZE": "2"}) for rank in numbers]
+    jobs = [spawn(*command, env={"RANK": rank, "WORLD_SIZE": "2"}) for rank in "01"]
     wait_until(lambda: len(cli_json("ls")) == 2)
     for job in jobs:
         tell(job, "sidetrace.instant('ready')")
@@ -258,7 +259,7 @@ def test_start_up_is_not_a_hang(spawn, env):
 
 
 def test_each_hang_is_saved_once_on_each_rank_whatever_the_cooldown(spawn):
-    jobs = ranks(spawn, "--on-hang", "2s", "--flight-cooldown", "1h")
+    jobs = ranks(spawn, "--on-hang", "3s", "--flight-cooldown", "1h")
     for count in (2, 4):
         for job in jobs:
             tell(job, "work(1)")
@@ -397,11 +398,27 @@ def test_the_files_of_one_event_differ_only_in_the_rank(spawn):
     assert names() == [(time, "snapshot", 9, 0), (time, "snapshot", 9, 1)]
 
 
+def step_beside_another(asks):
+    import time
+    from pathlib import Path
+
+    import sidetrace
+
+    sidetrace.start_flight()
+    sidetrace.step()
+    while asks and not Path("go").exists():
+        time.sleep(0.01)
+    if asks:
+        sidetrace.snapshot()
+    time.sleep(600)
+
+
 def test_processes_of_one_rank_do_not_replace_each_others_files(spawn):
-    first, second = ranks(spawn, "--flight", numbers="00")
-    tell(first, "work(1)")
-    tell(second, "work(1); sidetrace.snapshot()")
-    assert {trace.report["pid"] for trace in saved(2)} == {first.pid, second.pid}
+    both = " & ".join(shlex.join(script(step_beside_another, asks)) for asks in (False, True))
+    spawn(SIDETRACE, "run", "--flight", "--", "sh", "-c", f"{both} & wait")
+    wait_until(lambda: [each.get("step") for each in cli_json("status", status=None)] == [1, 1])
+    Path("go").touch()
+    assert len({trace.report["pid"] for trace in saved(2)}) == 2
 
 
 def crash(how):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from jobs import SIDETRACE, cli, result_of, run, script
-from traces import load
+from traces import Trace, load
 
 
 def leave_traces():
@@ -33,7 +33,7 @@ def test_captures_snapshots_and_crash_dumps_have_them():
     cli("convert", "t.sidetrace", "-o", "t.json")
     cli("convert", "t.json", "-o", "again.json")
     cli("merge", "t.json", "-o", "merged.json")
-    jobs = [load(path).json["job"] for path in sorted(Path().glob("*.json*"))]
+    jobs = [Trace(path).json["job"] for path in sorted(Path().glob("*.json*"))]
     assert len(jobs) == 5
     version = cli("--version").stdout.split()[-1]
     for job in jobs:

@@ -27,7 +27,7 @@ def summarised(*paths):
     """The files that `summary` read, and its lines about sets."""
     result = cli("summary", *paths, "--json")
     notes = [line for line in result.stderr.splitlines() if "several sets" in line]
-    return sorted(trace["path"] for trace in json_lines(result.stdout)), notes
+    return sorted(trace["trace"] for trace in json_lines(result.stdout)), notes
 
 
 def two_snapshots():

@@ -199,6 +199,7 @@ def crash(*overwrites):
     """Each overwrite is what to look for in the ring, a distance from there, and bytes."""
     import ctypes
     import os
+    import re
     import signal
 
     import sidetrace
@@ -217,7 +218,8 @@ def crash(*overwrites):
     start, end = (int(address, 16) for address in line.split()[0].split("-"))
     ring = ctypes.string_at(start, end - start)
     for needle, distance, text in overwrites:
-        address = start + ring.index(needle.encode()) + distance
+        # The ring also holds this command line, where each needle is in quotes.
+        address = start + re.search(re.escape(needle.encode()) + b'(?!")', ring).start() + distance
         ctypes.memmove(address, text.encode("latin-1"), len(text))
     os.kill(os.getpid(), signal.SIGKILL)
 
