@@ -116,7 +116,7 @@ lint-c: .venv/test.done build-plain
 
 lint-cpp: .venv/test.done
 	$(TIDY) $(filter %.cpp,$(C_FILES)) -- -std=c++20 -DNDEBUG -Wall -Wextra -Iinclude -Ipython/sidetrace/_observer \
-		-isystem $$(echo .venv/lib/*/site-packages/torch/include) -DWITH_CUDA_HEADERS \
+		-isystem $$(echo .venv/lib/*/site-packages/torch/include) -DWITH_CUDA_HEADERS -DWITH_GROUP_HOOKS \
 		-isystem $$(echo .venv/lib/*/site-packages/triton/backends/nvidia/include)
 
 format: .venv/test.done

@@ -62,7 +62,7 @@ void command_encode(struct buffer *out, const struct command *command)
         json_emit_integer(&json, "last_step", command->reason.until_step - 1);
     if (command->reason.named_step != 0)
         json_emit_integer(&json, "named_step", command->reason.named_step - 1);
-    if (command->reason.named_unix_ns > 0)
+    if (command->reason.named_unix_ns != 0)
         json_emit_integer(&json, "named_unix_ns", command->reason.named_unix_ns);
     if (command->reason.is_by_index)
         json_emit_bool(&json, "by_index", true);
@@ -137,7 +137,7 @@ static void read_member(struct json *json, struct command *command, struct error
     else if (json_key_is(json, "named_step"))
         command->reason.named_step = read_step_plus_one(json);
     else if (json_key_is(json, "named_unix_ns"))
-        command->reason.named_unix_ns = json_integer(json);
+        command->reason.named_unix_ns = json_clock_ns(json);
     else if (json_key_is(json, "journal_version"))
         command->journal_version = json_integer(json);
     else if (json_key_is(json, "by_index"))

@@ -97,7 +97,7 @@ def train_unobserved_at_first(rank):
     train(2)
     record("late", lambda: train(1))
     count = dist.group.WORLD._get_sequence_number_for_group()
-    del model
+    model = None
     dist.destroy_process_group()
     join("second")
     record("anew", lambda: dist.broadcast(torch.ones(1), 0))

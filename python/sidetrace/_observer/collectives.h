@@ -8,8 +8,8 @@
 namespace collectives
 {
 
-// Members of c10d::ProcessGroup, whose header would triple the time to compile. They are NULL in a
-// PyTorch without torch.distributed.
+// Members of c10d::ProcessGroup, for builds that lack its header. They are NULL in a PyTorch
+// without torch.distributed.
 [[gnu::weak, gnu::visibility("default")]] const std::string &
 group_name(const void *group) __asm__("_ZNK4c10d12ProcessGroup12getGroupNameB5cxx11Ev");
 [[gnu::weak, gnu::visibility("default")]] const std::string &

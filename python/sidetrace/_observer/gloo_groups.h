@@ -32,7 +32,7 @@ struct Call final : c10::DebugInfoBase {
 
 constexpr int64_t hook_id = 0x7369646574726163; // any that no one else takes
 inline constexpr std::string_view kind_name = "SIDETRACE_COLLECTIVE";
-inline const c10::DebugInfoKind call_kind(&kind_name);
+inline constexpr c10::DebugInfoKind call_kind(&kind_name);
 inline const sidetrace_name sequence_key = make_key("Seq");
 
 // Sequentially consistent.

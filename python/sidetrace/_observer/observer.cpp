@@ -185,7 +185,9 @@ void end_operation(const at::RecordFunction & /*function*/, at::ObserverContext 
         gloo_groups::end_call();
         return;
     }
-    if (open_optimizer_steps == 0 || --open_optimizer_steps > 0)
+    if (open_optimizer_steps == 0)
+        return;
+    if (--open_optimizer_steps > 0)
         return;
     optimizer_step = 0;
     if (has_deferred_step) {
