@@ -1,5 +1,8 @@
 #include "capture/window.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "model/activities.h"
 #include "record/clock.h"
 #include "record/recorder.h"
@@ -22,6 +25,7 @@ static struct step_counter counter;
 static struct {
     bool is_explicit;
     char source[64];
+    int tid;
 } step;
 
 static struct {
@@ -320,6 +324,7 @@ struct step_status window_step_status(void)
     struct step_status status = {.moment = moment_now(),
                                  .position = steps_position(&counter),
                                  .began_ns = counter.began_ns,
+                                 .tid = step.tid,
                                  .has_window = requested != NULL,
                                  .is_taken = requested && requested->schedule.is_due,
                                  .requested_windows = requested_windows,
@@ -349,6 +354,7 @@ static void take_step(int64_t number, const char *inferred_by)
     if (!step.is_explicit)
         COPY_STRING(step.source, inferred_by ? inferred_by : "step");
     step.is_explicit = !inferred_by;
+    step.tid = (int)syscall(SYS_gettid);
     int64_t ended = counter.number;
     bool is_first = counter.began_ns == 0;
     bool was_open = is_any_open();

@@ -29,6 +29,7 @@ struct step_status {
     struct step_position position;
     char source[64];  /* empty until the job steps */
     int64_t began_ns; /* of the present step; 0 until the job steps */
+    int tid;          /* of the thread that stepped last, or 0 */
     bool has_window;
     bool is_taken;     /* a request has the sources, or soon will */
     uint64_t silenced; /* the window's activities that are toggled off or paused */

@@ -8,10 +8,23 @@
 #include "request/fields.h"
 #include "runtime/role.h"
 #include "stacks/history.h"
+#include "stacks/own_dump.h"
 
 static bool is_rank(void)
 {
     return role_of(role_facts()) == PROCESS_RANK;
+}
+
+static int write_stacks(int fd)
+{
+    struct stack_dump dump = {0};
+    struct buffer lines = {0};
+    stack_dump_add_self(&dump);
+    stack_dump_encode(&lines, &dump);
+    int err = dump.failed || lines.failed ? -ENOMEM : write_all(fd, lines.bytes, lines.length);
+    stack_dump_free(&dump);
+    buffer_free(&lines);
+    return err;
 }
 
 static void reply(const struct membership *self, struct inquiry *inquiry, uint64_t serial)
@@ -26,7 +39,9 @@ static void reply(const struct membership *self, struct inquiry *inquiry, uint64
     struct own_fd file = own_fd_adopt(open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     if (file.fd < 0)
         return;
-    int err = history_write(file, question.from_ns, question.until_ns);
+    int err = question.kind == QUESTION_STACKS
+                  ? write_stacks(file.fd)
+                  : history_write(file, question.from_ns, question.until_ns);
     if (own_fd_close(&file) != 0 || err)
         unlink(path);
 }

@@ -64,7 +64,7 @@ struct post {
 };
 
 struct question {
-    enum { QUESTION_SAMPLES } kind;
+    enum { QUESTION_SAMPLES, QUESTION_STACKS } kind;
     int64_t from_ns; /* of the samples, like the next */
     int64_t until_ns;
 };

@@ -1,20 +1,26 @@
 #include "flight/snapshot_reader.h"
 
-#include <inttypes.h>
-
+#include "children/parent_side.h"
 #include "flight/segments.h"
+#include "flight/snapshot_hang.h"
 #include "flight/snapshot_workers.h"
 
-static void explain_hang(struct buffer *out)
+static bool is_hang(const struct snapshot_reason *reason)
 {
-    struct thread_places places;
-    if (!segments_find_places(&places))
-        return;
-    for (size_t at = 0; at < places.count && (at == 0 || places.items[at].inside[0]); at++) {
-        buffer_printf(out, " Thread %" PRId64 " is ", places.items[at].tid);
-        place_add_text(out, &places.items[at]);
-        buffer_add_byte(out, '.');
-    }
+    return reason->slow_step == 0 && strcmp(reason->trigger, "hang") == 0;
+}
+
+static void write_message(const struct snapshot_reader *reader, const char *workers_prefix,
+                          struct sidetrace_report *report)
+{
+    struct buffer message = {0};
+    buffer_add_string(&message, reader->reason.message);
+    if (reader->reason.slow_step != 0)
+        explain_slow_step(&reader->excerpt, reader->reason.slow_step - 1, &message);
+    else if (is_hang(&reader->reason))
+        explain_hang(&message, workers_prefix);
+    copy_text(report->trigger_message, sizeof report->trigger_message, buffer_text(&message));
+    buffer_free(&message);
 }
 
 void snapshot_reader_prepare(void *state, struct drain *drain)
@@ -32,15 +38,8 @@ void snapshot_reader_prepare(void *state, struct drain *drain)
     }
     window_place_past(drain->window, range->from_ticks, range->until_ticks);
     range_add_facts(range, &drain->facts, report);
-    struct buffer message = {0};
-    buffer_add_string(&message, reason->message);
-    if (reason->slow_step != 0)
-        explain_slow_step(&reader->excerpt, reason->slow_step - 1, &message);
-    else if (strcmp(reason->trigger, "hang") == 0)
-        explain_hang(&message);
     COPY_STRING(report->trigger, reason->trigger[0] ? reason->trigger : "request");
-    copy_text(report->trigger_message, sizeof report->trigger_message, buffer_text(&message));
-    buffer_free(&message);
+    write_message(reader, NULL, report);
 }
 
 void snapshot_reader_begin(void *state, struct drain *drain)
@@ -50,7 +49,11 @@ void snapshot_reader_begin(void *state, struct drain *drain)
 
 void snapshot_reader_end(void *state, struct drain *drain)
 {
-    struct excerpt *excerpt = &((struct snapshot_reader *)state)->excerpt;
+    struct snapshot_reader *reader = state;
+    struct excerpt *excerpt = &reader->excerpt;
+    /* Only now is there a place for the workers' answers. */
+    if (drain->has_journal && is_hang(&reader->reason) && children_exist())
+        write_message(reader, drain->destination.journal, &drain->additions);
     if (drain->has_journal) {
         excerpt_visit(excerpt, journal_add_records, &drain->journal);
         snapshot_add_workers(drain, &excerpt->range);

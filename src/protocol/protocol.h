@@ -23,6 +23,7 @@ enum operation {
     OP_WRITTEN,
     OP_COMMIT,
     OP_TRIGGER,
+    OP_STACKS,
     /* The rest are for a node's port. */
     OP_HELLO,
     OP_TOKEN,
@@ -95,6 +96,9 @@ enum answer_type {
     ANSWER_PROGRESS,
     ANSWER_CLOCK,
     ANSWER_FILE,
+    /* The lines of model/stack_dump.h, which has their codec. */
+    ANSWER_PROCESS,
+    ANSWER_THREAD,
     ANSWER_TYPES
 };
 
@@ -104,16 +108,24 @@ struct answer {
     char reason[32];    /* error */
     char message[1024]; /* error; in a node's list, why the rank does not answer */
     int64_t number;     /* the Unix time in ns, or the bytes of the file that follow */
+    struct text line;   /* from which it was decoded */
     struct job_status status;
     struct capture_progress progress;
 };
+
+static inline bool answer_is_of_stacks(const struct answer *answer)
+{
+    return answer->type == ANSWER_PROCESS || answer->type == ANSWER_THREAD;
+}
 
 void command_encode(struct buffer *out, const struct command *command);
 int command_decode(struct text line, struct command *command, struct error *error);
 void answer_encode(struct buffer *out, const struct answer *answer);
 int answer_decode(struct text line, struct answer *answer, struct error *error);
 
-/* The object that `sidetrace status --json` prints. */
+/* The object that `sidetrace ls --json` prints. */
 void job_status_emit(struct json_emitter *json, const char *key, const struct job_status *status);
+void job_status_emit_members(struct json_emitter *json, const struct job_status *status);
+const char *role_name(enum process_role role);
 /* The stage of its running capture, or "idle". */
 const char *job_status_stage(const struct job_status *status);

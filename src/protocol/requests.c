@@ -5,8 +5,8 @@
 #include "request/fields.h"
 
 static const char *const operation_names[OPERATIONS] = {
-    "status", "capture", "news",  "stop",  "cancel", "toggle", "written",
-    "commit", "alarm",   "hello", "token", "list",   "clock",  "attach"};
+    "status", "capture", "news",  "stop",  "cancel", "toggle", "written", "commit",
+    "alarm",  "stacks",  "hello", "token", "list",   "clock",  "attach"};
 
 static void emit_members(struct json_emitter *json, const struct command *command)
 {

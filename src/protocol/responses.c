@@ -1,10 +1,15 @@
 #include "model/report.h"
 #include "protocol/protocol.h"
 
-static const char *const type_names[ANSWER_TYPES] = {"ok",   "error", "status",
-                                                     "news", "clock", "file"};
+static const char *const type_names[ANSWER_TYPES] = {"ok",    "error", "status",  "news",
+                                                     "clock", "file",  "process", "thread"};
 static const char *const origin_names[] = {"none", "environment", "program"};
 static const char *const role_names[] = {"rank", "worker", "bystander"};
+
+const char *role_name(enum process_role role)
+{
+    return role_names[role];
+}
 
 const char *job_status_stage(const struct job_status *status)
 {
@@ -35,9 +40,8 @@ static void emit_position(struct json_emitter *json, struct step_position positi
     json_emit_bool(json, "steps_consecutive", position.is_consecutive);
 }
 
-void job_status_emit(struct json_emitter *json, const char *key, const struct job_status *status)
+void job_status_emit_members(struct json_emitter *json, const struct job_status *status)
 {
-    json_emit_object(json, key);
     json_emit_integer(json, "pid", status->process.pid);
     json_emit_string_or_null(json, "host", status->process.host);
     json_emit_integer(json, "rank", status->process.rank);
@@ -65,6 +69,12 @@ void job_status_emit(struct json_emitter *json, const char *key, const struct jo
         report_emit_json(json, "capture", &status->capture);
     else
         json_emit_null(json, "capture");
+}
+
+void job_status_emit(struct json_emitter *json, const char *key, const struct job_status *status)
+{
+    json_emit_object(json, key);
+    job_status_emit_members(json, status);
     json_end_object(json);
 }
 
@@ -84,6 +94,11 @@ static void emit_progress(struct json_emitter *json, const struct capture_progre
 
 void answer_encode(struct buffer *out, const struct answer *answer)
 {
+    if (answer_is_of_stacks(answer)) { /* a node's port passes it on as it is */
+        buffer_add(out, answer->line.bytes, answer->line.length);
+        buffer_add_byte(out, '\n');
+        return;
+    }
     struct json_emitter json = json_spaced(out, json_add_bytes);
     json_emit_object(&json, NULL);
     json_emit_string(&json, "type", type_names[answer->type]);
@@ -214,6 +229,7 @@ int answer_decode(struct text line, struct answer *answer, struct error *error)
 {
     memset(answer, 0, sizeof *answer);
     answer->type = ANSWER_TYPES;
+    answer->line = line;
     struct capture_progress *progress = &answer->progress;
     progress->step = NO_POSITION;
     struct json json;

@@ -100,9 +100,9 @@ static void await_work(struct pollfd *fds, bool can_accept)
     fds[POLL_RESTORER] = (struct pollfd){can_accept ? job_socket.restorer.fd : -1, POLLIN, 0};
     fds[POLL_WAKE] = (struct pollfd){server.woken.fd, POLLIN, 0};
     for (size_t at = 0; at < server.session_count; at++) {
-        const struct line_stream *stream = &server.sessions[at].stream;
-        fds[POLL_SESSIONS + at] =
-            (struct pollfd){stream->fd, stream->outgoing.length > 0 ? POLLOUT : POLLIN, 0};
+        const struct session *session = &server.sessions[at];
+        int events = session->stream.outgoing.length > 0 ? POLLOUT : session->stacks ? 0 : POLLIN;
+        fds[POLL_SESSIONS + at] = (struct pollfd){session->stream.fd, (short)events, 0};
     }
     if (poll(fds, POLL_SESSIONS + server.session_count, can_accept ? -1 : ACCEPT_RETRY_MS) < 0)
         poll(NULL, 0, ACCEPT_RETRY_MS); /* such as under a tiny RLIMIT_NOFILE; do not spin */
@@ -175,6 +175,7 @@ static int start(struct error *error)
     server.spare = NO_FD;
     keep_a_spare();
     captures_watch(wake_server);
+    stacks_tasks_set_up(job_socket.directory, wake_server);
     if (err == 0 && (err = thread_start(run_server, NULL)) == 0) {
         broadcast_set_directory(job_socket.directory);
         return 0;

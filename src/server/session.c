@@ -50,6 +50,27 @@ static void answer_status(struct session *session)
     answer_encode(&session->stream.outgoing, &answer);
 }
 
+static void begin_stacks(struct session *session)
+{
+    session->stacks = stacks_task_start();
+    if (!session->stacks)
+        answer_plainly(session, "resources", "too many clients are asking for its stacks");
+}
+
+/* False if they are not there yet. */
+static bool answer_stacks(struct session *session)
+{
+    const struct buffer *lines = stacks_task_result(session->stacks);
+    if (!lines)
+        return false;
+    if (!lines->failed)
+        buffer_add(&session->stream.outgoing, lines->bytes, lines->length);
+    answer_plainly(session, lines->failed ? "resources" : NULL, "it has no memory for its stacks");
+    stacks_task_release(session->stacks);
+    session->stacks = NULL;
+    return true;
+}
+
 static void let_go_of_capture(struct session *session)
 {
     if (!session->capture)
@@ -127,6 +148,8 @@ static void obey(struct session *session, const struct command *command)
     enum operation operation = command->operation;
     if (operation == OP_STATUS) {
         answer_status(session);
+    } else if (operation == OP_STACKS) {
+        begin_stacks(session);
     } else if (operation >= OP_HELLO) {
         answer_plainly(session, "protocol", "that operation is for a node's TCP port");
     } else if (session->has_asked) {
@@ -160,6 +183,11 @@ bool session_serve(struct session *session, bool is_readable)
     while (line_stream_send(stream) == 0) {
         if (stream->outgoing.length > 0)
             return received == 0;
+        if (session->stacks) {
+            if (answer_stacks(session))
+                continue;
+            return received == 0;
+        }
         if (!line_stream_next_line(stream, &line)) {
             if (session->capture && received == 0)
                 send_progress(session, true);
@@ -178,6 +206,7 @@ bool session_serve(struct session *session, bool is_readable)
 void session_end(struct session *session)
 {
     let_go_of_capture(session);
+    stacks_task_release(session->stacks);
     own_fd_close(&session->socket);
     line_stream_free(&session->stream);
 }

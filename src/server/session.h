@@ -4,11 +4,13 @@
 #include "base/own_fds.h"
 #include "protocol/line_stream.h"
 #include "protocol/protocol.h"
+#include "server/stacks_task.h"
 
 struct session {
     struct own_fd socket;
     struct line_stream stream;
     sidetrace_capture *capture; /* the one that this client asked for, until it is finished */
+    struct stacks_task *stacks; /* while it runs, the client's later messages wait */
     bool has_asked;
     uint64_t sent_revision;
 };

@@ -1,19 +1,22 @@
 #include <inttypes.h>
 
 #include "cli/commands.h"
+#include "cli/status_threads.h"
 #include "cli/targets.h"
 
 static void print_help(void)
 {
     puts("Usage: sidetrace status [OPTIONS] [--json]\n\n"
-         "Shows each job's capture: the one under way, or else the last. With the flight\n"
-         "recorder on, it also shows what each thread is inside.\n\n" TARGET_HELP "\n"
+         "Shows each job's capture: the one under way, or else the last. It also shows the\n"
+         "line where each thread is and, with the flight recorder on, the spans that it is "
+         "inside.\n\n" TARGET_HELP "\n"
          "Example:\n"
          "  sidetrace capture --duration 1m --detach; sidetrace status");
 }
 
-static void print_status(const struct found_process *process)
+static void print_text(const struct rank_stacks *stacks)
 {
+    const struct found_process *process = stacks->rank;
     const struct job_status *status = &process->status;
     const struct sidetrace_report *capture = &status->capture;
     if (process->error.code != 0) {
@@ -24,14 +27,7 @@ static void print_status(const struct found_process *process)
     if (status->step >= 0)
         snprintf(step, sizeof step, "at step %" PRId64, status->step);
     say("%s: %s, %s", process_label(process).text, job_status_stage(status), step);
-    for (size_t at = 0; at < status->threads.count; at++) {
-        const struct thread_place *place = &status->threads.items[at];
-        struct buffer text = {0};
-        place_add_text(&text, place);
-        if (buffer_string(&text))
-            say("  thread %" PRId64 " (%s): %s", place->tid, place->name, text.bytes);
-        buffer_free(&text);
-    }
+    print_thread_lines(stacks);
     if (!status->has_capture)
         return;
     bool is_running = capture->outcome == SIDETRACE_OUTCOME_RUNNING;
@@ -46,6 +42,19 @@ static void print_status(const struct found_process *process)
         say("  output: %s", capture->output);
 }
 
+static void print_json(const struct rank_stacks *stacks)
+{
+    if (stacks->rank->error.code != 0) {
+        print_status_json(stacks->rank);
+        return;
+    }
+    struct buffer line = {0};
+    struct json_emitter json = begin_json_line(&line, json_add_bytes);
+    job_status_emit_members(&json, &stacks->rank->status);
+    emit_thread_lines(&json, stacks);
+    print_json_line(&json);
+}
+
 static int run(struct arguments *arguments)
 {
     static struct target_options options;
@@ -54,11 +63,17 @@ static int run(struct arguments *arguments)
             refuse_argument(arguments);
     process_list targets = {0};
     int status = choose_targets(&targets, &options, ALL_JOBS);
-    for (size_t at = 0, count = status == EXIT_COMPLETE ? targets.count : 0; at < count; at++) {
-        (arguments->wants_json ? print_status_json : print_status)(&targets.items[at]);
+    struct rank_stacks *stacks = status == EXIT_COMPLETE ? fetch_stacks(&targets) : NULL;
+    if (status == EXIT_COMPLETE && !stacks) {
+        complain("out of memory");
+        status = EXIT_FAILED;
+    }
+    for (size_t at = 0; stacks && at < targets.count; at++) {
+        (arguments->wants_json ? print_json : print_text)(&stacks[at]);
         if (targets.items[at].error.code != 0)
             status = EXIT_FAILED;
     }
+    rank_stacks_free(stacks, targets.count);
     process_list_free(&targets);
     return status;
 }
