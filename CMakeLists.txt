@@ -48,7 +48,7 @@ include(cmake/vendors.cmake)
 set(library_layers base record model journal request runtime timeline writers capture ring stacks
                    children sources protocol client flight dispatch server dynolog)
 set(tool_layers readers analysis findings rewrite web render)
-set(command_layers sidecar cli)
+set(command_layers sidecar unwind cli)
 
 add_library(sidetrace_tool_headers INTERFACE)
 target_include_directories(sidetrace_tool_headers INTERFACE tools)

@@ -107,6 +107,5 @@ int history_write(struct own_fd file, int64_t from_ns, int64_t until_ns)
 /* The parent's sampler may be in the midst of a round, so its memory is left alone. */
 void history_forget_parent(void)
 {
-    if (history.wanted_rate != 0)
-        history = (struct history){0};
+    history = (struct history){0};
 }

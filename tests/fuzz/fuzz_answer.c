@@ -3,16 +3,17 @@
 
 #include "protocol/protocol.h"
 
-/* False if the line is refused. */
+/* False if the line is refused, or is one that fuzz_stacks.c checks. */
 static bool encode_again(struct text line, struct buffer *out)
 {
     struct answer answer;
     struct error error = {0};
     int err = answer_decode(line, &answer, &error);
     CHECK(err == error.code);
-    if (err == 0)
-        answer_encode(out, &answer);
-    return err == 0;
+    if (err || answer_is_of_stacks(&answer))
+        return false;
+    answer_encode(out, &answer);
+    return true;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -32,6 +32,7 @@ COMMANDS = [
     "ls",
     "capture",
     "status",
+    "stacks",
     "stop",
     "cancel",
     "toggle",

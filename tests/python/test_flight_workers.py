@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from jobs import SIDETRACE, cli_json, finish, script, tell, wait_until
+from stack_jobs import line_of, stop, thread_files
 from traces import Trace, end
 
 
@@ -15,11 +16,6 @@ def load(path):
     trace = Trace(path)
     trace.check_nesting()
     return trace
-
-
-def line_of(function, mark):
-    lines = Path(script(function)[1]).read_text().splitlines()
-    return next(number for number, line in enumerate(lines, 1) if line.endswith(f"# {mark}"))
 
 
 def frames_at(trace, function, mark):
@@ -36,6 +32,7 @@ def snapshot_of(trigger):
 
 
 def loading(method, stall):
+    import pathlib
     import sys
     import threading
     import time
@@ -57,7 +54,7 @@ def loading(method, stall):
     globals()["Rows"] = Rows
     if method is None:  # a spawned worker needs only the class
         return
-    path = __import__("pathlib").Path(__file__)
+    path = pathlib.Path(__file__)
     path.write_text(path.read_text() + f"else:\n    loading(None, {stall})\n")
     options = {"multiprocessing_context": method, "persistent_workers": True}
     loader = torch.utils.data.DataLoader(Rows(), num_workers=1, **options)
@@ -65,7 +62,7 @@ def loading(method, stall):
     next(batches)
     sidetrace.start_flight(**{"on_slow_step": "1s"} if stall else {"on_hang": "3s"})
     sidetrace.step()
-    for _ in batches:
+    for _ in batches:  # loads
         time.sleep(0.002)
         sidetrace.step()
     sys.stdin.read()
@@ -83,6 +80,11 @@ def test_a_hang_holds_the_line_where_a_worker_is_stuck(spawn, method):
     assert end(stuck[-1]) >= max(map(end, ours)) - 1000
     assert trace.report["sources"]["children"]["reason"] == "not_in_ring"
     assert not list(Path().glob("*.workers-*"))
+    ours, theirs = (f"at loading.py:{line_of(loading, mark)} in" for mark in ("loads", "stalls"))
+    _, first, second, *_ = trace.report["flight"]["message"].split(". ")
+    assert first.startswith(f"Thread {job.pid} is {ours} loading, calling __next__ (dataloader.py:")
+    assert second.startswith(f"Worker {stuck[0]['pid']} is {theirs} __getitem__, calling wait (")
+    assert second.endswith("waiting for a lock")
 
 
 @pytest.mark.usefixtures("_observer")
@@ -104,10 +106,12 @@ def with_a_worker():
     import sidetrace
 
     def spin(seconds, depth=0):
+        if depth > 0:
+            return spin(seconds, depth - 1)  # spins
         deadline = time.thread_time() + seconds
-        while depth == 0 and time.thread_time() < deadline:
+        while time.thread_time() < deadline:
             pass
-        return depth and spin(seconds, depth - 1)  # spins
+        return None
 
     def serve():
         while True:
@@ -136,8 +140,7 @@ def look_back(last="1h"):
 
 
 def has_sampler(pid):
-    names = (path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/comm"))
-    return "sidetrace-stack\n" in names
+    return "sidetrace-stack\n" in thread_files(pid, "comm").values()
 
 
 def test_a_worker_keeps_its_samples_through_a_capture(pair, client):
@@ -165,8 +168,7 @@ def test_a_look_back_leaves_out_a_workers_earlier_samples(pair):
 
 def test_a_stopped_worker_is_named_and_not_waited_for(pair):
     _, worker = pair()
-    os.kill(worker, signal.SIGSTOP)
-    wait_until(lambda: ") T" in Path(f"/proc/{worker}/stat").read_text())
+    stop(worker)
     report, _ = look_back()
     assert report["outcome"] == "partial"
     assert f"pid {worker}: it is stopped" in report["sources"]["worker_samples"]["message"]

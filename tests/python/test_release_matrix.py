@@ -122,6 +122,14 @@ def test_a_capture_is_stopped(start_pair, how):
     pair.check(json_lines(finish(client)[0]))
 
 
+def test_stacks_asks_for_a_newer_job(start_pair, bins):
+    if bins[0] != OLD:
+        pytest.skip("release 0.1.0 has no such command")
+    pair = start_pair()
+    errors = run([pair.command, "stacks", *pair.where], status=1).stderr
+    assert errors.count("too old to show stacks") == pair.ranks
+
+
 def test_a_look_back(start_pair):
     pair = start_pair("--flight")
     pair.check(pair.capture("--last-steps", "3"), steps=3)

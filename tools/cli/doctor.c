@@ -15,6 +15,7 @@
 #include "sources/gpu.h"
 #include "sources/libraries.h"
 #include "sources/single_instance.h"
+#include "unwind/libdw.h"
 
 struct checkup {
     bool wants_json;
@@ -76,6 +77,17 @@ static void check_nvtx(struct checkup *checkup)
 #else
     note(checkup, "nvtx", "unavailable", "sidetrace was built without NVTX's headers");
 #endif
+}
+
+static void check_libdw(struct checkup *checkup)
+{
+    struct error error = {0};
+    char message[sizeof error.text + 64] =
+        "'stacks --native' can show C frames, where ptrace is allowed";
+    bool is_open = libdw_open(&error) != NULL;
+    if (!is_open)
+        snprintf(message, sizeof message, "'stacks --native' shows no C frames: %s", error.text);
+    note(checkup, "libdw", is_open ? "ok" : "unavailable", message);
 }
 
 static bool is_gpu(const char *name)
@@ -195,6 +207,7 @@ static int run(struct arguments *arguments)
     check_nvtx(&checkup);
     if (!checkup.has_checked_gpus)
         check_gpus(&checkup);
+    check_libdw(&checkup);
     return checkup.has_error ? EXIT_INCOMPLETE : EXIT_COMPLETE;
 }
 

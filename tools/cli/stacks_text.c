@@ -165,6 +165,9 @@ static void add_frames(struct buffer *out, const struct code_place *frames, size
                        enum frame_style style)
 {
     for (size_t at = 0; at < count; at++) {
+        /* As in a traceback. */
+        if (at > 0 && text_starts(frames[at].file, "<frozen importlib._bootstrap"))
+            continue;
         size_t repeats = 0;
         while (at + repeats + 1 < count && places_are_equal(&frames[at], &frames[at + repeats + 1]))
             repeats++;
