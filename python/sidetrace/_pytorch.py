@@ -11,6 +11,7 @@ from sidetrace import _dynamo, _dynolog, _native, _observer, _optimizers
 from sidetrace._hooks import turn_off, when_imported
 
 _FOLLOWING_RANK = "Reading the rank from torch.distributed"
+_FOLLOWING_GROUPS = "Naming gloo's process groups"
 
 
 def _follow_rank(groups: Any) -> None:
@@ -38,6 +39,24 @@ def _follow_rank(groups: Any) -> None:
     read_rank()
 
 
+def _follow_groups(groups: Any) -> None:
+    register = groups._register_process_group  # PyTorch's registry cannot be listed
+    existing = list(groups._world.pg_names.values())
+
+    @functools.wraps(register)
+    def register_and_note(*args: Any, **kwargs: Any) -> Any:
+        result = register(*args, **kwargs)
+        try:
+            _native.note_group(args[0])
+        except Exception as error:
+            turn_off(_FOLLOWING_GROUPS, error)
+        return result
+
+    for name in existing:
+        _native.note_group(name)
+    groups._register_process_group = register_and_note
+
+
 def _observe_operators(torch: Any) -> None:
     library, command = _observer.plan(torch)
     environment = [key + b"=" + value for key, value in os.environb.items()]
@@ -46,9 +65,26 @@ def _observe_operators(torch: Any) -> None:
     _native.add_pytorch(os.fsencode(library), list(map(os.fsencode, command)), environment)
 
 
+def _note_versions(torch: Any) -> None:
+    """These are fixed when PyTorch is built, so asking initialises nothing."""
+    versions = {
+        "torch": torch.__version__,
+        "cuda": torch.version.cuda,
+        "rocm": getattr(torch.version, "rocm", None) or torch.version.hip,
+    }
+    with contextlib.suppress(Exception):  # a build without NCCL
+        versions["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
+    for name, number in versions.items():
+        if number:
+            _native.set_version(name, str(number))
+
+
 def attach(torch: Any) -> None:
+    when_imported("torch", "Reading PyTorch's versions", _note_versions)
     when_imported("torch", "Recording operators", _observe_operators)
     when_imported("torch", "Counting optimizers' steps", _optimizers.count_steps)
     when_imported("torch._dynamo", "Showing compilations", _dynamo.show_compilations)
+    when_imported("torch._dynamo", _dynamo.NAMING, _dynamo.name_compilations)
     when_imported("torch._dynamo", "Keeping compiled graphs whole", _dynamo.keep_graphs_whole)
     when_imported("torch.distributed.distributed_c10d", _FOLLOWING_RANK, _follow_rank)
+    when_imported("torch.distributed.distributed_c10d", _FOLLOWING_GROUPS, _follow_groups)

@@ -1,6 +1,7 @@
 #include "sidecar/crash_dump.h"
 
 #include <inttypes.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "capture/destination.h"
@@ -8,9 +9,10 @@
 #include "model/report.h"
 #include "render/output.h"
 #include "ring/excerpt.h"
+#include "sidecar/exit_status.h"
 #include "writers/convert.h"
+#include "writers/trace_name.h"
 
-#define CAUSE "The process died without exiting: of a signal, for lack of memory, or by _exit."
 #define UNKNOWN_CAUSE "The process ended, and its ring is too damaged to tell whether it crashed."
 
 /* Of the strings in a trace, for each byte of the ring. Every event repeats its name. */
@@ -66,17 +68,21 @@ static int count_strings(struct event_consumer *consumer, const struct trace_eve
     return limit->left < 0 ? -EFBIG : 0;
 }
 
-static int save(const struct adopted_ring *adopted, const char *output, struct trace_info *info,
-                struct error *error)
+static int save(const struct adopted_ring *adopted, const char *directory,
+                const struct snapshot_reason *reason, struct trace_info *info, struct error *error)
 {
     struct sidetrace_report *report = &info->report;
     struct destination destination;
-    struct process_identity process = {.pid = report->pid, .rank = report->rank};
+    struct process_identity process = {.pid = report->pid};
+    struct trace_name name = {text_of(report->host), report->rank, text_of(reason->trigger),
+                              reason->named_step - 1, reason->named_unix_ns};
+    char path[PATH_MAX];
     int64_t began_ns = monotonic_ns();
-    COPY_STRING(process.host, report->host);
-    if (!output[0])
+    if (!directory[0])
         return error_set(error, -ENOENT, "its ring no longer says where to");
-    if (destination_claim(&destination, output, &process, false, false, error) != 0)
+    if (trace_name_format(path, directory, &name) != 0)
+        return error_system(error, -ENAMETOOLONG, "cannot write in %s", directory);
+    if (destination_claim(&destination, path, &process, false, true, error) != 0)
         return error->code;
     COPY_STRING(report->output, destination.output);
     int err = crash_dump_write_journal(adopted, info, destination.file);
@@ -95,7 +101,7 @@ static int save(const struct adopted_ring *adopted, const char *output, struct t
     return error->code;
 }
 
-void crash_dump_save(int ring_fd, pid_t pid, const struct crash_options *options)
+void crash_dump_save(int ring_fd, pid_t pid, int status, const struct crash_options *options)
 {
     struct adopted_ring adopted;
     enum ring_fate fate = ring_read_fate(ring_fd);
@@ -109,6 +115,8 @@ void crash_dump_save(int ring_fd, pid_t pid, const struct crash_options *options
                                    : strerror(-err));
         return;
     }
+    if (status != STATUS_UNKNOWN && WIFSIGNALED(status))
+        fate = RING_CRASHED; /* whatever is left of the ring's own account */
     const struct ring_header *header = adopted.ring.header;
     struct trace_info info = header->info;
     struct sidetrace_report *report = &info.report;
@@ -117,17 +125,22 @@ void crash_dump_save(int ring_fd, pid_t pid, const struct crash_options *options
     report->pid = report->pid != 0 ? report->pid : pid;
     if (!report->host[0])
         COPY_STRING(report->host, process_identify().host);
-    COPY_STRING(report->trigger, "crash");
-    COPY_STRING(report->trigger_message, fate == RING_CRASHED ? CAUSE : UNKNOWN_CAUSE);
-    if (save(&adopted, header->output[0] ? header->output : options->output, &info, &error) != 0 ||
+    struct snapshot_reason reason = {"crash", .named_step = ring_last_step(&adopted.ring) + 1,
+                                     .named_unix_ns = clock_ns(CLOCK_REALTIME)};
+    exit_status_describe(reason.message, sizeof reason.message, status);
+    COPY_STRING(report->trigger, reason.trigger);
+    COPY_STRING(report->trigger_message, fate == RING_CRASHED ? reason.message : UNKNOWN_CAUSE);
+    if (save(&adopted, header->output[0] ? header->output : options->output, &reason, &info,
+             &error) != 0 ||
         !outcome_has_trace(report->outcome))
         complain("pid %" PRId64 " %s, and its flight recorder could not be saved: %s", report->pid,
                  verb, error.code != 0 ? error.text : report->message);
     else
-        complain("pid %" PRId64 " %s. The flight recorder saved %s%s", report->pid, verb,
+        complain("pid %" PRId64 " %s. %s The flight recorder saved %s%s", report->pid, verb,
+                 report->trigger_message,
                  adopted.is_damaged ? "what was left of its damaged ring in " : "", report->output);
     if (fate == RING_CRASHED)
-        broadcast_trigger(&(struct trigger){.reason = {.trigger = "crash", .message = CAUSE}},
-                          options->sockets, report->pid, report->rank, options->job);
+        broadcast_trigger(&(struct trigger){.reason = reason}, options->sockets, report->pid,
+                          report->rank, options->job);
     adopted_ring_free(&adopted);
 }
