@@ -10,6 +10,7 @@
 #include "base/buffer.h"
 #include "base/files.h"
 #include "children/membership.h"
+#include "runtime/identity.h"
 
 /* A worker that dies or is stopped notifies nobody. */
 #define LOOK_EVERY_NS (20 * MILLISECOND)
@@ -49,6 +50,33 @@ static int by_pid(const void *left, const void *right)
     return (one > other) - (one < other);
 }
 
+/* The kernel's letter, or 0. */
+static char state_of(int64_t pid)
+{
+    char path[48];
+    char line[128];
+    snprintf(path, sizeof path, "/proc/%" PRId64 "/stat", pid);
+    read_small_file(path, line, sizeof line, NULL);
+    const char *name_end = strrchr(line, ')');
+    if (!name_end || !name_end[1])
+        return '\0';
+    return name_end[2];
+}
+
+/* False for one that is long gone. A dead child that this process has not waited for may be what it
+ * is stuck on. */
+static bool find_worker(const struct membership *self, const struct process_slot *slot,
+                        struct worker_reply *reply)
+{
+    reply->pid = shared_page_slot_holder(&self->handle, slot);
+    reply->state = atomic_load(&slot->state) == SLOT_DORMANT ? REPLY_DORMANT : REPLY_LATE;
+    if (reply->pid >= 0)
+        return true;
+    reply->pid = atomic_load(&slot->pid);
+    reply->state = REPLY_EXITED;
+    return state_of(reply->pid) == 'Z' && parent_of(reply->pid) == getpid();
+}
+
 static void list_workers(const struct membership *self, worker_list *workers)
 {
     struct shared_page *page = self->handle.page;
@@ -58,25 +86,13 @@ static void list_workers(const struct membership *self, worker_list *workers)
         if (slot == self->slot || id == 0 || is_rank(slot) ||
             !shared_page_works_for(page, &slot->ancestry, self->id))
             continue;
-        int64_t pid = shared_page_slot_holder(&self->handle, slot);
-        bool is_dormant = atomic_load(&slot->state) == SLOT_DORMANT;
-        struct worker *worker = pid >= 0 ? ARRAY_PUSH(workers) : NULL;
+        struct worker_reply reply = {0};
+        struct worker *worker = find_worker(self, slot, &reply) ? ARRAY_PUSH(workers) : NULL;
         if (worker)
-            *worker =
-                (struct worker){slot, id, {pid, .state = is_dormant ? REPLY_DORMANT : REPLY_LATE}};
+            *worker = (struct worker){slot, id, reply};
     }
     if (workers->count > 1)
         qsort(workers->items, workers->count, sizeof *workers->items, by_pid);
-}
-
-static bool is_stopped(int64_t pid)
-{
-    char path[48];
-    char line[128];
-    snprintf(path, sizeof path, "/proc/%" PRId64 "/stat", pid);
-    read_small_file(path, line, sizeof line, NULL);
-    const char *name_end = strrchr(line, ')');
-    return name_end && text_starts(text_of(name_end), ") T");
 }
 
 static enum reply_state look_at(const struct membership *self, const struct worker *worker,
@@ -88,7 +104,7 @@ static enum reply_state look_at(const struct membership *self, const struct work
         return REPLY_GIVEN;
     if (!shared_page_slot_is_held(&self->handle, worker->slot))
         return REPLY_EXITED;
-    return is_stopped(worker->reply.pid) ? REPLY_STOPPED : REPLY_LATE;
+    return state_of(worker->reply.pid) == 'T' ? REPLY_STOPPED : REPLY_LATE;
 }
 
 static void await_replies(const struct membership *self, const worker_list *workers,

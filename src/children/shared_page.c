@@ -76,6 +76,7 @@ struct process_slot *shared_page_take_slot(const struct page_handle *handle, uin
         struct process_slot *slot = &page->slots[index];
         atomic_store(&slot->id, 0);
         slot->ancestry = *ancestry;
+        slot->pid = getpid();
         slot->state = SLOT_DORMANT;
         slot->is_instrumented = slot->trains = false;
         slot->posts_seen = slot->joined = slot->inquiries_seen = 0;

@@ -30,6 +30,7 @@ enum slot_state {
 struct process_slot {
     _Atomic uint64_t id; /* stored after `ancestry`; 0 meanwhile */
     struct ancestry ancestry;
+    _Atomic int pid; /* in its own namespace */
     _Atomic enum slot_state state;
     _Atomic bool is_instrumented;
     _Atomic bool trains; /* unlike `state`, which is as of the last post, this is up to date */

@@ -65,7 +65,7 @@ static void add_sentences(struct buffer *out, const char *subject, struct remark
 
 static void note_worker(struct remarks *remarks, const struct dumped_process *worker)
 {
-    if (worker->problem == DUMP_UNANSWERED) {
+    if (worker->problem == DUMP_UNANSWERED || worker->problem == DUMP_EXITED) {
         struct buffer text = {0};
         buffer_printf(&text, "out of reach: %s", worker->message);
         note(remarks, worker->pid, text);

@@ -9,13 +9,7 @@ import pytest
 
 from jobs import SIDETRACE, cli_json, finish, script, tell, wait_until
 from stack_jobs import line_of, stop, thread_files
-from traces import Trace, end
-
-
-def load(path):
-    trace = Trace(path)
-    trace.check_nesting()
-    return trace
+from traces import end, load
 
 
 def frames_at(trace, function, mark):

@@ -27,7 +27,7 @@ from jobs import (
     status_of,
     wait_until,
 )
-from stack_jobs import blocked_at, family, is_at, line_of, stop, thread_files
+from stack_jobs import blocked_at, family, is_at, line_of, states_of, stop, thread_files
 
 KEYS = {"host", "pid", "rank", "role", "tid", "thread", "state", "holds_gil", "frames", "waits_for"}
 
@@ -202,7 +202,7 @@ def test_users_text_stays_text(launch):
         assert not re.search("[\x00-\x09\x0b-\x1f]", text)
 
 
-def test_a_stopped_worker_is_named(launch):
+def test_a_stopped_or_dead_worker_is_named(launch):
     job = launch(family)
     (worker,) = blocked_at(family, "works")
     stop(worker["pid"])
@@ -211,7 +211,9 @@ def test_a_stopped_worker_is_named(launch):
     assert f"worker {worker['pid']} of rank 0 (pid {job.pid}): it is stopped" in result.stderr
     assert f"  worker {worker['pid']}: it is stopped" in cli("status").stdout
     os.kill(worker["pid"], signal.SIGKILL)
-    wait_until(lambda: cli("stacks", status=None).returncode == 0)
+    wait_until(lambda: list(thread_files(worker["pid"], "stat")) == [worker["pid"]])
+    wait_until(lambda: states_of(worker["pid"]) == {"Z"})
+    assert f"{worker['pid']} of rank 0 (pid {job.pid}): it has exited" in cli("stacks").stderr
 
 
 def test_a_stopped_rank_is_named(launch):

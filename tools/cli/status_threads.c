@@ -82,7 +82,7 @@ static size_t print_workers(const struct stack_dump *dump)
     for (size_t at = 1; at < dump->processes.count; at++) {
         const struct dumped_process *worker = &dump->processes.items[at];
         size_t before = count;
-        if (worker->problem == DUMP_UNANSWERED)
+        if (worker->problem == DUMP_UNANSWERED || worker->problem == DUMP_EXITED)
             say("  worker %" PRId64 ": %s", worker->pid, worker->message);
         for (size_t thread = 0; thread < worker->threads.count; thread++)
             if (thread_line_of(&worker->threads.items[thread]).users && count++ < MAX_LINES)

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_NATIVE_FRAMES = 1024 };
+enum { MAX_NATIVE_FRAMES = 1024, LONGEST_SYMBOL = 4096 };
 
 static pid_t list_no_threads(struct dwfl *dwfl, void *unwinder, void **thread_context)
 {
@@ -68,19 +68,20 @@ static struct code_place look_up(struct unwinder *unwinder, struct dwfl_module *
                                  const char *library, uint64_t start, uint64_t address)
 {
     const struct libdw *libdw = unwinder->libdw;
-    char offset[24];
-    snprintf(offset, sizeof offset, "0x%" PRIx64, address - start);
     const char *symbol = module ? libdw->dwfl_module_addrname(module, address) : NULL;
-    char *readable = symbol && libdw->demangle && text_starts(text_of(symbol), "_Z")
-                         ? libdw->demangle(symbol, NULL, NULL, &(int){0})
+    char name[LONGEST_SYMBOL];
+    if (symbol) /* without its version */
+        copy_text(name, sizeof name, (struct text){symbol, strcspn(symbol, "@")});
+    else
+        snprintf(name, sizeof name, "0x%" PRIx64, address - start);
+    char *readable = libdw->demangle && text_starts(text_of(name), "_Z")
+                         ? libdw->demangle(name, NULL, NULL, &(int){0})
                          : NULL;
     struct dwfl_line *line = module ? libdw->dwfl_module_getsrc(module, address) : NULL;
     int number = 0;
     const char *source = line ? libdw->dwfl_lineinfo(line, NULL, &number, NULL, NULL, NULL) : NULL;
     bool has_source = source && number > 0;
-    struct code_place place = {keep(unwinder, readable ? readable
-                                              : symbol ? symbol
-                                                       : offset),
+    struct code_place place = {keep(unwinder, readable ? readable : name),
                                keep(unwinder, has_source ? source : library),
                                has_source ? number : 0};
     free(readable);
