@@ -9,6 +9,7 @@
 
 #include "base/json_pull.h"
 #include "findings/findings.h"
+#include "render/findings_text.h"
 #include "render/summary_json.h"
 #include "render/summary_text.h"
 
@@ -60,10 +61,10 @@ void check_summary(struct summary *summary, const struct trace_info *info)
     struct job job = {.traces = {&trace, 1, 1}};
     CHECK(findings_draw(&job) == 0);
     summary_add_table(&out, summary, SIZE_MAX);
-    job_add_findings(&out, &job);
+    job_add_headlines(&out, &job);
     check_printable(buffer_text(&out));
     out.length = 0;
-    summary_add_json(&out, &job, &trace, SIZE_MAX);
+    summary_add_json(&out, &job, &trace, VIEW_LINE, SIZE_MAX);
     check_json(buffer_text(&out));
     buffer_free(&out);
     free(job.findings.items);
