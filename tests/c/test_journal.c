@@ -64,6 +64,23 @@ static const char V2_EVENTS[] =
     "span user_annotation ProfilerStep#50 @100 1204 800/0 #8 unfinished step index=int:7\n"
     "span gpu_user_annotation forward @7 349 602/0 #1\n";
 
+static const char V2_SAMPLE_EVENTS[] =
+    "row  thread 100 (MainThread) samples @20000100\n"
+    "span python_sample [running] @20000100 12 19976/19976 #0 samples=int:3 discarded=int:1 holds "
+    "GIL=bool:1\n"
+    "span python_sample [sleeping] @20000100 20012 9976/9976 #0 samples=int:1\n"
+    "span python_sample [sleeping] @20000100 30012 9976/9976 #0 samples=int:1\n"
+    "span python_sample load (data.py:12) @20000100 8 39984/0 #0\n"
+    "span python_sample main (train.py:7) @20000100 4 39992/0 #0\n"
+    "span python_sample [waiting for the GIL] @20000100 40012 9976/9976 #0 samples=int:1\n"
+    "span python_sample made (<string>:1) @20000100 40008 9984/0 #0\n"
+    "span python_sample main (train.py:8) @20000100 40004 9992/0 #0\n"
+    "row  thread 101 (loader) samples @20000101\n"
+    "span python_sample [waiting for a CPU] @20000100 70008 29984/29984 #0 samples=int:5\n"
+    "span python_sample main (train.py:8) @20000100 70004 29992/0 #0\n"
+    "span python_sample [waiting for a file or pipe] @20000101 8 99984/99984 #0 samples=int:10\n"
+    "span python_sample load (data.py:12) @20000101 4 99992/0 #0\n";
+
 static const char V1_REPORT[] =
     "{\"id\": \"sample\", \"host\": \"node\", \"pid\": 100, \"rank\": 2, \"outcome\": \"complete\","
     " \"stage\": \"done\", \"reason\": null, \"message\": null,"
@@ -135,11 +152,11 @@ struct sample {
     size_t length;
 };
 
-static struct sample sample_of(int version)
+static struct sample sample_named(int version, const char *suffix)
 {
     struct sample sample = {0};
     char path[sizeof SAMPLES + 32];
-    snprintf(path, sizeof path, SAMPLES "/v%d.sidetrace", version);
+    snprintf(path, sizeof path, SAMPLES "/v%d%s.sidetrace", version, suffix);
     FILE *file = fopen(path, "rb");
     if (file) {
         sample.length = fread(sample.bytes, 1, sizeof sample.bytes, file);
@@ -149,6 +166,11 @@ static struct sample sample_of(int version)
     }
     assert_in_range(sample.length, 1, sizeof sample.bytes - 1);
     return sample;
+}
+
+static struct sample sample_of(int version)
+{
+    return sample_named(version, "");
 }
 
 static void version_1_is_read_exactly(void **state)
@@ -181,6 +203,13 @@ static void version_2_is_read_exactly(void **state)
     (void)state;
     struct sample sample = sample_of(2);
     assert_reads_whole_as(&sample, V2_EVENTS);
+}
+
+static void samples_of_python_become_nested_spans_inside_the_window(void **state)
+{
+    (void)state;
+    struct sample sample = sample_named(2, "-samples");
+    assert_reads_whole_as(&sample, V2_SAMPLE_EVENTS);
 }
 
 static void every_version_has_a_sample(void **state)
@@ -382,7 +411,7 @@ static void an_unknown_kind_is_skipped_but_its_time_and_names_count(void **state
     struct sample sample = with_only_records(
         2, TEXT(THREAD "\167\310\1\3\1\5later\1\2\1\3key\12" /* kind 200, after 7 ticks */
                        "\143\3\2\1\2\3\14"                   /* an instant with both of its names */
-                       "\7\14\0\0\0"));                      /* kind 12 ends the block */
+                       "\7\15\0\0\0"));                      /* kind 13 ends the block */
     assert_reads_whole_as(&sample, "row  thread 100 (t) @100\n"
                                    "instant user_annotation later @100 13 0/0 #0 key=int:6\n");
     sample = with_only_records(2, TEXT(THREAD "\7\3\2\0\1x")); /* an instant needs no escape */
@@ -415,6 +444,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(version_1_is_read_exactly),
         cmocka_unit_test(version_2_is_read_exactly),
+        cmocka_unit_test(samples_of_python_become_nested_spans_inside_the_window),
         cmocka_unit_test(version_1_has_other_forms_of_some_kinds),
         cmocka_unit_test(a_child_of_version_1_is_read_inside_a_parent_of_version_2),
         cmocka_unit_test(an_unknown_block_is_skipped_only_if_optional_and_intact),
