@@ -30,6 +30,15 @@ def span(name, ts, dur, cat="cpu_op", pid=HOST, tid=HOST, **args):
     }
 
 
+def sampled(frames, ts, dur, state="running", tid=HOST):
+    """The spans of one stack, given outermost first, that a thread had for that long."""
+    row = {"cat": "python_sample", "tid": 20_000_000 + tid}
+    return [
+        span(f"[{state}]", ts, dur, samples=max(dur // 1000, 1), **row),
+        *(span(frame, ts, dur, **row) for frame in reversed(frames)),
+    ]
+
+
 def arrow(number, source, target, cat="ac2g"):
     return [
         {"ph": phase, "bp": "e", "cat": cat, "name": cat, "id": number}

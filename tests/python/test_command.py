@@ -90,15 +90,16 @@ def test_ls_shows_the_job(job):
     assert re.search(rf"{job.pid} +0 +\d+ +[\d.]+ m?s +idle +\S*python", cli("ls").stdout)
 
 
-def test_capture_prints_the_path_and_the_top_operators(job, tmp_path):
+def test_capture_prints_findings_the_path_and_the_top_operators(job, tmp_path):
     Path("here").mkdir()
-    lines = cli("capture", cwd="here").stdout.splitlines()
-    assert list((tmp_path / "here").iterdir()) == [Path(lines[0])]
-    steps = load(lines[0]).steps()
+    headlines, path, steps_line, *_, operators = cli("capture", cwd="here").stdout.split("\n\n")
+    assert headlines.startswith("Step: ")
+    assert list((tmp_path / "here").iterdir()) == [Path(path)]
+    steps = load(path).steps()
     assert steps == [steps[0], steps[0] + 1, steps[0] + 2]
-    assert lines[2].startswith(f"Steps {steps[0]} to {steps[2]}: median")
-    assert lines[-1].split()[-2:] == ["6", "work"]
-    assert status_of(job)["capture"]["output"] == lines[0]
+    assert steps_line.startswith(f"Steps {steps[0]} to {steps[2]}: median")
+    assert operators.splitlines()[1].split()[-2:] == ["6", "work"]
+    assert status_of(job)["capture"]["output"] == path
     assert finish(job) == ("", "")
 
 

@@ -1,5 +1,8 @@
 """Programs that know nothing of sidetrace, captured from outside."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from jobs import cli, cli_json, finish, report_from, wait_for_events
@@ -49,6 +52,30 @@ def fine_tune_then_generate():
         model.generate(**tokens, max_new_tokens=3, pad_token_id=tokenizer.eos_token_id)
 
 
+def train_with_a_slow_callback():
+    import json
+
+    import torch
+    import transformers
+
+    history = [{"step": number, "loss": number / 7} for number in range(60_000)]
+
+    class Logger(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **others):
+            json.dumps(history, indent=1)
+            if state.global_step == 2:
+                print("training", flush=True)
+
+    sizes = {"n_layer": 2, "n_head": 2, "n_embd": 64, "vocab_size": 256}
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes))
+    tokens = torch.arange(32)
+    arguments = transformers.TrainingArguments(
+        "out", max_steps=10_000, save_strategy="no", disable_tqdm=True, use_cpu=True
+    )
+    examples = [{"input_ids": tokens, "labels": tokens}] * 800
+    transformers.Trainer(model, arguments, train_dataset=examples, callbacks=[Logger()]).train()
+
+
 def wait_for_line(job, line):
     assert f"{line}\n" in iter(job.stdout.readline, ""), finish(job)
 
@@ -78,3 +105,14 @@ def test_trainer_and_generate_are_captured_unchanged(launch, client):
     assert not any("Backward" in name for name in counts)
     print(file=job.stdin, flush=True)
     finish(job)
+
+
+def test_a_trainers_slow_callback_is_named(launch):
+    job = launch(train_with_a_slow_callback)
+    wait_for_line(job, "training")
+    phases, *findings = cli("capture", "--pid", job.pid).stdout.split("\n\n")[0].splitlines()
+    assert re.fullmatch(r"Step: .* forward \d+%, backward \d+%,.* python \d+%.*", phases)
+    source = Path("train_with_a_slow_callback.py").read_text()
+    line = source[: source.index("json.dumps(history")].count("\n") + 1
+    place = f"train_with_a_slow_callback.py:{line} in on_step_end, calling json.dumps."
+    assert any(f"is Python outside any operator: {place}" in each for each in findings), findings

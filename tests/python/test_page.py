@@ -8,6 +8,7 @@ import pytest
 
 import browser
 import jobs
+from made_traces import sampled
 
 SIZE_LIMIT = 5_000_000
 TIMELINE = "#timeline canvas"
@@ -78,6 +79,43 @@ def test_a_slow_rank_shows_in_every_part(show):
     page.click("#timeline button", "Slowest: step 13, rank 2")
     assert page.tip_at(TIMELINE, 0.1, NESTED) == "checkpoint\n80.0 ms"
     assert os.getcwd() not in Path("page.html").read_text()
+
+
+def test_phases_and_the_flame_graph_show_the_line(show):
+    main, library = "main (/private/train.py:9)", "/env/lib/python3.12/json"
+    logging = [main, "<b>log</b> (/private/train.py:4)", f"dumps ({library}/__init__.py:2)"]
+    events = [step(0, 0, 100_000), span("aten::mm", 0, 25_000)]
+    samples = sampled([main], 0, 25_000, tid=1)
+    samples += sampled([*logging, f"encode ({library}/encoder.py:3)"], 25_000, 75_000, tid=1)
+    page = show(write("t.json", events + [event | {"pid": 1} for event in samples]))
+    assert page.texts("#breakdown .legend li") == ["forward", "python"]
+    assert page.texts("#breakdown .bar > div > div") == ["25.0%", "75.0%"]
+    assert page.texts(".flame button")[1:] == [
+        "main (train.py:9)",
+        "<b>log</b> (train.py:4)",
+        "dumps (json/__init__.py)",
+    ]
+    on_the_right = ".flame", 0.9, 50
+    assert page.tip_at(".flame", 0.5, 50).endswith("75.0 ms, 75.0% of this thread's time")
+    assert "log" not in page.tip_at(*on_the_right) or page.value("tip.hidden")
+    page.click(".flame button", "<b>log")
+    assert page.tip_at(*on_the_right).startswith("<b>log</b> (train.py:4)\n")
+    page.click("#flame button", "All frames")
+    assert page.texts(".flame button")[-1] == "encode (json/encoder.py:3)"
+    assert "/private" not in Path("page.html").read_text()
+
+
+def test_the_job_and_its_devices_are_described(show):
+    job = {"command": "python '<b>'", "versions": {"sidetrace": "0.2.0"}, "cpus": 8}
+    devices = [{"id": at, "name": "NVIDIA A100", "totalGlobalMem": 80 * 2**30} for at in (0, 1)]
+    trace = {"job": job | {"cpu_model": "EPYC"}, "deviceProperties": devices}
+    Path("t.json").write_text(json.dumps(trace | {"traceEvents": [span("mm", 0, 5)]}))
+    assert show("t.json").texts("#job dd") == [
+        "python '<b>'",
+        "sidetrace 0.2.0",
+        "8 \u00d7 EPYC",
+        "2 \u00d7 NVIDIA A100, 80 GiB",
+    ]
 
 
 def test_the_timeline_zooms_and_pans(show):

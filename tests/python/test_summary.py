@@ -91,8 +91,8 @@ def test_step_times_have_their_spread_and_a_slow_one_is_named():
         },
         abs=1e-9,
     )
-    assert cli("summary", "t.json").stdout.endswith(
-        "Findings:\n- Step 6 takes 90.0 ms, 8.2 times the median of 10.9 ms.\n"
+    assert cli("summary", "t.json").stdout.startswith(
+        "Step: 14.9 ms. other 100%\n1. Step 6 takes 90.0 ms, 8.2 times the median of 10.9 ms.\n"
     )
 
 
@@ -219,7 +219,7 @@ def test_one_slow_step_is_traced_to_its_rank(stalled_step):
         reductions = [note("gloo:all_reduce", m["ts"], waits[n]) for n, m in enumerate(marks)]
         write(f"job/{rank}.json", marks + reductions, rank)
     assert findings("job") == [("slow_step", 1)]
-    assert cli("summary", "job").stdout.endswith("The delay came from rank 1.\n")
+    assert "The delay came from rank 1." in cli("summary", "job").stdout
 
 
 def test_ranks_have_a_row_each_and_their_kernels_are_added_up():

@@ -24,7 +24,8 @@ static int outermost_first(const void *left, const void *right)
     const struct stack_span *one = left;
     const struct stack_span *other = right;
     int order = compare_integers(one->time.start_ns, other->time.start_ns);
-    return order != 0 ? order : compare_integers(other->time.end_ns, one->time.end_ns);
+    order = order != 0 ? order : compare_integers(other->time.end_ns, one->time.end_ns);
+    return order != 0 ? order : compare_integers(one->tie_order, other->tie_order);
 }
 
 static void add_run(struct builder *builder, struct stack_run run)

@@ -29,7 +29,8 @@ struct stack_run {
 struct stack_span {
     struct interval time;
     const struct text *name; /* NULL for a state's */
-    enum thread_state state;
+    int32_t tie_order; /* of spans with equal times, as a cut leaves them, the lower is the outer */
+    uint8_t state;
     bool holds_gil;
 };
 

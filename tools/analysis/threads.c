@@ -63,10 +63,16 @@ static int add_stack_span(struct threads *threads, struct thread *thread,
     if (!span)
         return -ENOMEM;
     span->time = interval_of_event(event);
-    if (source == FRAMES_FROM_CALLS || !thread_state_of_span(event->name, &span->state)) {
+    /* Kineto lists a span before those inside it, and sidetrace lists it after them. */
+    int32_t position = (int32_t)(thread->spans[source].count % INT32_MAX);
+    span->tie_order = source == FRAMES_FROM_SAMPLES ? -position : position;
+    enum thread_state state;
+    if (source == FRAMES_FROM_CALLS || !thread_state_of_span(event->name, &state)) {
         span->name = string_table_intern(&threads->strings, event->name);
         return span->name ? 0 : -ENOMEM;
     }
+    span->state = (uint8_t)state;
+    span->tie_order = INT32_MAX;
     span->holds_gil = event_find_arg(event, HOLDS_GIL_KEY, SIDETRACE_ARG_BOOL) != NULL;
     threads->samples = saturating_add(threads->samples, event_integer(event, SAMPLES_KEY, 0));
     threads->discarded = saturating_add(threads->discarded, event_integer(event, DISCARDED_KEY, 0));
