@@ -88,7 +88,7 @@ static unsigned await_workers(const struct children *children, slot_test *owes, 
 }
 
 /* Whether any process follows this one's captures. */
-static bool children_exist(void)
+bool children_exist(void)
 {
     struct children children = {.self = membership_get()};
     return children.self && count_workers(&children, is_awake) > 0;

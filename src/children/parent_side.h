@@ -10,3 +10,5 @@ extern const struct drain_hooks children_hooks;
 
 /* Whether a worker that can have events has run at any time since then. */
 bool children_may_have_recorded(int64_t since_ns);
+/* Whether any process follows this one's captures. */
+bool children_exist(void);

@@ -185,28 +185,28 @@ static void read_member(struct json *json, struct stack_dump *dump, struct line 
         json_skip(json);
 }
 
-int stack_dump_decode(struct stack_dump *dump, struct text text, struct error *error)
+int stack_dump_decode(struct stack_dump *dump, struct text line, struct error *error)
 {
-    struct line line = {.type = LINE_TYPES};
+    struct line read = {.type = LINE_TYPES};
     struct json json;
-    json_open_text(&json, text);
+    json_open_text(&json, line);
     for (json_enter_object(&json); json_next_key(&json);)
-        read_member(&json, dump, &line);
-    if (line.type == LINE_TYPES || (line.type == LINE_THREAD && dump->processes.count == 0))
+        read_member(&json, dump, &read);
+    if (read.type == LINE_TYPES || (read.type == LINE_THREAD && dump->processes.count == 0))
         json_fail(&json, "neither a process nor a thread of one");
     bool is_sound = json_close(&json) == 0;
     struct dumped_process *process =
-        is_sound && line.type == LINE_PROCESS ? stack_dump_add_process(dump, 0, false) : NULL;
+        is_sound && read.type == LINE_PROCESS ? stack_dump_add_process(dump, 0, false) : NULL;
     struct dumped_thread *thread =
-        is_sound && line.type == LINE_THREAD
+        is_sound && read.type == LINE_THREAD
             ? stack_dump_add_thread(dump, &dump->processes.items[dump->processes.count - 1])
             : NULL;
     if (process)
-        *process = line.process;
+        *process = read.process;
     if (thread)
-        *thread = line.thread;
+        *thread = read.thread;
     else
-        free(line.thread.frames.items);
+        free(read.thread.frames.items);
     if (!is_sound)
         return error_set(error, -EPROTO, "its answer is malformed: %s", json.error);
     return dump->failed ? error_set(error, -ENOMEM, "its stacks do not fit in memory") : 0;

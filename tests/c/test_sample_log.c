@@ -32,7 +32,7 @@ static int64_t check(const struct sample_log *log, int64_t from, int64_t last)
     struct buffer slots = {0};
     sample_log_read(log, from, last + 1, &slots);
     const struct slot *head = (const struct slot *)slots.bytes;
-    const struct slot *end = head + slots.length / sizeof *head;
+    const struct slot *end = (const struct slot *)(slots.bytes + slots.length);
     int64_t first = (int64_t)slot_first_arg(head)[SAMPLE_START_NS].value;
     int64_t number = first;
     for (; head < end; head += 1 + head->following, number++) {

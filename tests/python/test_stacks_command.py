@@ -25,6 +25,7 @@ from jobs import (
     run,
     script,
     status_of,
+    stepping_job,
     wait_until,
 )
 from stack_jobs import blocked_at, family, is_at, line_of, states_of, stop, thread_files
@@ -303,13 +304,16 @@ def test_a_job_without_python_says_so(spawn):
     assert status_of(job)["python_threads"] is None
 
 
-def test_a_job_of_release_0_1_0_is_told_to_upgrade(spawn):
+def test_a_job_of_release_0_1_0_is_told_to_upgrade(launch, spawn):
     """It gives that release's answers. `make test-matrix` asks the release itself."""
+    job = launch(stepping_job)
+    (path,) = Path(os.environ["SIDETRACE_DIR"]).glob("*.sock")
+    finish(job)
     status = {"type": "status", "status": {"pid": os.getpid(), "rank": 0, "step": 3}}
     refusal = {"type": "error", "reason": "protocol", "message": "does not know that operation"}
     with socket.socket(socket.AF_UNIX) as listener:
         listener.settimeout(PATIENCE)
-        listener.bind(f"{os.environ['SIDETRACE_DIR']}/00000000-{os.getpid()}.sock")
+        listener.bind(str(path))
         listener.listen()
         for command, exit_status, told in [("stacks", 1, "too old"), ("status", 0, "at step 3")]:
             client = spawn(SIDETRACE, command)

@@ -69,7 +69,7 @@ static struct code_place look_up(struct unwinder *unwinder, struct dwfl_module *
 {
     const struct libdw *libdw = unwinder->libdw;
     const char *symbol = module ? libdw->dwfl_module_addrname(module, address) : NULL;
-    char name[LONGEST_SYMBOL];
+    char name[LONGEST_SYMBOL] = "";
     if (symbol) /* without its version */
         copy_text(name, sizeof name, (struct text){symbol, strcspn(symbol, "@")});
     else
