@@ -13,16 +13,19 @@ size_t own_frame_count(const frame_list *frames)
     return frames->count;
 }
 
+bool frame_is_users(const struct code_place *frames, size_t at)
+{
+    bool is_spawning = at > 0 && text_is(frames[at].file, "<string>") &&
+                       text_contains(frames[at - 1].file, "/multiprocessing/");
+    return file_is_users(frames[at].file) && !is_spawning;
+}
+
 struct thread_line thread_line_of(const struct dumped_thread *thread)
 {
     const struct code_place *frames = thread->frames.items;
-    for (size_t at = 0, count = own_frame_count(&thread->frames); at < count; at++) {
-        /* The program of a spawned worker is given as a string. */
-        bool is_spawning = at > 0 && text_is(frames[at].file, "<string>") &&
-                           text_contains(frames[at - 1].file, "/multiprocessing/");
-        if (file_is_users(frames[at].file) && !is_spawning)
+    for (size_t at = 0, count = own_frame_count(&thread->frames); at < count; at++)
+        if (frame_is_users(frames, at))
             return (struct thread_line){&frames[at], at > 0 ? &frames[at - 1] : NULL};
-    }
     return (struct thread_line){0};
 }
 

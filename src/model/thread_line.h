@@ -6,6 +6,8 @@
 /* How many of the innermost frames are the process's own. The rest are those of a parent at the
  * moment when multiprocessing forked it, which will never run again. */
 size_t own_frame_count(const frame_list *frames);
+/* As file_is_users, but for the string that multiprocessing gives a spawned worker to run. */
+bool frame_is_users(const struct code_place *frames, size_t at);
 
 struct thread_line {
     const struct code_place *users; /* its own innermost frame in the user's code, or NULL */

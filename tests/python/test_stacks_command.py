@@ -46,6 +46,7 @@ def test_a_rank_and_its_worker_are_shown(launch, method, holds_gil):
     place = {"file": script(family)[1], "line": line_of(family, "works"), "function": "family"}
     assert worker["frames"][0] == place
     assert is_at(worker, family, "starts") == (method == "fork")
+    assert "> <string>" not in cli("stacks", status=None).stdout  # multiprocessing's own program
     assert not list(Path(os.environ["SIDETRACE_DIR"]).glob("stacks*"))
 
 

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "cli/targets.h"
-#include "model/code_origin.h"
 #include "model/thread_line.h"
 
 enum { MAX_NAMES = 3, MIN_FOLDED_REPEATS = 3, LONGEST_C_NAME = 110 };
@@ -132,9 +131,9 @@ static struct text shorten(struct text file)
     return rest;
 }
 
-static void add_python_frame(struct buffer *out, const struct code_place *frame, bool uses_bold)
+static void add_python_frame(struct buffer *out, const struct code_place *frame, bool is_users,
+                             bool uses_bold)
 {
-    bool is_users = file_is_users(frame->file);
     buffer_add_string(out, !is_users ? "    " : uses_bold ? "  > \033[1m" : "  > ");
     if (frame->file.length > 0) {
         terminal_add_text(out, is_users ? frame->file : shorten(frame->file));
@@ -174,7 +173,8 @@ static void add_frames(struct buffer *out, const struct code_place *frames, size
         if (style == STYLE_C)
             add_c_frame(out, &frames[at]);
         else
-            add_python_frame(out, &frames[at], style == STYLE_BOLD_PYTHON);
+            add_python_frame(out, &frames[at], frame_is_users(frames, at),
+                             style == STYLE_BOLD_PYTHON);
         if (repeats >= MIN_FOLDED_REPEATS) {
             buffer_printf(out, "    (the same %zu more times)\n", repeats);
             at += repeats;
@@ -185,7 +185,7 @@ static void add_frames(struct buffer *out, const struct code_place *frames, size
 static void add_inherited(struct buffer *out, const struct code_place *frames, size_t count)
 {
     size_t at = 0;
-    while (at < count && !file_is_users(frames[at].file))
+    while (at < count && !frame_is_users(frames, at))
         at++;
     buffer_printf(out, "    (%zu frames of its parent at the fork", count);
     if (at < count) {
