@@ -87,7 +87,6 @@ static unsigned await_workers(const struct children *children, slot_test *owes, 
     }
 }
 
-/* Whether any process follows this one's captures. */
 bool children_exist(void)
 {
     struct children children = {.self = membership_get()};

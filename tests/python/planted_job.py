@@ -82,7 +82,7 @@ def python_problems():
     repeat("calls", lambda: json.dumps(ROWS[:3000], indent=1), stacks=True, sample_rate="off")
 
     def count_positive():
-        return sum(1 for value in fixed[:20].flatten() if value > 0)  # tensor_loop
+        return [sum(range(2000)) for value in fixed[:10].flatten() if value > 0]  # tensor_loop
 
     repeat("tensor_loop", count_positive)
 
@@ -216,6 +216,7 @@ def other_jobs():
 
 
 if __name__ == "__main__":
+    gc.disable()  # or it would be a problem that nobody planted
     train()
     for problems in sys.argv[1:]:
         globals()[problems]()

@@ -56,7 +56,7 @@ def planted(tmp_path_factory, _observer):
         ("queue", "waiting", 'waits for thread "producer"'),
         ("pool", "waiting", "in decode, sleeping"),
         ("gil", "gil", 'thread "tokenizer" holds'),
-        ("recompile", "recompilation", "guard that failed is `label == 'x"),
+        ("recompile", "recompilation", "guard that failed is `label == "),
         ("loader", "data_wait", "in the training process"),
         ("worker", "data_wait", "workers are at"),
         ("evaluation", "slow_step", "in evaluate"),

@@ -313,7 +313,8 @@ static int send_begin(struct event_consumer *consumer, const struct trace_info *
 {
     (void)uncut;
     struct cutter *cutter = (struct cutter *)consumer;
-    return cutter->passes.output->begin(cutter->passes.output, &cutter->info);
+    struct event_consumer *output = cutter->passes.output;
+    return output->begin ? output->begin(output, &cutter->info) : 0;
 }
 
 static int send_event(struct event_consumer *consumer, const struct trace_event *event)
