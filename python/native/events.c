@@ -224,9 +224,9 @@ static PyObject *span_enter(PyObject *object, PyObject *Py_UNUSED(ignored))
         !record(self->name, self->keys, self->values, &entry))
         return NULL;
     bool is_added;
-    Py_BEGIN_CRITICAL_SECTION(object);
+    BEGIN_CRITICAL_SECTION(object);
     is_added = add_entry(self, entry);
-    Py_END_CRITICAL_SECTION();
+    END_CRITICAL_SECTION();
     return is_added ? Py_NewRef(object) : PyErr_NoMemory();
 }
 
@@ -259,9 +259,9 @@ static void leave(struct span_object *self)
 static PyObject *span_exit(PyObject *object, PyObject *const *Py_UNUSED(given),
                            Py_ssize_t Py_UNUSED(count))
 {
-    Py_BEGIN_CRITICAL_SECTION(object);
+    BEGIN_CRITICAL_SECTION(object);
     leave((struct span_object *)object);
-    Py_END_CRITICAL_SECTION();
+    END_CRITICAL_SECTION();
     Py_RETURN_NONE;
 }
 

@@ -9,9 +9,12 @@
 #include "sidetrace.h"
 
 /* Where there is no GIL, these do for one object what it does for all. */
-#if PY_VERSION_HEX < 0x030d0000
-#define Py_BEGIN_CRITICAL_SECTION(object) {
-#define Py_END_CRITICAL_SECTION() }
+#ifdef Py_GIL_DISABLED
+#define BEGIN_CRITICAL_SECTION Py_BEGIN_CRITICAL_SECTION
+#define END_CRITICAL_SECTION Py_END_CRITICAL_SECTION
+#else
+#define BEGIN_CRITICAL_SECTION(object) (void)(object)
+#define END_CRITICAL_SECTION() (void)0
 #endif
 
 /* A function of another calling convention, as a method table takes it. */

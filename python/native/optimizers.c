@@ -132,11 +132,10 @@ static PyObject *optimizer_stepped(PyObject *module, PyObject *args)
     PyObject *object;
     if (!PyArg_ParseTuple(args, "O!O", &PyCode_Type, &wrapper, &object))
         return NULL;
-    (void)module; /* with a GIL, the section does not use it */
     bool counts;
-    Py_BEGIN_CRITICAL_SECTION(module);
+    BEGIN_CRITICAL_SECTION(module);
     counts = note_step(wrapper, object);
-    Py_END_CRITICAL_SECTION();
+    END_CRITICAL_SECTION();
     if (PyErr_Occurred())
         return NULL;
     if (!counts)

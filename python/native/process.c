@@ -51,18 +51,18 @@ static PyObject *pause_or_resume(PyObject *Py_UNUSED(module), PyObject *given)
 
 static void replace_callback(PyObject **kept, PyObject *callback)
 {
-    Py_BEGIN_CRITICAL_SECTION(own_module);
+    BEGIN_CRITICAL_SECTION(own_module);
     Py_XSETREF(*kept, callback != Py_None ? Py_NewRef(callback) : NULL);
-    Py_END_CRITICAL_SECTION();
+    END_CRITICAL_SECTION();
 }
 
 /* Takes over the reference to `text`. */
 static void call_back(PyObject *const *kept, const char *word, PyObject *text)
 {
     PyObject *callback;
-    Py_BEGIN_CRITICAL_SECTION(own_module);
+    BEGIN_CRITICAL_SECTION(own_module);
     callback = Py_XNewRef(*kept); /* it may replace itself */
-    Py_END_CRITICAL_SECTION();
+    END_CRITICAL_SECTION();
     PyObject *result = callback && text ? PyObject_CallFunction(callback, "sO", word, text) : NULL;
     if (PyErr_Occurred())
         PyErr_WriteUnraisable(callback);
@@ -226,12 +226,12 @@ static PyObject *finish(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored
     loader_close();
     PyEval_RestoreThread(thread);
     /* The interpreter is about to go. */
-    Py_BEGIN_CRITICAL_SECTION(own_module);
+    BEGIN_CRITICAL_SECTION(own_module);
     if (stage_callback)
         sidetrace_on_stage(NULL, NULL);
     if (log_callback)
         sidetrace_on_log(NULL, NULL);
-    Py_END_CRITICAL_SECTION();
+    END_CRITICAL_SECTION();
     Py_RETURN_NONE;
 }
 

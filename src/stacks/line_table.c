@@ -6,7 +6,7 @@ int64_t line_in_3_10_table(struct text table, int64_t first_line, int64_t instru
     int64_t line = first_line;
     int64_t covered_bytes = 0;
     for (size_t at = 0; at + 1 < table.length && covered_bytes <= 2 * instruction; at += 2) {
-        int change = (signed char)table.bytes[at + 1];
+        int change = ((unsigned char)table.bytes[at + 1] ^ 0x80) - 0x80; /* a signed byte */
         covered_bytes += (unsigned char)table.bytes[at];
         line += change == NO_LINE ? 0 : change;
     }

@@ -34,5 +34,6 @@ foreach(source ${fuzz_sources})
            -artifact_prefix=${CMAKE_CURRENT_BINARY_DIR}/${name}-)
 endforeach()
 
-target_sources(fuzz_ring PRIVATE ${PROJECT_SOURCE_DIR}/tools/sidecar/crash_dump.c)
+target_sources(fuzz_ring PRIVATE ${PROJECT_SOURCE_DIR}/tools/sidecar/crash_dump.c
+               ${PROJECT_SOURCE_DIR}/tools/sidecar/exit_status.c ${PROJECT_SOURCE_DIR}/tools/sidecar/process.c)
 target_sources(fuzz_walker PRIVATE ../c/fake_python.c)
