@@ -135,7 +135,8 @@ def test_no_thread_wakes_between_captures(job):
 
     main = str(job.pid)
     cli_json("capture")
-    wait_until(lambda: len(os.listdir(f"/proc/{job.pid}/task")) == 4)  # the drain has gone
+    # The job's, the server, the controller, and the source of samples with its sampler.
+    wait_until(lambda: len(os.listdir(f"/proc/{job.pid}/task")) == 5)  # the drain has gone
     wait_until(is_quiet_for_a_thousand_steps)
 
 
