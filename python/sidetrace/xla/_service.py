@@ -107,8 +107,8 @@ class Service:
             self.port: int = self._server.add_insecure_port(place)
         except RuntimeError as error:
             raise OSError(f"cannot listen on {place}: {error}") from None
-        self._server.start()
         _open.add(self)
+        self._server.start()
 
     def close(self) -> None:
         """Takes no more calls, and ends those under way with what they have. It does not wait."""
@@ -145,6 +145,8 @@ class Service:
     ) -> bytes:
         started = _start_capture(request, os.path.join(directory, "trace" + _layout.ENDING))
         self._sessions[started] = request.session
+        if self not in _open:  # it closed while the capture was starting, and so missed it
+            started.stop()
         if not context.add_callback(started.cancel):  # for when the caller goes away
             started.cancel()
         report = started.wait()
