@@ -35,7 +35,7 @@ class Stretch(NamedTuple):
 
 def stretches(spans):
     open_frames = defaultdict(list)
-    for span in sorted(spans, key=start):
+    for span in sorted(spans, key=lambda span: (start(span), -end(span))):
         stack = open_frames[span["pid"], span["tid"]]
         while stack and stack[-1][0] <= start(span):
             stack.pop()

@@ -21,7 +21,7 @@ JOB_SECONDS = 5
 ROOTS = {"<module>", "_bootstrap", "unnamed", "_shutdown", "__del__"}
 # A thread can return and call again while one cache line is copied after another. A caller is then
 # shown above what it called a few nanoseconds earlier or later.
-MAX_CROSSED_SHARE = 0.005
+MAX_CROSSED_SHARE = 0.0005
 
 
 def left_leaf():
@@ -206,7 +206,7 @@ def stress(seconds):
     print(json.dumps(figures))
     return (
         not figures["impossible"]
-        and figures["crossed"] <= 5 + MAX_CROSSED_SHARE * figures["samples"]
+        and figures["crossed"] <= 10 + MAX_CROSSED_SHARE * figures["samples"]
     )
 
 

@@ -21,7 +21,7 @@ import pytest
 import sidetrace
 from jobs import SIDETRACE, cli, cli_json, result_of, run, script, wait_until
 from sampled import ROW_OFFSET, Frame, counts_in, stretches
-from traces import SAMPLE, end, load, start
+from traces import SAMPLE, Trace, end, load, start
 
 IS_KNOWN = sys.version_info < (3, 15)
 IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
@@ -661,7 +661,7 @@ def journal():
     def has_samples():
         trace_of(work, "t.sidetrace")
         cli("convert", "t.sidetrace", "-o", "t.json")
-        return any("nap" in each.functions for each in stretches(load("t.json").samples))
+        return any(each.state == "sleeping" for each in stretches(load("t.json").samples))
 
     wait_until(has_samples)
     return "t.sidetrace"
@@ -696,6 +696,24 @@ def test_holistic_trace_analysis_loads_a_trace_with_samples(journal):
     loaded = TraceAnalysis(trace_dir="hta", include_last_profiler_step=True).t
     frame, symbols = loaded.get_trace(0), loaded.symbol_table.get_sym_id_map()
     assert (frame["name"] == symbols["work"]).sum() == 3
+
+
+@known
+def test_a_cut_through_a_stack_keeps_its_order(journal):
+    nap = next(each for each in stretches(load("t.json").samples) if each.state == "sleeping")
+    first = min(start(each) for each in load("t.json").everything if each["ph"] == "X")
+    middle = start(nap.span) + nap.span["dur"] / 2 - first
+    cli(
+        "convert",
+        "t.json",
+        "--from",
+        f"{middle:.0f}us",
+        "--to",
+        f"{middle + 20:.0f}us",
+        "-o",
+        "c.json",
+    )
+    assert nap[:4] in [each[:4] for each in stretches(Trace("c.json").samples)]
 
 
 @known
