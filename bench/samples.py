@@ -1,9 +1,9 @@
 """What samples of Python's stacks cost, beside py-spy's; and their memory, for SAMPLES_MINUTES.
 
 Every case is in a capture that records no operators, so that only the sampling differs. A run's
-figure is the median of its turns' differences from the unsampled turns beside them. Forks differ by
-as much as there is to find, so there are many short runs. Turns freeze a job, so the samplers' own
-time and their rates come from a job that runs freely.
+figure is the median of its turns' differences from the unsampled turns beside them. A host's speed
+changes by more than there is to find, so turns are one step long, and the control shows what is
+left of that. Turns freeze a job, so the samplers' own time and rates come from a free one.
 """
 
 import contextlib
@@ -26,10 +26,10 @@ from reporting import MIB, SIDETRACE, Samples, judge, show
 from turns import Case, Step, take_turns
 
 MINUTES = float(os.environ.get("SAMPLES_MINUTES", "10"))
-# Half of it is for our sampler, and a quarter for py-spy at each rate.
+# Two thirds of it are for our sampler, and a sixth for py-spy at each rate.
 TURNS_SECONDS = float(os.environ.get("SAMPLES_TURNS_SECONDS", "240"))
 FREE_SECONDS = 4
-STEPS_PER_TURN, TURNS = 4, 10
+STEPS_PER_TURN, TURNS = 1, 60
 TARGETS = {1000: 0.02, 100: 0.005}
 PY_SPY = str(Path(SIDETRACE).with_name("py-spy"))
 PR_SET_PTRACER = 0x59616D61
@@ -113,9 +113,9 @@ def overhead() -> tuple[Samples, dict[str, Figures]]:
     ours = {f"sidetrace, {rate} Hz": partial(with_sidetrace, rate) for rate in TARGETS}
     theirs = {f"py-spy, {rate} Hz": partial(with_py_spy, rate) for rate in TARGETS}
     control: dict[str, Case] = {"a second unsampled job": partial(with_sidetrace, 0)}
-    shares = added_shares(step, {**control, **ours}, TURNS_SECONDS / 2)
+    shares = added_shares(step, {**control, **ours}, TURNS_SECONDS * 2 / 3)
     for name, case in theirs.items():
-        shares |= added_shares(step, {name: case}, TURNS_SECONDS / 4)
+        shares |= added_shares(step, {name: case}, TURNS_SECONDS / 6)
     return shares, {name: run_freely(step, case(step)) for name, case in (ours | theirs).items()}
 
 
