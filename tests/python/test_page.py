@@ -88,7 +88,7 @@ def test_phases_and_the_flame_graph_show_the_line(show):
     samples = sampled([main], 0, 25_000, tid=1)
     samples += sampled([*logging, f"encode ({library}/encoder.py:3)"], 25_000, 75_000, tid=1)
     page = show(write("t.json", events + [event | {"pid": 1} for event in samples]))
-    assert page.texts("#breakdown .legend li") == ["forward", "python"]
+    assert page.texts("#breakdown .legend li") == ["forward 25.0%", "python 75.0%"]
     assert page.texts("#breakdown .bar > div > div") == ["25.0%", "75.0%"]
     assert page.texts(".flame button")[1:] == [
         "main (train.py:9)",
@@ -186,7 +186,7 @@ def test_a_crowded_step_keeps_its_longest_spans(show):
     page = show(write("t.json", [*events, step(0, 0, 260_000), span("long", 0, 200_000)]))
     assert page.tip_at(TIMELINE, 0.5, NESTED) == "long\n200 ms"
     assert "did not fit" in page.texts("#timeline .note")[0]
-    assert "of 130,001" in page.texts("#operators .note")[0]
+    assert "of 130,001" in page.texts("#operators .note")[1]
 
 
 def test_many_ranks_and_steps_keep_the_slowest(show):

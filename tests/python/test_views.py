@@ -147,6 +147,24 @@ def test_python_that_is_spread_over_many_lines_is_added_up():
     assert (finding["share"], finding["place"]["line"]) == (0.5, 20)
 
 
+@pytest.mark.parametrize(("lines", "found"), [([7] * 5, 1), (range(5), 0)])
+def test_inside_a_framework_only_one_costly_line_is_a_finding(lines, found):
+    def make_step(start, _):
+        trainer = [MAIN, f"train ({LIBRARY}/trainer/api.py:1)"]
+        events = [span("aten::mm", start, 50 * MS)]
+        events += sampled([*trainer, f"loop ({LIBRARY}/trainer/loop.py:99)"], start, 50 * MS)
+        for at, line in enumerate(lines):
+            frames = [f"loop ({LIBRARY}/trainer/loop.py:{line})", f"log ({LIBRARY}/board.py:1)"]
+            events += sampled(trainer + frames, start + (50 + 10 * at) * MS, 10 * MS)
+        return events
+
+    write("t.json", steps_of(make_step))
+    said = "train.py:9 in <module>, through trainer/loop.py:7 in loop, calling board.log."
+    assert [(said in each["text"], each["place"]["line"]) for each in findings()] == [
+        (True, 9)
+    ] * found
+
+
 def test_one_slow_step_is_not_a_habit():
     def make_step(start, number):
         pause = sampled([MAIN, "save (/work/io.py:3)"], start + MS, 99 * MS, "sleeping")

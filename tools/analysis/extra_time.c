@@ -9,12 +9,10 @@ static bool has_own_line(enum cause cause)
 static void add_work(struct view_table *work, const struct slice *slice, const struct frame *frame)
 {
     frame = has_own_line(slice->cause) ? frame : NULL;
-    struct view_row *row =
-        view_row(work, hash_add(frame ? frame->line_key : 0, slice->cause), frame);
-    if (row) {
+    struct view_row *row = view_add_time(work, hash_add(frame ? frame->line_key : 0, slice->cause),
+                                         frame, slice->time_ns);
+    if (row)
         row->cause = slice->cause;
-        row->time_ns = saturating_add(row->time_ns, slice->time_ns);
-    }
 }
 
 void baseline_add(struct baseline *baseline, const struct model *model, int64_t longest_ns)

@@ -97,6 +97,7 @@ static struct frame *add_frame(struct frame_tree *tree, struct frame frame)
         return NULL;
     }
     *added = frame;
+    added->position = tree->frames.count - 1;
     return *place = added;
 }
 

@@ -20,6 +20,7 @@ enum context {
 struct frame {
     const struct frame *caller; /* NULL for a root, which stands for a thread */
     const struct text *name;    /* of its spans */
+    size_t position;            /* in its tree */
     struct code_place place;    /* a function in C has no file */
     uint64_t line_key;          /* these two are equal in other traces too */
     uint64_t function_key;

@@ -78,6 +78,46 @@ static void add_up(struct model *model, step_list *steps)
     model->slices.count = kept;
 }
 
+struct frame_times {
+    int64_t all_ns;
+    int64_t operators_ns;
+};
+
+/* A sample also covers the operators just before and after it, so a few prove nothing. */
+static bool runs_operators(const struct frame_times *times, const struct frame *frame)
+{
+    return times[frame->position].operators_ns > times[frame->position].all_ns / 4;
+}
+
+static const struct frame *line_of(const struct frame_times *times, const struct frame *stack)
+{
+    const struct frame *line = stack;
+    while (line != stack->shown && !runs_operators(times, line->caller))
+        line = line->caller;
+    return line->caller == stack->shown && !runs_operators(times, line) ? stack->shown : line;
+}
+
+static int find_lines(struct model *model)
+{
+    struct frame_times *times = calloc(model->threads.frames.frames.count + 1, sizeof *times);
+    if (!times)
+        return -ENOMEM;
+    struct slice *end = model->slices.items + model->slices.count;
+    for (const struct slice *slice = model->slices.items; slice < end; slice++) {
+        for (const struct frame *frame = slice->stack; frame; frame = frame->caller) {
+            struct frame_times *sum = &times[frame->position];
+            sum->all_ns = saturating_add(sum->all_ns, slice->time_ns);
+            if (slice->cause == CAUSE_OPERATORS || slice->cause == CAUSE_CPU)
+                sum->operators_ns = saturating_add(sum->operators_ns, slice->time_ns);
+        }
+    }
+    for (struct slice *slice = model->slices.items; slice < end; slice++)
+        if ((slice->cause == CAUSE_PYTHON || slice->cause == CAUSE_WAIT) && slice->stack->shown)
+            slice->line = line_of(times, slice->stack);
+    free(times);
+    return 0;
+}
+
 /* A trace of calls has a run for each, and only samples are needed later. */
 static void free_runs_of_calls(struct threads *threads)
 {
@@ -107,7 +147,7 @@ int model_finish(struct model *model, step_list *steps, struct interval extent)
     add_up(model, steps);
     threads_free_marks(threads);
     free_runs_of_calls(threads);
-    return err;
+    return err ? err : find_lines(model);
 }
 
 void model_free(struct model *model)

@@ -236,8 +236,8 @@ static int cut_step(struct cutter *cutter, const struct step_time *step)
         enum phase phase = phase_of(cutter, &moment);
         if (moment.is_operator && phase != PHASE_DATA && phase != PHASE_COMPILE)
             cutter->operator_phase = phase;
-        err = add_slice(cutter, (struct slice){step, moment.run ? moment.run->stack : NULL, phase,
-                                               cause_of(&moment, phase),
+        err = add_slice(cutter, (struct slice){step, moment.run ? moment.run->stack : NULL, NULL,
+                                               phase, cause_of(&moment, phase),
                                                moment.run ? moment.run->state : THREAD_RUNS,
                                                saturating_subtract(moment.until_ns, now_ns)});
         now_ns = moment.until_ns;

@@ -35,6 +35,9 @@ enum cause {
 struct slice {
     const struct step_time *step;
     const struct frame *stack; /* NULL where there is none */
+    /* Of CAUSE_PYTHON and CAUSE_WAIT: the line that the time is for. That is the user's, unless
+     * that only enters a framework, which runs the operators too; then it is one in there. */
+    const struct frame *line;
     uint8_t phase;
     uint8_t cause;
     uint8_t state;

@@ -24,7 +24,7 @@ int64_t selection_time_ns(const struct selection *selection, const struct model 
     return time_ns;
 }
 
-struct view_row *view_row(struct view_table *table, uint64_t key, const struct frame *frame)
+static struct view_row *view_row(struct view_table *table, uint64_t key, const struct frame *frame)
 {
     uint64_t position = map_get(&table->positions, key);
     if (position != 0)
@@ -33,6 +33,15 @@ struct view_row *view_row(struct view_table *table, uint64_t key, const struct f
     if (row)
         *row = (struct view_row){key, .frame = frame};
     table->has_failed |= !row || !map_put(&table->positions, key, table->rows.count);
+    return row;
+}
+
+struct view_row *view_add_time(struct view_table *table, uint64_t key, const struct frame *frame,
+                               int64_t time_ns)
+{
+    struct view_row *row = view_row(table, key, frame);
+    if (row)
+        row->time_ns = saturating_add(row->time_ns, time_ns);
     return row;
 }
 

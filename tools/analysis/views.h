@@ -44,8 +44,11 @@ static inline struct selection selection_of(enum cause cause)
 bool selection_has(const struct selection *selection, const struct slice *slice);
 int64_t selection_time_ns(const struct selection *selection, const struct model *model);
 
-/* The row with that key, which is new and zero if there was none. NULL without memory. */
-struct view_row *view_row(struct view_table *table, uint64_t key, const struct frame *frame);
+/* Adds to the row with that key, which it makes for the frame if there is none. NULL without
+ * memory.
+ */
+struct view_row *view_add_time(struct view_table *table, uint64_t key, const struct frame *frame,
+                               int64_t time_ns);
 /* Adds the lines of a thread's runs within those times. `keeps` may be NULL, for all. */
 void view_add_runs(struct view_table *table, const struct thread *thread, const interval_set *times,
                    bool (*keeps)(const struct stack_run *run));

@@ -31,9 +31,8 @@ static const struct frame *usual_callee(const struct subject *subject)
             !frame_on_line(slice->stack, subject->frame->line_key, &callee))
             continue;
         line_ns = saturating_add(line_ns, slice->time_ns);
-        struct view_row *row = callee ? view_row(&callees, callee->function_key, callee) : NULL;
-        if (row)
-            row->time_ns = saturating_add(row->time_ns, slice->time_ns);
+        if (callee)
+            view_add_time(&callees, callee->function_key, callee, slice->time_ns);
     }
     struct view_row top = view_take_top(&callees);
     return top.time_ns >= line_ns / 2 ? top.frame : NULL;
@@ -43,9 +42,14 @@ static void say_own_line(const struct subject *subject, const char *before)
 {
     if (!subject->frame)
         return;
-    subject->finding->place = subject->frame->place;
+    const struct frame *shown = subject->frame->shown;
+    subject->finding->place = shown->place;
     finding_say(subject->finding, "%s", before);
-    finding_say_line(subject->finding, subject->frame);
+    finding_say_line(subject->finding, shown);
+    if (shown != subject->frame && subject->frame->place.file.length > 0) {
+        finding_say(subject->finding, ", through ");
+        finding_say_line(subject->finding, subject->frame);
+    }
     finding_say_callee(subject->finding, usual_callee(subject));
 }
 

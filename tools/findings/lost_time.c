@@ -31,7 +31,15 @@ struct tally {
     size_t steps;          /* that have any */
 };
 
-static struct tally tally_up(const struct model *model, const struct selection *selection)
+/* Without a line, all those of the user's count. A framework's own add up to its usual overhead. */
+static bool is_on_line(const struct slice *slice, uint64_t line_key)
+{
+    return slice->line &&
+           (line_key != 0 ? slice->line->line_key == line_key : slice->line->is_users);
+}
+
+static struct tally tally_up(const struct rule *rule, const struct model *model,
+                             const struct selection *selection)
 {
     struct tally tally = {0};
     const struct step_time *step = NULL;
@@ -39,7 +47,7 @@ static struct tally tally_up(const struct model *model, const struct selection *
     for (size_t at = 0; at < model->slices.count; at++) {
         const struct slice *slice = &model->slices.items[at];
         if (!selection_has(selection, slice) ||
-            (selection->line_key != 0 && slice->stack->shown->line_key != selection->line_key))
+            (rule->goes_by_line && !is_on_line(slice, selection->line_key)))
             continue;
         tally.steps += slice->step != step;
         in_step_ns = saturating_add(slice->step == step ? in_step_ns : 0, slice->time_ns);
@@ -86,7 +94,7 @@ static struct finding begin_finding(const struct rule *rule, const struct job_tr
 static int apply_to_all(struct job *job, const struct job_trace *trace, const struct rule *rule)
 {
     struct selection selection = selection_of(rule->cause);
-    struct tally tally = tally_up(&trace->summary.model, &selection);
+    struct tally tally = tally_up(rule, &trace->summary.model, &selection);
     if (!is_enough(rule, &trace->summary, tally, rule->goes_by_line ? SPREAD_FACTOR : 1))
         return 0;
     struct finding finding = begin_finding(rule, trace, tally);
@@ -101,13 +109,16 @@ static int apply_by_line(struct job *job, const struct job_trace *trace, const s
     enum { MAX_LINES = 3 };
     struct selection selection = selection_of(rule->cause);
     struct view_table lines = {0};
-    view_add(&lines, VIEW_LINE, &trace->summary.model, &selection);
+    const slice_list *slices = &trace->summary.model.slices;
+    for (const struct slice *slice = slices->items; slice < slices->items + slices->count; slice++)
+        if (slice->cause == rule->cause && slice->line)
+            view_add_time(&lines, slice->line->line_key, slice->line, slice->time_ns);
     view_finish(&lines, VIEW_LINE);
     int err = lines.has_failed ? -ENOMEM : 0;
     bool has_found = false;
     for (size_t at = 0; err == 0 && at < MIN(lines.rows.count, MAX_LINES); at++) {
         selection.line_key = lines.rows.items[at].key;
-        struct tally tally = tally_up(&trace->summary.model, &selection);
+        struct tally tally = tally_up(rule, &trace->summary.model, &selection);
         if (!is_enough(rule, &trace->summary, tally, 1))
             continue;
         struct finding finding = begin_finding(rule, trace, tally);

@@ -6,28 +6,19 @@ enum { MAX_THREADS = 16, LONGEST_NAME = 200 };
 
 struct totals {
     const struct frame_tree *tree;
-    struct map positions; /* from a frame's address to its position plus one */
-    int64_t *times_ns;    /* of each frame, with what it calls */
+    int64_t *times_ns; /* of each frame, with what it calls */
 };
-
-static size_t position_of(const struct totals *totals, const struct frame *frame)
-{
-    return map_get(&totals->positions, (uintptr_t)frame) - 1;
-}
 
 static bool add_up(struct totals *totals)
 {
     struct frame *const *frames = totals->tree->frames.items;
     size_t count = totals->tree->frames.count;
     totals->times_ns = calloc(count + 1, sizeof *totals->times_ns);
-    for (size_t at = 0; at < count; at++)
-        if (!map_put(&totals->positions, (uintptr_t)frames[at], at + 1))
-            return false;
     for (size_t at = count; totals->times_ns && at-- > 0;) {
         totals->times_ns[at] = saturating_add(totals->times_ns[at], frames[at]->self_ns);
         if (!frames[at]->caller)
             continue;
-        int64_t *callers_ns = &totals->times_ns[position_of(totals, frames[at]->caller)];
+        int64_t *callers_ns = &totals->times_ns[frames[at]->caller->position];
         *callers_ns = saturating_add(*callers_ns, totals->times_ns[at]);
     }
     return totals->times_ns != NULL;
@@ -55,7 +46,7 @@ static size_t add_frames(struct json_emitter *json, const struct totals *totals,
                          const struct frame *root, int64_t min_ns)
 {
     struct map shown = {0}; /* from a frame's address to its position among these, plus one */
-    for (size_t at = position_of(totals, root); at < totals->tree->frames.count; at++) {
+    for (size_t at = root->position; at < totals->tree->frames.count; at++) {
         const struct frame *frame = totals->tree->frames.items[at];
         uint64_t caller = map_get(&shown, (uintptr_t)frame->caller);
         if (frame != root && (caller == 0 || totals->times_ns[at] < min_ns))
@@ -121,5 +112,4 @@ void page_add_stacks(struct json_emitter *json, const struct model *model, size_
     json_end_array(json);
     free(ranked.items);
     free(totals.times_ns);
-    map_free(&totals.positions);
 }

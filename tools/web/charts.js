@@ -101,8 +101,10 @@ function stackedBars(traces, parts) {
       explainOnHover(piece, () => `${name}\n${duration(times[at])}, ${percent(share)}`);
       return piece;
     });
-    const label = element("span", { title: trace.label }, trace.label);
+    const label = element("span", { title: trace.label, hidden: traces.length === 1 }, trace.label);
     return element("div", { className: "bar" }, label, element("div", {}, ...pieces));
   });
-  return [element("div", { className: "scroll" }, ...bars), legend(parts)];
+  const totals = parts.map(([, , timeOf]) => sum(traces.map((trace) => Math.max(timeOf(trace), 0))));
+  const entries = parts.map(([name, background], at) => [`${name} ${percent(totals[at] / (sum(totals) || 1))}`, background]);
+  return [element("div", { className: "scroll" }, ...bars), legend(entries)];
 }

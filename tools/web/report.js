@@ -113,7 +113,8 @@ function totals(list, isOnGpu) {
   ];
   return [
     ...sortableTable(columns, list.rows, 1, true),
-    isJob && note(`Summed over all ${report.noun}s.`),
+    note(`A share is of all ${isOnGpu ? "kernels' and copies' time" : "operators' and spans' own time"}, ${duration(list.self)}.` +
+      (isJob ? ` Times are summed over all ${report.noun}s.` : "")),
     list.rows.length < list.count && note(`These are the largest ${count(list.rows.length)} of ${count(list.count)}.`),
   ];
 }
