@@ -7,12 +7,16 @@ enum { STEPS_PER_SECOND = 20, STEP_NS = 1000000000 / STEPS_PER_SECOND, SPANS_PER
 int main(void)
 {
     sidetrace_name work = sidetrace_intern("work");
-    for (;;) {
-        struct timespec now;
-        clock_gettime(CLOCK_MONOTONIC, &now);
-        sidetrace_step_to(now.tv_sec * STEPS_PER_SECOND + now.tv_nsec / STEP_NS);
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    for (int64_t step = now.tv_sec * STEPS_PER_SECOND + now.tv_nsec / STEP_NS;; step++) {
+        sidetrace_step_to(step);
         for (int span = 0; span < SPANS_PER_STEP; span++)
             sidetrace_end(sidetrace_begin(work));
-        nanosleep(&(struct timespec){0, STEP_NS - now.tv_nsec % STEP_NS}, NULL);
+        /* One that was held up skips no step. It catches up at a somewhat faster pace. */
+        nanosleep(&(struct timespec){0, STEP_NS * 3 / 4}, NULL);
+        struct timespec next = {(step + 1) / STEPS_PER_SECOND,
+                                (step + 1) % STEPS_PER_SECOND * STEP_NS};
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &next, NULL);
     }
 }

@@ -1,4 +1,4 @@
-"""Starts train.py under `sidetrace run`, and captures three of its steps from outside."""
+"""Starts train.py under `sidetrace run`, with a slow habit, and captures three steps to find it."""
 
 import os
 import shlex
@@ -19,12 +19,12 @@ def shown(*words: str) -> list[str]:
 
 def main() -> int:
     subprocess.run(shown("doctor"), check=False)
-    training = shown("run", "--", *map(os.path.relpath, (sys.executable, str(HERE / "train.py"))))
+    program = map(os.path.relpath, (sys.executable, str(HERE / "train.py")))
+    training = shown("run", "--", *program, "--log-weights")
     with subprocess.Popen(training, stdout=subprocess.PIPE, text=True) as job:
         try:
             assert job.stdout
-            for _ in range(3):
-                print(job.stdout.readline(), end="")
+            print(job.stdout.readline(), end="")
             subprocess.run(shown("ls"), check=True)
             output = os.path.relpath(HERE.parent / "build" / "demo.pt.trace.json.gz")
             status = subprocess.run(shown("capture", "--steps", "3", "-o", output)).returncode

@@ -7,6 +7,7 @@ sidetrace capture --steps 3
 import argparse
 import inspect
 import itertools
+import json
 
 import torch
 from torch import nn
@@ -31,22 +32,30 @@ class CharacterModel(nn.Module):
         return scores
 
 
+def log_weights(model: nn.Module) -> str:
+    weights = {name: values.tolist() for name, values in model.named_parameters()}
+    return json.dumps(weights)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, help="stop after this many (default: never)")
-    steps = parser.parse_args().steps
+    parser.add_argument("--log-weights", action="store_true", help="a slow habit, to be found")
+    options = parser.parse_args()
 
     torch.manual_seed(0)
     corpus = torch.tensor(list(inspect.getsource(argparse).encode()))
     model = CharacterModel()
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
-    for step in itertools.islice(itertools.count(), steps):
+    for step in itertools.islice(itertools.count(), options.steps):
         starts = torch.randint(len(corpus) - CONTEXT, (BATCH, 1))
         text = corpus[starts + torch.arange(CONTEXT + 1)]
         loss = nn.functional.cross_entropy(model(text[:, :-1]).transpose(1, 2), text[:, 1:])
         optimizer.zero_grad()
         torch.autograd.backward(loss)
         optimizer.step()
+        if options.log_weights:
+            log_weights(model)
         if step % 100 == 0:
             print(f"step {step}: loss {loss.item():.3f}", flush=True)
 

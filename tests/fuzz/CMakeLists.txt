@@ -30,9 +30,10 @@ foreach(source ${fuzz_sources})
   endif()
   list(JOIN seeds "," seeds)
   add_test(NAME ${target} COMMAND ${target} -seed_inputs=${seeds} -runs=${FUZZ_RUNS} -seed=${FUZZ_SEED}
-           -max_len=4096 -timeout=20 -malloc_limit_mb=64 -verbosity=0 -print_funcs=0
+           -max_len=8192 -timeout=20 -malloc_limit_mb=64 -verbosity=0 -print_funcs=0
            -artifact_prefix=${CMAKE_CURRENT_BINARY_DIR}/${name}-)
 endforeach()
 
-target_sources(fuzz_ring PRIVATE ${PROJECT_SOURCE_DIR}/tools/sidecar/crash_dump.c)
+target_sources(fuzz_ring PRIVATE ../../tools/sidecar/crash_dump.c ../../tools/sidecar/exit_status.c
+               ../../tools/sidecar/process.c)
 target_sources(fuzz_walker PRIVATE ../c/fake_python.c)

@@ -60,6 +60,10 @@ void check_summary(struct summary *summary, const struct trace_info *info)
     struct job_trace trace = {.path = "input", .info = *info, .summary = *summary};
     struct job job = {.traces = {&trace, 1, 1}};
     CHECK(findings_draw(&job) == 0);
+    int64_t phases_ns = 0;
+    for (size_t phase = 0; phase < PHASES; phase++)
+        phases_ns = saturating_add(phases_ns, summary->model.phases_ns[phase]);
+    CHECK(phases_ns == summary->measured_ns);
     summary_add_table(&out, summary, SIZE_MAX);
     job_add_headlines(&out, &job);
     check_printable(buffer_text(&out));
