@@ -64,4 +64,9 @@ void *zeroed_pages(size_t size);
     ((__typeof__((array)->items))array_push((void *)&(array)->items, &(array)->count, \
                                             &(array)->capacity, sizeof *(array)->items))
 
+/* A loop in which `item` points to each item. An empty array may have no address to add to. */
+#define ARRAY_EACH(item, array)                                \
+    for (__typeof__(*(array)->items) *(item) = (array)->items; \
+         (item) && (item) < (array)->items + (array)->count; (item)++)
+
 void *array_push(void *items_address, size_t *count, size_t *capacity, size_t item_size);

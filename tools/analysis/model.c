@@ -102,8 +102,7 @@ static int find_lines(struct model *model)
     struct frame_times *times = calloc(model->threads.frames.frames.count + 1, sizeof *times);
     if (!times)
         return -ENOMEM;
-    struct slice *end = model->slices.items + model->slices.count;
-    for (const struct slice *slice = model->slices.items; slice < end; slice++) {
+    ARRAY_EACH (slice, &model->slices) {
         for (const struct frame *frame = slice->stack; frame; frame = frame->caller) {
             struct frame_times *sum = &times[frame->position];
             sum->all_ns = saturating_add(sum->all_ns, slice->time_ns);
@@ -111,7 +110,7 @@ static int find_lines(struct model *model)
                 sum->operators_ns = saturating_add(sum->operators_ns, slice->time_ns);
         }
     }
-    for (struct slice *slice = model->slices.items; slice < end; slice++)
+    ARRAY_EACH (slice, &model->slices)
         if ((slice->cause == CAUSE_PYTHON || slice->cause == CAUSE_WAIT) && slice->stack->shown)
             slice->line = line_of(times, slice->stack);
     free(times);

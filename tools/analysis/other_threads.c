@@ -153,7 +153,7 @@ static double share_ended_by(const struct candidate *all, size_t count, uint64_t
                              const interval_set *waits, int64_t margin_ns)
 {
     int64_t ended_ns = 0;
-    for (const struct interval *wait = waits->items; wait < waits->items + waits->count; wait++) {
+    ARRAY_EACH (wait, waits) {
         bool has_run = false;
         for (size_t at = 0; at < count && !has_run; at++)
             has_run = all[at].line.key == line_key &&
@@ -176,7 +176,8 @@ static const struct candidate *choose(const struct candidate *all, size_t count,
                                       bool spares_pollers)
 {
     const struct candidate *chosen = NULL;
-    for (const struct candidate *one = all; one < all + count; one++) {
+    for (size_t at = 0; at < count; at++) {
+        const struct candidate *one = &all[at];
         if ((chosen && chosen->line.key == one->line.key) ||
             (spares_pollers && polls(one, margin_ns)) ||
             share_ended_by(all, count, one->line.key, waits, margin_ns) < MIN_WAKING_SHARE)

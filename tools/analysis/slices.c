@@ -40,8 +40,7 @@ static int split_off_closures(struct cutter *cutter)
 {
     interval_set *updates = &cutter->sets[MARK_OPTIMIZER];
     const interval_set *backward = &cutter->sets[MARK_BACKWARD];
-    for (struct interval *update = updates->items; update < updates->items + updates->count;
-         update++) {
+    ARRAY_EACH (update, updates) {
         size_t after = intervals_first_after(backward, update->end_ns);
         if (after == 0 || backward->items[after - 1].start_ns < update->start_ns)
             continue;

@@ -112,8 +112,7 @@ static void sort_rows(struct view_table *table)
 static void join_functions(struct view_table *lines)
 {
     struct view_table functions = {.total_ns = lines->total_ns, .has_failed = lines->has_failed};
-    for (const struct view_row *line = lines->rows.items;
-         line < lines->rows.items + lines->rows.count; line++) {
+    ARRAY_EACH (line, &lines->rows) {
         struct view_row *row = view_row(&functions, line->frame->function_key, line->frame);
         if (!row)
             break;

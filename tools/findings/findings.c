@@ -32,8 +32,7 @@ static bool share_a_cause(const struct finding *one, const struct finding *other
 static void weigh(struct finding *finding, const struct job *job)
 {
     finding->weight = finding->share + (finding->kind <= FINDING_COLLECTIVE_MISMATCH);
-    for (const struct finding *other = job->findings.items;
-         other < job->findings.items + job->findings.count; other++) {
+    ARRAY_EACH (other, &job->findings) {
         if (!is_lost_time(other))
             continue;
         bool is_same = share_a_cause(finding, other);

@@ -110,7 +110,7 @@ static int apply_by_line(struct job *job, const struct job_trace *trace, const s
     struct selection selection = selection_of(rule->cause);
     struct view_table lines = {0};
     const slice_list *slices = &trace->summary.model.slices;
-    for (const struct slice *slice = slices->items; slice < slices->items + slices->count; slice++)
+    ARRAY_EACH (slice, slices)
         if (slice->cause == rule->cause && slice->line)
             view_add_time(&lines, slice->line->line_key, slice->line, slice->time_ns);
     view_finish(&lines, VIEW_LINE);

@@ -54,8 +54,7 @@ static void add_stuck_line(struct buffer *out, const struct job_trace *trace,
 static void add_stuck_lines(struct buffer *out, const struct job *job)
 {
     size_t count = 0;
-    for (const struct job_trace *trace = job->traces.items;
-         trace < job->traces.items + job->traces.count; trace++) {
+    ARRAY_EACH (trace, &job->traces) {
         const struct model *model = &trace->summary.model;
         for (int is_training = 1; is_training >= 0 && trace_has_hung(trace); is_training--) {
             for (size_t at = 0; at < model->threads.all.count; at++) {
