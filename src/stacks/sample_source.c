@@ -23,6 +23,7 @@ static struct sampling {
     uint32_t epoch;
     int64_t rounds;
     int64_t sampled_ns; /* the time that those rounds stand for */
+    int64_t round_ns;   /* of the last one, or 0 if it recorded nothing */
 } sampling;
 
 static void take_round(int64_t before_ns, int64_t now_ns)
@@ -31,9 +32,11 @@ static void take_round(int64_t before_ns, int64_t now_ns)
         sampler_take_round(sampling.sampler, before_ns, now_ns);
         sampling.rounds++;
         sampling.sampled_ns += now_ns - before_ns;
+        sampling.round_ns = now_ns;
     } else { /* readers cut samples at the window's end, but not at a pause */
         bool is_paused = recorder_is_collecting(sampling.epoch);
         sampler_flush(sampling.sampler, is_paused ? before_ns + (now_ns - before_ns) / 2 : now_ns);
+        sampling.round_ns = 0;
     }
 }
 
@@ -62,10 +65,15 @@ static int start(void *context, struct sidetrace_source_call *call)
 
 static int stop(void *context, struct sidetrace_source_call *call)
 {
-    (void)context, (void)call;
+    (void)context;
     HOLD(&sampling_lock);
     sampling_stop(SAMPLING_FOR_CAPTURE);
-    sampler_flush(sampling.sampler, monotonic_ns());
+    int64_t now_ns = monotonic_ns();
+    sampler_flush(sampling.sampler, now_ns);
+    /* The limit on CPU time may have put off the next round for most of the window. */
+    if (sampling.round_ns != 0)
+        sampling.sampled_ns +=
+            MAX(now_ns - sampling.round_ns - SECOND / call->request->sample_rate, 0);
     return 0;
 }
 

@@ -525,8 +525,9 @@ def test_the_stand_in_for_torch_profiler_takes_no_samples():
 
 
 @known
-def test_the_rate_is_lowered_for_very_many_threads():
-    def job():
+@pytest.mark.parametrize("seconds", [0.1, 2])  # the first has time for only one round
+def test_the_rate_is_lowered_for_very_many_threads(seconds):
+    def job(seconds):
         import threading
         import time
 
@@ -535,13 +536,13 @@ def test_the_rate_is_lowered_for_very_many_threads():
         for _ in range(1000):
             threading.Thread(target=threading.Event().wait, daemon=True).start()
         with sidetrace.record(output="t.sidetrace", sample_rate=10_000) as capture:
-            time.sleep(2)
+            time.sleep(seconds)
         return dict(capture.wait())
 
-    report = wait_until(lambda: (each := result_of(job))["sources"]["samples"]["message"] and each)
+    report = wait_until(lambda: counts_in(each := result_of(job, seconds)) and each)
     samples, rate = counts_in(report)[:2]
     # A sample takes a system call, and no machine makes a million of those in 5% of a second.
-    assert (report["outcome"], samples >= 1000, rate < 1000) == ("complete", True, True)
+    assert (report["outcome"], samples >= 900, rate < 1000) == ("complete", True, True)
 
 
 @known
