@@ -160,6 +160,7 @@ static void leave_at_exit(void)
     int64_t deadline_ns = monotonic_ns() + (can_be_woken() ? SECOND : 0);
     while (!atomic_load(&server.has_left) && eventcount_wait(&server.left, seen, deadline_ns))
         continue;
+    stacks_tasks_await();
 }
 
 static int start(struct error *error)

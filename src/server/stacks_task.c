@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/files.h"
-#include "children/shared_page.h"
+#include "children/inquiry.h"
 #include "children/worker_dumps.h"
 #include "runtime/thread.h"
 #include "stacks/own_dump.h"
@@ -21,13 +21,19 @@ struct stacks_task {
 static char prefix[PATH_MAX];
 static void (*wake_server)(void);
 
-static _Atomic int running; /* a count, which orders nothing */
+static _Atomic int running; /* it falls once a task's files are gone */
+static struct eventcount ended;
 
 void stacks_tasks_set_up(const char *directory, void (*wake)(void))
 {
     path_format(prefix, "%s/stacks", directory);
     wake_server = wake;
     atomic_store(&running, 0); /* the child of a fork has none of its parent's */
+}
+
+void stacks_tasks_await(void)
+{
+    eventcount_await_zero(&ended, &running, monotonic_ns() + REPLY_TIMEOUT_NS + SECOND);
 }
 
 void stacks_task_release(struct stacks_task *task)
@@ -47,6 +53,7 @@ static void answer(struct stacks_task *task)
     task->lines.failed |= dump.failed;
     stack_dump_free(&dump);
     atomic_fetch_sub(&running, 1);
+    eventcount_notify(&ended);
     atomic_store(&task->is_done, true);
 }
 

@@ -8,6 +8,8 @@ struct stacks_task;
 
 /* Where workers leave their answers, and what to call when a task is done. Before any start. */
 void stacks_tasks_set_up(const char *directory, void (*wake)(void));
+/* At exit, or a task would leave its workers' directory behind. The wait is bounded. */
+void stacks_tasks_await(void);
 /* NULL without memory, or if too many are running. */
 struct stacks_task *stacks_task_start(void);
 /* The lines of the answer, or NULL until it is done. */

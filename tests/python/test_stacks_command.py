@@ -1,5 +1,6 @@
 """`sidetrace stacks`, and the same lines in `status`."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -245,9 +246,8 @@ def hold_thread(tid, is_held, may_go):
     may_go.wait()
 
 
-def test_a_worker_that_does_not_answer_holds_up_no_other_client(launch):
-    launch(family)
-    (worker,) = blocked_at(family, "works")
+@contextlib.contextmanager
+def unable_to_answer(worker):
     names = thread_files(worker["pid"], "comm")
     (follower,) = (tid for tid, name in names.items() if name == "sidetrace-child\n")
     is_held, may_go = [], threading.Event()
@@ -255,18 +255,56 @@ def test_a_worker_that_does_not_answer_holds_up_no_other_client(launch):
     try:
         if wait_until(lambda: is_held) != [True]:
             pytest.skip("this system refuses ptrace")
-        with connect() as slow, connect() as quick, slow.makefile() as answers:
-            began = time.monotonic()
-            slow.sendall(b'{"protocol": 1, "op": "stacks"}\n{"protocol": 1, "op": "status"}\n')
-            quick.sendall(b'{"protocol": 1, "op": "status"}\n')
-            assert quick.recv(20).startswith(b'{"type": "status"')
-            is_waiting = not select.select([slow], [], [], 0)[0]
-            assert is_waiting or time.monotonic() - began >= 2  # as on a machine that stalls
-            lines = [json.loads(answers.readline()) for _ in range(5)]
+        yield
     finally:
         may_go.set()
+
+
+def test_a_worker_that_does_not_answer_holds_up_no_other_client(launch):
+    launch(family)
+    (worker,) = blocked_at(family, "works")
+    with (
+        unable_to_answer(worker),
+        connect() as slow,
+        connect() as quick,
+        slow.makefile() as answers,
+    ):
+        began = time.monotonic()
+        slow.sendall(b'{"protocol": 1, "op": "stacks"}\n{"protocol": 1, "op": "status"}\n')
+        quick.sendall(b'{"protocol": 1, "op": "status"}\n')
+        assert quick.recv(20).startswith(b'{"type": "status"')
+        is_waiting = not select.select([slow], [], [], 0)[0]
+        assert is_waiting or time.monotonic() - began >= 2  # as on a machine that stalls
+        lines = [json.loads(answers.readline()) for _ in range(5)]
     assert [line["type"] for line in lines] == ["process", "thread", "process", "ok", "status"]
     assert lines[2]["message"] == "it did not answer within 2 s"
+
+
+def leave_a_worker():
+    import ctypes
+    import os
+    import sys
+    import threading
+
+    import sidetrace
+
+    if os.fork() == 0:
+        ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1), 0, 0, 0)  # as in `family`
+        sidetrace.instant("awake")
+        threading.Event().wait()  # stays
+    sys.stdin.read()
+
+
+def test_a_job_that_exits_during_a_question_leaves_no_directory(launch):
+    job = launch(leave_a_worker)
+    (worker,) = blocked_at(leave_a_worker, "stays")
+    sockets = Path(os.environ["SIDETRACE_DIR"])
+    with unable_to_answer(worker), connect() as client:
+        client.sendall(b'{"protocol": 1, "op": "stacks"}\n')
+        wait_until(lambda: list(sockets.glob("stacks*")) or select.select([client], [], [], 0)[0])
+        job.stdin.close()
+        assert job.wait(PATIENCE) == 0
+    assert not list(sockets.glob("stacks*"))
 
 
 def test_clients_that_leave_early_do_no_harm(launch):
