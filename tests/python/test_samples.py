@@ -368,7 +368,8 @@ def test_rows_have_the_names_of_the_threads_and_samples_are_no_events():
     def titles():
         trace = trace_of(work)
         assert trace.report["events"] == 1
-        assert sum(each.samples for each in stretches(trace.samples)) <= counts_in(trace.report)[0]
+        shown = sum(each.samples for each in stretches(trace.samples))
+        assert not shown or shown <= counts_in(trace.report)[0]  # a late sampler has no counts
         return {trace.row_title(span) for span in trace.samples}
 
     done = threading.Event()
@@ -578,7 +579,7 @@ def test_samples_of_a_stack_that_cannot_be_read_are_discarded_and_counted():
         run(script(job))
         trace = load("t.json")
         shown = sum(span["args"].get("discarded", 0) for span in trace.samples if "args" in span)
-        assert shown <= counts_in(trace.report)[2]
+        assert not shown or shown <= counts_in(trace.report)[2]
         assert trace.report["outcome"] == "complete"
         return shown
 
