@@ -57,6 +57,8 @@ SIDETRACE_API void sidetrace_private_note_instrumented(void);
 /* All that the library does at exit, of which sidetrace_finish is the first part. */
 SIDETRACE_API void sidetrace_private_exit(void);
 
+SIDETRACE_API bool sidetrace_private_flight_is_on(void);
+
 /* When an exception is ending the process. */
 SIDETRACE_API void sidetrace_private_crashed(const char *message);
 

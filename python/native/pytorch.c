@@ -6,6 +6,7 @@
 #include "groups.h"
 #include "loader.h"
 #include "runtime/thread.h"
+#include "sidetrace_private.h"
 
 #define BUILD_TIMEOUT_NS INT64_C(300000000000)
 
@@ -18,7 +19,8 @@ static int prepare(void *Py_UNUSED(context), struct sidetrace_source_call *call)
 
 static int start(void *Py_UNUSED(context), struct sidetrace_source_call *call)
 {
-    loader_loaded()->follow_groups(groups_newest);
+    /* A group keeps its hook for good, so a capture alone, after which idle is free, adds none. */
+    loader_loaded()->follow_groups(sidetrace_private_flight_is_on() ? groups_newest : NULL);
     if (!loader_configure(call->request))
         return -EIO;
     missing_memory = loader_loaded()->watch_memory(call->request->memory);

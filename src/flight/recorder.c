@@ -234,6 +234,11 @@ int sidetrace_snapshot(const char *reason, sidetrace_capture **capture)
     return save_for_program("snapshot", reason && *reason ? reason : "The program asked.", capture);
 }
 
+bool sidetrace_private_flight_is_on(void)
+{
+    return segments_are_on();
+}
+
 void sidetrace_private_crashed(const char *message)
 {
     KEEP_ERRNO();

@@ -1,4 +1,4 @@
-"""Samples jobs at 10,000 Hz, and checks each stack against their source: `sampler_stress.py SECONDS`.
+"""Samples jobs at 10,000 Hz, and checks each stack by their source: `sampler_stress.py SECONDS`.
 
 A job's threads start, exit, recurse, yield and fork, and it is sampled until after its interpreter
 has finalised. Each of its lines names the functions that it calls.

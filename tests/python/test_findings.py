@@ -151,7 +151,7 @@ def test_capture_begins_with_what_the_slow_rank_does(spawn):
 
 
 def hang_snapshots(count):
-    """A busy machine can hold any step up for that long, so the planted hang may not be the first."""
+    """A busy machine can hold any step up that long, so the planted hang may not be the first."""
     wait_until(lambda: len(list(Path("out").glob("*.hang.step21.*.json.gz"))) == count)
     return list(Path("out").glob("*.hang.step21.*.json.gz"))
 

@@ -92,7 +92,9 @@ def train_unobserved_at_first(rank):
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
     import sidetrace
 
+    record("plain", lambda: train(1))
     train(3 + rank)
+    sidetrace.start_flight()
     record("early", lambda: train(2 - rank))
     train(2)
     record("late", lambda: train(1))
@@ -114,6 +116,7 @@ def test_the_count_runs_from_the_groups_creation_whenever_recording_begins(spawn
     def numbers(name):
         return [[each[3] for each in collectives(load(path))] for path in sorted(Path().glob(name))]
 
+    assert numbers("plain*") == [[None], [None]]  # a capture alone leaves no hook behind
     assert numbers("early*") == [[count - 4, count - 3], [count - 3]]
     assert numbers("late*") == [[count], [count]]
     assert numbers("anew*") == [[1], [1]]
