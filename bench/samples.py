@@ -120,7 +120,7 @@ def overhead() -> tuple[Samples, dict[str, Figures]]:
 
 
 def resident_memory() -> list[int]:
-    """Once a second. Each function has a name and a file of its own, and runs for about a sample."""
+    """Once a second. Each function has its own name and file, and runs for about a sample."""
     import sidetrace
 
     sidetrace.start_flight(ring_size="2M", sample_rate=1000)

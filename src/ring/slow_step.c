@@ -118,8 +118,10 @@ static void name_causes(struct ledger *ledger, struct buffer *out)
             break;
         struct text name = names_text(causes[at].name);
         buffer_add_string(out, at == 0 ? " Its extra time: " : "; ");
-        buffer_add_fixed(
-            out, (int64_t)(causes[at].extra_ticks * ledger->excerpt->range.ns_per_tick / 1e5), 1);
+        /* Several threads may have been in spans of that name at once. */
+        double ticks =
+            MIN(causes[at].extra_ticks, (double)(ledger->slow_until - ledger->slow_from));
+        buffer_add_fixed(out, (int64_t)(ticks * ledger->excerpt->range.ns_per_tick / 1e5), 1);
         buffer_add_string(out, !causes[at].is_gap ? " ms in "
                                : name.length > 0  ? " ms in a gap after "
                                                   : " ms in no span");

@@ -5,6 +5,7 @@ A comment that is a problem's name marks the line to blame.
 
 import concurrent.futures
 import contextlib
+import copy
 import gc
 import json
 import os
@@ -85,6 +86,9 @@ def python_problems():
         return [sum(range(2000)) for value in fixed[:10].flatten() if value > 0]  # tensor_loop
 
     repeat("tensor_loop", count_positive)
+
+    layers = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(300)))
+    repeat("copy", lambda: copy.deepcopy(layers))  # copy
 
     def check_gradient(gradient):
         sorted(map(str, range(600_000)))  # backward_hook

@@ -49,6 +49,7 @@ def planted(tmp_path_factory, _observer):
     [
         ("callback", "python_time", "in log_metrics, calling json.dumps"),
         ("tensor_loop", "python_time", "in count_positive"),
+        ("copy", "python_time", "calling copy.deepcopy"),
         ("backward_hook", "python_time", "in check_gradient"),
         ("subprocess", "waiting", "waiting for a subprocess"),
         ("file", "waiting", "waiting for a file"),

@@ -96,6 +96,7 @@ def test_lines_and_functions_are_the_users_innermost():
         "   35.0 ms      35.0%    35.0 ms  log, most at train.py:4\n"
         "   20.0 ms      20.0%          0  <module>, most at train.py:9\n"
         "   45.0 ms      45.0%             (no stack known)\n"
+        "A library's time counts where you call it. --mine PACKAGE/ looks inside.\n"
     )
     table = csv.DictReader(io.StringIO(cli("summary", "t.json", "--by", "line", "--csv").stdout))
     assert [(row["file"], row["line"], float(row["seconds"])) for row in table][:1] == [
@@ -152,7 +153,9 @@ def test_inside_a_framework_only_one_costly_line_is_a_finding(lines, found):
     def make_step(start, _):
         trainer = [MAIN, f"train ({LIBRARY}/trainer/api.py:1)"]
         events = [span("aten::mm", start, 50 * MS)]
-        events += sampled([*trainer, f"loop ({LIBRARY}/trainer/loop.py:99)"], start, 50 * MS)
+        events += sampled(
+            [*trainer, f"loop ({LIBRARY}/trainer/loop.py:99)", FORWARD[1]], start, 50 * MS
+        )
         for at, line in enumerate(lines):
             frames = [f"loop ({LIBRARY}/trainer/loop.py:{line})", f"log ({LIBRARY}/board.py:1)"]
             events += sampled(trainer + frames, start + (50 + 10 * at) * MS, 10 * MS)
@@ -188,6 +191,23 @@ def test_a_sleeping_thread_is_blamed_only_if_it_ends_the_waits(wakes_ms, blamed)
 
     write("t.json", steps_of(make_step))
     assert [(each["kind"], each["place"]["file"]) for each in findings()] == [("waiting", blamed)]
+
+
+@pytest.mark.parametrize(
+    ("inside", "remedy"),
+    [
+        (f"fetch ({LIBRARY}/torch/utils/data/_utils/fetch.py:5)", "Give the DataLoader workers"),
+        ("get (/env/lib/python3.12/multiprocessing/queues.py:1)", "More workers"),
+        ("start (/env/lib/python3.12/multiprocessing/process.py:1)", "persistent_workers=True"),
+    ],
+)
+def test_the_remedy_for_slow_data_fits_the_loader(inside, remedy):
+    loading = [MAIN, f"__next__ ({LIBRARY}/torch/utils/data/dataloader.py:1)", inside]
+    write(
+        "t.json", steps_of(lambda start, _: sampled(loading, start, 50 * MS, "waiting for a CPU"))
+    )
+    assert [each["kind"] for each in findings()] == ["data_wait", "descheduled"]
+    assert remedy in findings()[0]["text"]
 
 
 def test_the_host_is_not_blamed_while_the_gpu_has_work():

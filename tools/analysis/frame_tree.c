@@ -14,6 +14,7 @@ static bool is_file(const struct frame *frame, const char *name)
     return !frame->is_users && text_is(file_base_name(frame->place.file), name);
 }
 
+/* What the frame tells by itself. */
 static enum context context_of(const struct frame *frame)
 {
     static const struct {
@@ -33,13 +34,12 @@ static enum context context_of(const struct frame *frame)
         {"torch/distributed/distributed_c10d.py", NULL, CONTEXT_COLLECTIVE},
         {"torch/_dynamo/convert_frame.py", NULL, CONTEXT_COMPILE},
     };
-    enum context around = frame->caller->context;
-    enum context own = text_starts(*frame->name, "nn.Module: ") ? CONTEXT_FORWARD : around;
+    enum context own = text_starts(*frame->name, "nn.Module: ") ? CONTEXT_FORWARD : CONTEXT_NONE;
     for (size_t at = 0; at < COUNT_OF(rules); at++)
         if (is_in(frame, rules[at].file) &&
             (!rules[at].function || text_is(frame->place.function, rules[at].function)))
             own = rules[at].context;
-    return around >= CONTEXT_BACKWARD ? MAX(own, around) : own;
+    return own;
 }
 
 static bool awaits_result(const struct frame *frame)
@@ -82,9 +82,19 @@ static void describe(struct frame *frame, file_patterns mine, enum frame_source 
     frame->is_users =
         !is_generated && file_counts_as_users(place->file, source == FRAMES_FROM_CALLS, mine);
     frame->shown = frame->is_users || (!has_users && place->file.length > 0) ? frame : outer;
-    frame->context = context_of(frame);
+    enum context own = context_of(frame);
+    bool stays =
+        own == CONTEXT_NONE || (caller->context >= CONTEXT_BACKWARD && caller->context > own);
+    frame->context = stays ? caller->context : own;
+    frame->entry = own != CONTEXT_NONE ? frame : caller->entry;
     frame->is_autograd_callback =
         caller->is_autograd_callback || (frame->is_users && is_called_by_autograd(frame));
+    bool is_loading = frame->context == CONTEXT_DATA;
+    frame->is_fetching = caller->is_fetching ||
+                         (is_loading && (frame->is_users || is_in(frame, "data/_utils/fetch.py")));
+    frame->manages_workers =
+        caller->manages_workers || (is_loading && (text_is(place->function, "_shutdown_workers") ||
+                                                   is_in(frame, "multiprocessing/process.py")));
     frame->awaits_result = !frame->is_users && (caller->awaits_result || awaits_result(frame));
 }
 

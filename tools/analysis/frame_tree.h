@@ -29,7 +29,10 @@ struct frame {
     /* Of the stack. */
     const struct frame *shown; /* its innermost frame in the user's code, or else in Python */
     enum context context;
+    const struct frame *entry; /* the innermost frame of PyTorch's that tells a context, or NULL */
     bool is_autograd_callback; /* autograd has called the user's code, inside an operator */
+    bool is_fetching;          /* a DataLoader is making a batch here */
+    bool manages_workers;      /* a DataLoader is starting or ending them */
     bool awaits_result;        /* of another thread or process, since the user's last frame */
 
     int64_t self_ns; /* while it was innermost */

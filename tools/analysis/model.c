@@ -80,21 +80,20 @@ static void add_up(struct model *model, step_list *steps)
 
 struct frame_times {
     int64_t all_ns;
-    int64_t operators_ns;
+    int64_t training_ns; /* in operators of the modules, backward passes and optimizers it calls */
 };
 
-/* A sample also covers the operators just before and after it, so a few prove nothing. */
-static bool runs_operators(const struct frame_times *times, const struct frame *frame)
+static bool runs_training(const struct frame_times *times, const struct frame *frame)
 {
-    return times[frame->position].operators_ns > times[frame->position].all_ns / 4;
+    return times[frame->position].training_ns > times[frame->position].all_ns / 4;
 }
 
 static const struct frame *line_of(const struct frame_times *times, const struct frame *stack)
 {
     const struct frame *line = stack;
-    while (line != stack->shown && !runs_operators(times, line->caller))
+    while (line != stack->shown && !runs_training(times, line->caller))
         line = line->caller;
-    return line->caller == stack->shown && !runs_operators(times, line) ? stack->shown : line;
+    return line->caller == stack->shown && !runs_training(times, line) ? stack->shown : line;
 }
 
 static int find_lines(struct model *model)
@@ -103,11 +102,13 @@ static int find_lines(struct model *model)
     if (!times)
         return -ENOMEM;
     ARRAY_EACH (slice, &model->slices) {
+        bool is_around_entry = false;
         for (const struct frame *frame = slice->stack; frame; frame = frame->caller) {
+            is_around_entry |= frame == slice->stack->entry;
             struct frame_times *sum = &times[frame->position];
             sum->all_ns = saturating_add(sum->all_ns, slice->time_ns);
-            if (slice->cause == CAUSE_OPERATORS || slice->cause == CAUSE_CPU)
-                sum->operators_ns = saturating_add(sum->operators_ns, slice->time_ns);
+            if (!slice->is_python && is_around_entry)
+                sum->training_ns = saturating_add(sum->training_ns, slice->time_ns);
         }
     }
     ARRAY_EACH (slice, &model->slices)

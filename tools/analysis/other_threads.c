@@ -91,29 +91,19 @@ struct suspect suspect_of_cpu(const struct model *model, const struct selection 
     return busiest_line(model, selection, awaits_cpu, IN_PROCESS | IN_WORKERS, runs);
 }
 
-static bool is_users_loading(const struct frame *stack)
+bool stack_awaits_workers(const struct frame *stack)
 {
-    return frame_shows_users_code(stack) && stack->shown->context == CONTEXT_DATA;
-}
-
-bool stack_awaits_workers(const struct frame *stack, enum thread_state state)
-{
-    return thread_state_is_blocked(state) && stack->awaits_result && !is_users_loading(stack);
-}
-
-bool stack_makes_batch(const struct frame *stack)
-{
-    return stack->context == CONTEXT_DATA && (is_users_loading(stack) || !stack->awaits_result);
+    return stack->awaits_result && !stack->is_fetching;
 }
 
 static bool awaits_workers(const struct stack_run *run)
 {
-    return stack_awaits_workers(run->stack, run->state);
+    return stack_awaits_workers(run->stack);
 }
 
 static bool makes_batch(const struct stack_run *run)
 {
-    return stack_makes_batch(run->stack);
+    return run->stack->is_fetching;
 }
 
 struct suspect suspect_of_data(const struct model *model, const struct selection *selection)
@@ -167,7 +157,7 @@ static double share_ended_by(const struct candidate *all, size_t count, uint64_t
 static bool polls(const struct candidate *candidate, int64_t margin_ns)
 {
     return thread_state_is_blocked(view_row_state(&candidate->line)) &&
-           candidate->line.stack_ns / 4 < margin_ns && !stack_makes_batch(candidate->line.stack);
+           candidate->line.stack_ns / 4 < margin_ns && !candidate->line.stack->is_fetching;
 }
 
 /* Only a suspect without a rival is named. */

@@ -18,7 +18,5 @@ struct suspect suspect_of_data(const struct model *model, const struct selection
 /* Who ran whenever a wait on the selection's line ended, and so most likely ended it. */
 struct suspect suspect_of_wait(const struct model *model, const struct selection *selection);
 
-/* Whether that stack of the training thread waits for a DataLoader's workers. */
-bool stack_awaits_workers(const struct frame *stack, enum thread_state state);
-/* Whether that stack of a DataLoader's worker is making a batch. */
-bool stack_makes_batch(const struct frame *stack);
+/* Whether that stack of the training thread may be waiting for a DataLoader's workers. */
+bool stack_awaits_workers(const struct frame *stack);

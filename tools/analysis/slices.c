@@ -168,6 +168,13 @@ static enum phase phase_of(const struct cutter *cutter, const struct moment *mom
     return moment->is_dispatch ? cutter->operator_phase : moment->run ? PHASE_PYTHON : PHASE_OTHER;
 }
 
+static bool is_in_model(const struct moment *moment)
+{
+    const struct frame *stack = moment->run->stack;
+    return moment->context != CONTEXT_NONE &&
+           !(moment->context == CONTEXT_BACKWARD && stack->is_autograd_callback);
+}
+
 static enum cause cause_of(const struct moment *moment, enum phase phase)
 {
     enum thread_state state = moment->run ? moment->run->state : THREAD_RUNS;
@@ -181,7 +188,8 @@ static enum cause cause_of(const struct moment *moment, enum phase phase)
         return phase == PHASE_DATA ? CAUSE_DATA : CAUSE_COLLECTIVE;
     /* Work that could be left out also costs its waits for a CPU. But inside a model, such a wait
      * makes any gap between operators look like slow Python. */
-    if (state == THREAD_AWAITS_CPU && (moment->is_operator || moment->context != CONTEXT_NONE))
+    if (state == THREAD_AWAITS_CPU &&
+        (moment->is_operator || moment->is_dispatch || is_in_model(moment)))
         return CAUSE_CPU;
     if (moment->is_operator || moment->is_dispatch)
         return CAUSE_OPERATORS;
@@ -194,11 +202,13 @@ static enum cause cause_of(const struct moment *moment, enum phase phase)
 
 static int add_slice(struct cutter *cutter, struct slice more)
 {
-    uint64_t key = hash_add((uintptr_t)more.stack, more.phase << 16 | more.cause << 8 | more.state);
+    uint64_t key = hash_add((uintptr_t)more.stack,
+                            more.is_python << 24 | more.phase << 16 | more.cause << 8 | more.state);
     for (uint64_t position; (position = map_get(&cutter->positions, key)) != 0; key++) {
         struct slice *known = &cutter->slices->items[position - 1];
         if (known->stack == more.stack && known->phase == more.phase &&
-            known->cause == more.cause && known->state == more.state) {
+            known->cause == more.cause && known->state == more.state &&
+            known->is_python == more.is_python) {
             known->time_ns = saturating_add(known->time_ns, more.time_ns);
             return 0;
         }
@@ -235,10 +245,15 @@ static int cut_step(struct cutter *cutter, const struct step_time *step)
         enum phase phase = phase_of(cutter, &moment);
         if (moment.is_operator && phase != PHASE_DATA && phase != PHASE_COMPILE)
             cutter->operator_phase = phase;
-        err = add_slice(cutter, (struct slice){step, moment.run ? moment.run->stack : NULL, NULL,
-                                               phase, cause_of(&moment, phase),
-                                               moment.run ? moment.run->state : THREAD_RUNS,
-                                               saturating_subtract(moment.until_ns, now_ns)});
+        struct slice slice = {step, .phase = phase, .cause = cause_of(&moment, phase),
+                              .time_ns = saturating_subtract(moment.until_ns, now_ns)};
+        if (moment.run) {
+            slice.stack = moment.run->stack;
+            slice.state = moment.run->state;
+            slice.is_python = !moment.is_operator && !moment.is_dispatch &&
+                              slice.cause != CAUSE_OPERATORS && slice.cause != CAUSE_COLLECTIVE;
+        }
+        err = add_slice(cutter, slice);
         now_ns = moment.until_ns;
     }
     return err;

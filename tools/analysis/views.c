@@ -52,7 +52,7 @@ static void add_time(struct view_table *table, struct view_row *row, const struc
         return;
     row->time_ns = saturating_add(row->time_ns, slice->time_ns);
     row->states_ns[slice->state] = saturating_add(row->states_ns[slice->state], slice->time_ns);
-    if (slice->cause == CAUSE_PYTHON || slice->cause == CAUSE_WAIT)
+    if (slice->is_python)
         row->python_ns = saturating_add(row->python_ns, slice->time_ns);
     if (slice->time_ns > row->stack_ns) {
         row->stack = slice->stack;
@@ -71,7 +71,6 @@ void view_add_runs(struct view_table *table, const struct thread *thread, const 
     for (size_t at = 0; at < thread->runs.count; at++) {
         const struct stack_run *run = &thread->runs.items[at];
         struct slice slice = {.stack = run->stack,
-                              .cause = CAUSE_UNKNOWN,
                               .state = run->state,
                               .time_ns = intervals_length_within(times, run->time)};
         if (slice.time_ns > 0 && (!keeps || keeps(run)))

@@ -277,6 +277,9 @@ static bool print_view(const struct job *job, const struct options *options)
         view_add_table(&out, &table, options->view, all_step ? steps : 0, (size_t)options->top);
     else
         complain("no trace is of rank %" PRId64, options->rank);
+    if (options->view != VIEW_PHASE && table.rows.count > 0 && options->mine.count == 0)
+        buffer_add_string(
+            &out, "A library's time counts where you call it. --mine PACKAGE/ looks inside.\n");
     print_buffer(&out);
     view_free(&table);
     return traces > 0;

@@ -62,7 +62,7 @@ static void say_suspects_line(struct finding *finding, const struct suspect *sus
     finding_say(finding, " at ");
     finding_say_line(finding, suspect->line.frame);
     finding_say_callee(finding, callee);
-    if (state != THREAD_RUNS)
+    if (thread_state_is_blocked(state))
         finding_say(finding, ", %s", thread_state_text(state));
 }
 
@@ -86,7 +86,20 @@ static void explain_python(struct subject *subject)
 {
     finding_say(subject->finding, "Python outside any operator");
     say_own_line(subject, ": ");
-    finding_say(subject->finding, ". Do that less often, on less data, or in another process.");
+    struct selection operators = subject->selection;
+    operators.cause = CAUSE_OPERATORS;
+    int64_t python_ns = selection_time_ns(&subject->selection, subject->model);
+    int64_t operators_ns = selection_time_ns(&operators, subject->model);
+    if (operators.line_key == 0 || operators_ns < python_ns / 2 ||
+        subject->frame->context != CONTEXT_NONE) {
+        finding_say(subject->finding, ". Do that less often, on less data, or in another process.");
+        return;
+    }
+    size_t steps = operators.step ? 1 : MAX(subject->finding->trace->summary.spread.count, 1);
+    finding_say(subject->finding,
+                ". The operators that it calls take another %s. Do that less often, or on whole "
+                "tensors at once.",
+                duration_text(operators_ns / (int64_t)steps).text);
 }
 
 static const char *remedy_for_wait(enum thread_state state)
@@ -133,9 +146,18 @@ static void explain_wait(struct subject *subject)
 static void explain_data(struct subject *subject)
 {
     struct finding *finding = subject->finding;
-    struct suspect suspect = suspect_of_data(subject->model, &subject->selection);
-    int64_t data_ns = selection_time_ns(&subject->selection, subject->model);
-    if (suspect.waits_ns < data_ns / 2 && subject->frame) {
+    int64_t data_ns = 0;
+    int64_t fetching_ns = 0;
+    int64_t managing_ns = 0;
+    ARRAY_EACH (slice, &subject->model->slices) {
+        if (!selection_has(&subject->selection, slice) || !slice->stack)
+            continue;
+        data_ns = saturating_add(data_ns, slice->time_ns);
+        fetching_ns = saturating_add(fetching_ns, slice->stack->is_fetching ? slice->time_ns : 0);
+        managing_ns =
+            saturating_add(managing_ns, slice->stack->manages_workers ? slice->time_ns : 0);
+    }
+    if (fetching_ns > data_ns / 2) {
         finding_say(finding, "spent loading data in the training process");
         say_own_line(subject, ", most at ");
         finding_say(finding,
@@ -143,6 +165,7 @@ static void explain_data(struct subject *subject)
         return;
     }
     finding_say(finding, "spent waiting for data");
+    struct suspect suspect = suspect_of_data(subject->model, &subject->selection);
     if (suspect.thread) {
         finding_say(finding, ", while the DataLoader's workers are");
         say_suspects_line(finding, &suspect);
@@ -150,7 +173,14 @@ static void explain_data(struct subject *subject)
     } else {
         say_own_line(subject, " at ");
     }
-    finding_say(finding, ". More workers or less work for each sample would shorten it.");
+    /* A new worker's first batch takes several times as long as its start. */
+    finding_say(finding, ". %s",
+                managing_ns > data_ns / 10
+                    ? "The DataLoader starts its workers anew. Keep one DataLoader, with "
+                      "persistent_workers=True."
+                : subject->selection.step
+                    ? "A larger prefetch_factor would hide such a delay."
+                    : "More workers or less work for each sample would shorten it.");
 }
 
 static void explain_gil(struct subject *subject)
@@ -219,7 +249,7 @@ static void explain_compile(struct subject *subject)
             file_counts_as_users(*worst->file, false, subject->model->threads.frames.mine);
     }
     finding_say(finding, "%s", is_repeated ? " again" : "");
-    if (function.place.file.length > 0) {
+    if (function.is_users || (function.place.file.length > 0 && !subject->frame)) {
         finding_say(finding, ": ");
         finding_say_line(finding, &function);
     }

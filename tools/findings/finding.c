@@ -60,6 +60,10 @@ void finding_say_callee(struct finding *finding, const struct frame *callee)
 {
     if (!callee)
         return;
+    if (text_is(callee->place.function, "_call_impl")) {
+        finding_say(finding, ", calling a module");
+        return;
+    }
     struct buffer name = {0};
     place_add_qualified_name(&name, &callee->place);
     finding_say(finding, ", calling ");

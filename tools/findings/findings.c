@@ -40,6 +40,9 @@ static void weigh(struct finding *finding, const struct job *job)
             finding->weight = MAX(finding->weight, other->share);
         else if (finding->kind == FINDING_SLOW_STEP && is_same)
             finding->weight = MIN(finding->weight, other->share);
+        else if (finding->kind == FINDING_DESCHEDULED && other->kind != FINDING_DESCHEDULED &&
+                 other->share >= finding->share / 2) /* too little CPU stretches that one too */
+            finding->weight = MIN(finding->weight, other->share * 0.999);
         else if (finding->kind == FINDING_GPU_IDLE)
             finding->weight -= other->share;
     }

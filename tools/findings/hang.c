@@ -139,20 +139,21 @@ static bool has_come_there(const struct job_trace *trace, const struct thread *t
     return usual.frame && usual.key != line->key;
 }
 
-static void blame_other_thread(struct finding *finding, const struct view_row *own)
+/* Returns whether another thread waits for a lock as well, and may hold the one that is wanted. */
+static bool blame_other_thread(struct finding *finding, const struct view_row *own)
 {
     const struct model *model = &finding->trace->summary.model;
     bool awaits_result = own->stack->awaits_result;
     if (!awaits_result && view_row_state(own) != THREAD_AWAITS_LOCK &&
         view_row_state(own) != THREAD_AWAITS_GIL)
-        return;
+        return false;
     for (size_t at = 0; at < model->threads.all.count; at++) {
         const struct thread *thread = &model->threads.all.items[at];
         struct view_row line = thread_stuck_line(finding->trace, thread);
         if (thread == model->training || !line.frame)
             continue;
-        bool is_loading = stack_awaits_workers(own->stack, view_row_state(own)) &&
-                          thread->pid != model->training->pid && stack_makes_batch(line.stack);
+        bool is_loading = stack_awaits_workers(own->stack) && thread->pid != model->training->pid &&
+                          line.stack->is_fetching;
         bool awaits_gil = view_row_state(own) == THREAD_AWAITS_GIL;
         bool is_suspect = awaits_gil
                               ? thread->pid == model->training->pid &&
@@ -170,8 +171,32 @@ static void blame_other_thread(struct finding *finding, const struct view_row *o
         finding_say(finding, ".");
         if (is_cause && line.frame->is_users)
             finding->place = line.frame->place;
-        return;
+        return !is_cause && view_row_state(&line) == THREAD_AWAITS_LOCK;
     }
+    return false;
+}
+
+static bool puts_into_queue(const struct frame *stack)
+{
+    for (; stack && !stack->is_users; stack = stack->caller)
+        if (text_is(stack->place.function, "put") && text_contains(stack->place.file, "queue"))
+            return true;
+    return false;
+}
+
+static const char *remedy_for(const group_list *groups, bool may_be_deadlock)
+{
+    const struct group *odd = groups->items;
+    if (odd->collective)
+        return groups->count > 1
+                   ? "Every rank of a group must call the same collectives, in the same order."
+                   : "Look at the ranks that are not among these traces, and at the network.";
+    if (groups->items[groups->count - 1].collective)
+        return "The rank named first has not entered that collective. Find out what keeps it.";
+    if (puts_into_queue(odd->line.stack))
+        return "The queue is full. See whether its consumer has died or is stuck.";
+    return may_be_deadlock ? "That looks like a deadlock. Take locks in one order everywhere."
+                           : "Find out why that line does not return, and give it a timeout.";
 }
 
 static int describe(struct job *job, const group_list *groups)
@@ -185,15 +210,11 @@ static int describe(struct job *job, const group_list *groups)
     finding_say(&finding, "No step has ended for %s%s.", duration_text(finding.cost_ns).text,
                 is_mismatch ? ", since the ranks are in different collectives" : "");
     say_group(&finding, odd, job->has_ranks);
-    if (!odd->collective && odd->line.frame)
-        blame_other_thread(&finding, &odd->line);
+    bool may_be_deadlock =
+        !odd->collective && odd->line.frame && blame_other_thread(&finding, &odd->line);
     for (size_t at = 1; at < MIN(groups->count, MAX_GROUPS_SAID); at++)
         say_group(&finding, &groups->items[at], true);
-    finding_say(
-        &finding, " %s",
-        is_mismatch ? "Every rank of a group must call the same collectives, in the same order."
-        : odd->collective ? "Look at the ranks that are not among these traces, and at the network."
-                          : "Find out why that line does not return, and give it a timeout.");
+    finding_say(&finding, " %s", remedy_for(groups, may_be_deadlock));
     return finding_keep(job, &finding);
 }
 

@@ -66,6 +66,8 @@ static bool is_enough(const struct rule *rule, const struct summary *summary, st
 {
     int64_t steps = (int64_t)MAX(summary->spread.count, 1);
     int64_t measured_ns = summary->measured_ns;
+    if (share_of(tally.total_ns, measured_ns) < factor * rule->min_share)
+        return false;
     if (!rule->counts_worst_step && steps >= STEPS_FOR_A_NORM) {
         steps--;
         tally.total_ns -= tally.worst_ns;

@@ -91,7 +91,8 @@ static void explain(struct finding *finding, const struct job *job, const struct
         return;
     if (job->has_ranks)
         finding_say(finding, " On rank %" PRId64 ",", culprit.trace->info.report.rank);
-    finding_say(finding, " %s more than usual is ", duration_text(culprit.extra.time_ns).text);
+    finding_say(finding, " %s more than usual is ",
+                duration_text(MIN(culprit.extra.time_ns, finding->cost_ns)).text);
     struct selection selection = selection_of(culprit.extra.cause);
     selection.step = culprit.step;
     const struct job_trace *slowest = finding->trace;

@@ -8,7 +8,7 @@
 #include "findings/findings.h"
 #include "render/view_text.h"
 
-enum { MAX_STUCK_LINES = 32 };
+enum { MAX_STUCK_LINES = 32, FEW_STEPS = 8 };
 
 void summary_add_phase_line(struct buffer *out, const struct summary *summary, const char *who)
 {
@@ -101,6 +101,11 @@ void job_add_headlines(struct buffer *out, const struct job *job)
     }
     if (job->findings.count == 0)
         buffer_add_string(out, "Findings: none.\n");
+    const struct step_spread *spread = &leading->summary.spread;
+    if (job->findings.count == 0 && spread->count < FEW_STEPS &&
+        spread->longest_ns / 2 > spread->shortest_ns)
+        buffer_add_string(out,
+                          "These few steps differ much. To learn why, capture with --steps 20.\n");
     add_stuck_lines(out, job);
     add_trigger(out, &leading->info.report);
     buffer_add_byte(out, '\n');
