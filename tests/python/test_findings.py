@@ -49,6 +49,7 @@ def planted(tmp_path_factory, _observer):
     [
         ("callback", "python_time", "in log_metrics, calling json.dumps"),
         ("tensor_loop", "python_time", "in count_positive"),
+        ("copy", "python_time", "calling copy.deepcopy"),
         ("backward_hook", "python_time", "in check_gradient"),
         ("subprocess", "waiting", "waiting for a subprocess"),
         ("file", "waiting", "waiting for a file"),
@@ -151,7 +152,7 @@ def test_capture_begins_with_what_the_slow_rank_does(spawn):
 
 
 def hang_snapshots(count):
-    """A busy machine can hold any step up for that long, so the planted hang may not be the first."""
+    """A busy machine can hold any step up that long, so the planted hang may not be the first."""
     wait_until(lambda: len(list(Path("out").glob("*.hang.step21.*.json.gz"))) == count)
     return list(Path("out").glob("*.hang.step21.*.json.gz"))
 

@@ -24,7 +24,7 @@ int64_t selection_time_ns(const struct selection *selection, const struct model 
     return time_ns;
 }
 
-struct view_row *view_row(struct view_table *table, uint64_t key, const struct frame *frame)
+static struct view_row *view_row(struct view_table *table, uint64_t key, const struct frame *frame)
 {
     uint64_t position = map_get(&table->positions, key);
     if (position != 0)
@@ -36,6 +36,15 @@ struct view_row *view_row(struct view_table *table, uint64_t key, const struct f
     return row;
 }
 
+struct view_row *view_add_time(struct view_table *table, uint64_t key, const struct frame *frame,
+                               int64_t time_ns)
+{
+    struct view_row *row = view_row(table, key, frame);
+    if (row)
+        row->time_ns = saturating_add(row->time_ns, time_ns);
+    return row;
+}
+
 static void add_time(struct view_table *table, struct view_row *row, const struct slice *slice)
 {
     table->total_ns = saturating_add(table->total_ns, slice->time_ns);
@@ -43,7 +52,7 @@ static void add_time(struct view_table *table, struct view_row *row, const struc
         return;
     row->time_ns = saturating_add(row->time_ns, slice->time_ns);
     row->states_ns[slice->state] = saturating_add(row->states_ns[slice->state], slice->time_ns);
-    if (slice->cause == CAUSE_PYTHON || slice->cause == CAUSE_WAIT)
+    if (slice->is_python)
         row->python_ns = saturating_add(row->python_ns, slice->time_ns);
     if (slice->time_ns > row->stack_ns) {
         row->stack = slice->stack;
@@ -62,7 +71,6 @@ void view_add_runs(struct view_table *table, const struct thread *thread, const 
     for (size_t at = 0; at < thread->runs.count; at++) {
         const struct stack_run *run = &thread->runs.items[at];
         struct slice slice = {.stack = run->stack,
-                              .cause = CAUSE_UNKNOWN,
                               .state = run->state,
                               .time_ns = intervals_length_within(times, run->time)};
         if (slice.time_ns > 0 && (!keeps || keeps(run)))
@@ -103,8 +111,7 @@ static void sort_rows(struct view_table *table)
 static void join_functions(struct view_table *lines)
 {
     struct view_table functions = {.total_ns = lines->total_ns, .has_failed = lines->has_failed};
-    for (const struct view_row *line = lines->rows.items;
-         line < lines->rows.items + lines->rows.count; line++) {
+    ARRAY_EACH (line, &lines->rows) {
         struct view_row *row = view_row(&functions, line->frame->function_key, line->frame);
         if (!row)
             break;

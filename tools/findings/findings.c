@@ -32,8 +32,7 @@ static bool share_a_cause(const struct finding *one, const struct finding *other
 static void weigh(struct finding *finding, const struct job *job)
 {
     finding->weight = finding->share + (finding->kind <= FINDING_COLLECTIVE_MISMATCH);
-    for (const struct finding *other = job->findings.items;
-         other < job->findings.items + job->findings.count; other++) {
+    ARRAY_EACH (other, &job->findings) {
         if (!is_lost_time(other))
             continue;
         bool is_same = share_a_cause(finding, other);
@@ -41,6 +40,9 @@ static void weigh(struct finding *finding, const struct job *job)
             finding->weight = MAX(finding->weight, other->share);
         else if (finding->kind == FINDING_SLOW_STEP && is_same)
             finding->weight = MIN(finding->weight, other->share);
+        else if (finding->kind == FINDING_DESCHEDULED && other->kind != FINDING_DESCHEDULED &&
+                 other->share >= finding->share / 2) /* too little CPU stretches that one too */
+            finding->weight = MIN(finding->weight, other->share * 0.999);
         else if (finding->kind == FINDING_GPU_IDLE)
             finding->weight -= other->share;
     }
