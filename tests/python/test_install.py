@@ -86,6 +86,7 @@ def test_the_headers_compile_as_cpp(prefix):
 def test_exactly_the_public_names_are_exported(prefix):
     headers = "".join(path.read_text() for path in (prefix / "include").iterdir())
     headers += (ROOT / "include/sidetrace_private.h").read_text()
+    headers += (ROOT / "src/stacks/layout.h").read_text()
     declared = set(re.findall(r"^SIDETRACE_API [^(;]*?(\w+)[(;]", headers, re.MULTILINE))
     declared |= set(re.findall(r'__asm__\("(\w+)', (ROOT / "src/runtime/lock.h").read_text()))
     symbols = run(["nm", "-D", "--defined-only", prefix / "lib" / "libsidetrace.so"]).stdout
