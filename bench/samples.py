@@ -1,9 +1,9 @@
 """What samples of Python's stacks cost, beside py-spy's; and their memory, for SAMPLES_MINUTES.
 
-Every case is in a capture that records no operators, so that only the sampling differs. A run's
-figure is the median of its turns' differences from the unsampled turns beside them. A host's speed
-changes by more than there is to find, so turns are one step long, and the control shows what is
-left of that. Turns freeze a job, so the samplers' own time and rates come from a free one.
+One job is timed with a sampler on and then at once with it off, a thousand times over, by the wall
+clock. That resolves a tenth of a percent, where two processes differ by more than there is to find.
+The capture holds nothing but samples, and the control is one without them. The samplers' own time
+and rates come from a run without breaks.
 """
 
 import contextlib
@@ -17,24 +17,24 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from reporting import MIB, SIDETRACE, Samples, judge, show
-from turns import Case, Step, take_turns
+from turns import Step
 
 MINUTES = float(os.environ.get("SAMPLES_MINUTES", "10"))
-# Two thirds of it are for our sampler, and a sixth for py-spy at each rate.
-TURNS_SECONDS = float(os.environ.get("SAMPLES_TURNS_SECONDS", "240"))
+PAIRS_SECONDS = float(os.environ.get("SAMPLES_PAIRS_SECONDS", "100"))  # for each case
 FREE_SECONDS = 4
-STEPS_PER_TURN, TURNS = 1, 60
+TIMED_STEPS = 3  # longer than the time between two samples
 TARGETS = {1000: 0.02, 100: 0.005}
 PY_SPY = str(Path(SIDETRACE).with_name("py-spy"))
 PR_SET_PTRACER = 0x59616D61
 
 Figures = dict[str, float]
+Sampler = Callable[[], contextlib.AbstractContextManager[object]]
 
 
 def cpu_seconds(pid: int, name: str = "") -> float:
@@ -45,11 +45,11 @@ def cpu_seconds(pid: int, name: str = "") -> float:
 
 
 @contextlib.contextmanager
-def with_sidetrace(rate: int, _: Step) -> Iterator[Figures]:
+def with_sidetrace(rate: int) -> Iterator[Figures]:
     import sidetrace
 
     output, figures = f"{os.getpid()}.sidetrace", Figures()
-    request: dict[str, Any] = {"activities": "user_annotation", "sample_rate": rate or "off"}
+    request: dict[str, Any] = {"activities": "cpu_instant_event", "sample_rate": rate or "off"}
     with sidetrace.record(output=output, **request) as capture:
         before = cpu_seconds(os.getpid(), "sidetrace-stack")
         yield figures
@@ -64,37 +64,55 @@ def with_sidetrace(rate: int, _: Step) -> Iterator[Figures]:
 
 
 @contextlib.contextmanager
-def with_py_spy(rate: int, step: Step) -> Iterator[Figures]:
-    """It is not frozen with the job, or it would make up for that in bursts."""
+def py_spy_running(rate: int, figures: Figures) -> Iterator[int]:
     ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(os.getpid()))  # and so its children
-    output, figures = f"{os.getpid()}.folded", Figures()
+    output = f"{os.getpid()}.folded"
     command = [PY_SPY, "record", "--nonblocking", "--format", "raw", "--output", output]
     command += ["--rate", str(rate), "--pid", str(os.getpid())]
-    with (
-        with_sidetrace(0, step),
-        subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as spy,
-    ):
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as spy:
         assert spy.stdout
         if "Sampling process" not in spy.stdout.readline():
             sys.exit("py-spy could not attach")
         before = cpu_seconds(spy.pid)
-        yield figures
+        yield spy.pid
         figures["seconds"] = cpu_seconds(spy.pid) - before
+        spy.send_signal(signal.SIGCONT)
         spy.send_signal(signal.SIGINT)
         figures["samples"] = int(re.findall(r"Samples: (\d+)", spy.communicate()[0])[0])
     os.remove(output)
 
 
-def added_shares(step: Step, cases: dict[str, Case], seconds: float) -> Samples:
-    shares: Samples = {name: [] for name in cases}
-    deadline = time.monotonic() + seconds
-    for runs in itertools.count(1):
-        run = take_turns(step, cases | {"": partial(with_sidetrace, 0)}, STEPS_PER_TURN, TURNS)
-        for name in cases:
-            pairs = zip(run[name], run[""], strict=True)
-            shares[name].append(statistics.median(own / base - 1 for own, base in pairs))
-        if runs >= 2 and time.monotonic() > deadline:
-            break
+@contextlib.contextmanager
+def with_py_spy(rate: int) -> Iterator[Figures]:
+    figures = Figures()
+    with py_spy_running(rate, figures):
+        yield figures
+
+
+@contextlib.contextmanager
+def resumed(pid: int) -> Iterator[None]:
+    os.kill(pid, signal.SIGCONT)
+    yield
+    os.kill(pid, signal.SIGSTOP)
+
+
+def time_steps(step: Step, settling_steps: int) -> float:
+    for _ in range(settling_steps):
+        step()
+    began = time.perf_counter()
+    for _ in range(TIMED_STEPS):
+        step()
+    return time.perf_counter() - began
+
+
+def added_shares(step: Step, sampler: Sampler) -> list[float]:
+    """py-spy first makes up for the samples that it missed, and ours fills its cache."""
+    shares = []
+    deadline = time.monotonic() + PAIRS_SECONDS
+    while len(shares) < 2 or time.monotonic() < deadline:
+        with sampler():
+            sampled = time_steps(step, TIMED_STEPS + 2)
+        shares.append(sampled / time_steps(step, 1) - 1)
     return shares
 
 
@@ -110,13 +128,16 @@ def overhead() -> tuple[Samples, dict[str, Figures]]:
     from workload import make_step
 
     step = make_step()
-    ours = {f"sidetrace, {rate} Hz": partial(with_sidetrace, rate) for rate in TARGETS}
-    theirs = {f"py-spy, {rate} Hz": partial(with_py_spy, rate) for rate in TARGETS}
-    control: dict[str, Case] = {"a second unsampled job": partial(with_sidetrace, 0)}
-    shares = added_shares(step, {**control, **ours}, TURNS_SECONDS * 2 / 3)
-    for name, case in theirs.items():
-        shares |= added_shares(step, {name: case}, TURNS_SECONDS / 6)
-    return shares, {name: run_freely(step, case(step)) for name, case in (ours | theirs).items()}
+    shares = {"a capture without samples": added_shares(step, partial(with_sidetrace, 0))}
+    free = {}
+    for rate in TARGETS:
+        ours, theirs = f"sidetrace, {rate} Hz", f"py-spy, {rate} Hz"
+        shares[ours] = added_shares(step, partial(with_sidetrace, rate))
+        with py_spy_running(rate, {}) as pid:
+            shares[theirs] = added_shares(step, partial(resumed, pid))
+        free[ours] = run_freely(step, with_sidetrace(rate))
+        free[theirs] = run_freely(step, with_py_spy(rate))
+    return shares, free
 
 
 def resident_memory() -> list[int]:
@@ -146,7 +167,7 @@ def show_share(name: str, shares: list[float]) -> float:
     """With the standard error of the median, as the quartiles give it."""
     low, middle, high = statistics.quantiles(shares)
     error = 0.93 * (high - low) / len(shares) ** 0.5
-    print(f"  {name:<44}{100 * middle:>10.2f} %  (+-{100 * error:.2f}, {len(shares)} runs)")
+    print(f"  {name:<44}{100 * middle:>10.2f} %  (+-{100 * error:.2f}, {len(shares)} pairs)")
     return middle
 
 

@@ -3,6 +3,13 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+static _Thread_local pid_t remembered_pid;
+
+void safe_read_remember_pid(void)
+{
+    remembered_pid = getpid();
+}
+
 /* For sandboxes that refuse process_vm_readv. */
 static ssize_t read_through_proc(char *to, const struct iovec *ranges, size_t count)
 {
@@ -26,7 +33,8 @@ size_t safe_read_ranges(void *to, const struct iovec *ranges, size_t count)
     struct iovec whole = {to, 0};
     for (size_t at = 0; at < count; at++)
         whole.iov_len += ranges[at].iov_len;
-    ssize_t got = count > 0 ? process_vm_readv(getpid(), &whole, 1, ranges, count, 0) : 0;
+    pid_t pid = remembered_pid != 0 ? remembered_pid : getpid();
+    ssize_t got = count > 0 ? process_vm_readv(pid, &whole, 1, ranges, count, 0) : 0;
     if (got < 0 && (errno == ENOSYS || errno == EPERM))
         got = read_through_proc(to, ranges, count);
     return (size_t)MAX(got, 0);

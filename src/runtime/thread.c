@@ -50,6 +50,18 @@ void thread_become_punctual(const char *name)
     syscall(SYS_sched_setattr, 0, &wish, 0);
 }
 
+void thread_leave_cpu(void)
+{
+    cpu_set_t allowed;
+    int cpu = sched_getcpu();
+    if (cpu < 0 || sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return;
+    cpu_set_t others = allowed;
+    CPU_CLR(cpu, &others);
+    if (CPU_COUNT(&others) > 0 && sched_setaffinity(0, sizeof others, &others) == 0)
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 bool thread_is_alive(int tid)
 {
     return syscall(SYS_tgkill, getpid(), tid, 0) == 0;

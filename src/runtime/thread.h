@@ -12,5 +12,8 @@ void thread_become_background(const char *name);
  * busy CPU would see the job only where that lets go of it. */
 void thread_become_punctual(const char *name);
 
+/* Moves the calling thread to another of its CPUs, if it has one. It may come back. */
+void thread_leave_cpu(void);
+
 /* Of this process. */
 bool thread_is_alive(int tid);

@@ -2,12 +2,15 @@
 
 #include <stdlib.h>
 
+#include "runtime/thread.h"
 #include "stacks/sample_run.h"
 #include "stacks/threads.h"
 
 #define LIST_EVERY_NS (100 * MILLISECOND)
 /* A thread that stays where it is still reaches the journal, or the ring, this often. */
 #define LONGEST_RUN_NS (100 * MILLISECOND)
+#define MIN_LOOK_NS (5 * MILLISECOND)
+#define MAX_LOOK_NS SECOND
 /* A new thread is listed before it knows its own id. */
 enum { LISTINGS_AFTER_A_CHANGE = 3 };
 enum { MAX_ROUNDS_UNASKED = 64 };
@@ -116,6 +119,22 @@ struct round {
     uintptr_t gil_holder;
 };
 
+/* The scheduler may keep waking the sampler on a busy thread's CPU while another is idle, and that
+ * thread then pays for every round. Where all are busy, moving is of no use, so it becomes rarer.
+ */
+static void avoid_cpu_of(struct sampler *sampler, const struct sampled_thread *thread,
+                         int64_t now_ns)
+{
+    if (now_ns < sampler->next_look_ns)
+        return;
+    bool has_displaced_it = thread_cpu_ns(thread->python.tid) == thread->cpu_ns;
+    if (has_displaced_it)
+        thread_leave_cpu();
+    int64_t every_ns = has_displaced_it ? 2 * sampler->look_every_ns : sampler->look_every_ns / 2;
+    sampler->look_every_ns = MIN(MAX(every_ns, MIN_LOOK_NS), MAX_LOOK_NS);
+    sampler->next_look_ns = now_ns + sampler->look_every_ns;
+}
+
 static void sample_thread(struct sampler *sampler, struct sampled_thread *thread,
                           const struct round *round)
 {
@@ -148,6 +167,8 @@ static void sample_thread(struct sampler *sampler, struct sampled_thread *thread
     if (run->frames.count == 0)
         return;
     thread->state = find_state(sampler, thread, used_ns, round->interval_ns);
+    if (thread->state == THREAD_RUNS)
+        avoid_cpu_of(sampler, thread, round->now_ns);
     unsigned flags = thread->python.state == round->gil_holder ? SAMPLE_HOLDS_GIL : 0;
     bool has_woken = used_ns != 0 && thread_state_is_blocked(thread->state);
     if (has_woken || run->state != thread->state || (run->flags & SAMPLE_HOLDS_GIL) != flags ||

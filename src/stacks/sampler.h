@@ -26,6 +26,8 @@ struct sampler {
     uintptr_t newest_thread;
     int64_t listed_ns;
     int listings_due;
+    int64_t next_look_ns; /* at whether it shares a CPU with a busy thread */
+    int64_t look_every_ns;
     struct python_stack stack;
 };
 

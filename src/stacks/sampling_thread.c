@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/eventcount.h"
+#include "base/safe_read.h"
 #include "runtime/thread.h"
 #include "stacks/pace.h"
 
@@ -38,6 +39,7 @@ static int64_t take_due_round(struct schedule *schedule)
 static void *run_sampler(void *unused)
 {
     thread_become_punctual("sidetrace-stack");
+    safe_read_remember_pid();
 #ifdef SYS_close_range
     /* With a table of its own, the files that it keeps opening take none of the job's numbers. */
     syscall(SYS_close_range, 0, ~0U, UNSHARE_DESCRIPTORS);
