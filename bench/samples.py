@@ -1,7 +1,7 @@
 """What samples of Python's stacks cost, beside py-spy's; and their memory, for SAMPLES_MINUTES.
 
 One job is timed with a sampler on and then at once with it off, a thousand times over, by the wall
-clock. That resolves a tenth of a percent, where two processes differ by more than there is to find.
+clock. Two processes would differ by more than there is to find.
 The capture holds nothing but samples, and the control is one without them. The samplers' own time
 and rates come from a run without breaks.
 """
@@ -107,7 +107,7 @@ def time_steps(step: Step, settling_steps: int) -> float:
 
 def added_shares(step: Step, sampler: Sampler) -> list[float]:
     """py-spy first makes up for the samples that it missed, and ours fills its cache."""
-    shares = []
+    shares: list[float] = []
     deadline = time.monotonic() + PAIRS_SECONDS
     while len(shares) < 2 or time.monotonic() < deadline:
         with sampler():
