@@ -24,8 +24,9 @@ size_t utf8_sequence_length(const unsigned char *at, size_t available);
 /* At most that many bytes of it, and not part of a character. */
 static inline struct text utf8_start(struct text text, size_t length)
 {
-    length = MIN(text.length, length);
-    for (int backed = 0; backed < 3 && length > 0 && length < text.length; backed++)
+    if (text.length <= length)
+        return text;
+    for (int backed = 0; backed < 3 && length > 0; backed++)
         length -= (text.bytes[length] & 0xc0) == 0x80;
     return (struct text){text.bytes, length};
 }

@@ -87,13 +87,13 @@ static void seal(const struct visit *visit)
     for (unsigned index = 0; index < capture->sources_seen; index++) {
         if (capture->lifecycle.sources[index].state == SOURCE_ABSENT)
             continue;
-        if (source_at(index)->traits.has_no_events)
-            report_source(visit, index, SIDETRACE_STATUS_OK, "", "");
-        else if (capture->uses[index].is_late)
+        bool can_be_late = !source_at(index)->traits.has_no_events;
+        if (can_be_late && capture->uses[index].is_late)
             report_source(visit, index, SIDETRACE_STATUS_ERROR, "late",
                           "It started after the window had opened, so its first events are "
                           "missing. Ask again.");
-        else if (capture->uses[index].has_started || runs_since_fork(capture, index))
+        else if (!can_be_late || capture->uses[index].has_started ||
+                 runs_since_fork(capture, index))
             report_source(visit, index, SIDETRACE_STATUS_OK, "", "");
         else
             report_source(visit, index, SIDETRACE_STATUS_ERROR, "not_ready",

@@ -112,7 +112,8 @@ static int find_lines(struct model *model)
         }
     }
     ARRAY_EACH (slice, &model->slices)
-        if ((slice->cause == CAUSE_PYTHON || slice->cause == CAUSE_WAIT) && slice->stack->shown)
+        if ((slice->cause == CAUSE_PYTHON || slice->cause == CAUSE_WAIT) && slice->stack &&
+            slice->stack->shown)
             slice->line = line_of(times, slice->stack);
     free(times);
     return 0;
