@@ -119,3 +119,12 @@ void terminal_add_text(struct buffer *out, struct text text)
         }
     }
 }
+
+struct text utf8_start(struct text text, size_t length)
+{
+    if (text.length <= length)
+        return text;
+    for (int backed = 0; backed < 3 && length > 0; backed++)
+        length -= (text.bytes[length] & 0xc0) == 0x80;
+    return (struct text){text.bytes, length};
+}

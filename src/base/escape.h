@@ -22,14 +22,7 @@ static inline const char *json_bool_text(bool value)
 size_t utf8_sequence_length(const unsigned char *at, size_t available);
 
 /* At most that many bytes of it, and not part of a character. */
-static inline struct text utf8_start(struct text text, size_t length)
-{
-    if (text.length <= length)
-        return text;
-    for (int backed = 0; backed < 3 && length > 0; backed++)
-        length -= (text.bytes[length] & 0xc0) == 0x80;
-    return (struct text){text.bytes, length};
-}
+struct text utf8_start(struct text text, size_t length);
 
 /* A byte that is not UTF-8 becomes \xNN. */
 void utf8_add_text(struct buffer *out, struct text text);
