@@ -38,7 +38,7 @@ struct fake_state {
     _Atomic int64_t is_attached, is_subscribed;
     _Atomic int64_t kinds, callbacks; /* enabled */
     _Atomic int64_t finalizations;
-    _Atomic int64_t dropped;
+    _Atomic int64_t dropped, kept; /* records of work whose kind was enabled */
     _Atomic int64_t lent_bytes, most_lent_bytes;
 };
 

@@ -198,6 +198,7 @@ static void add_locked(const struct fake_work *work, uint32_t correlation)
     struct unfinished added = {(CUpti_Activity *)(buffer->bytes + buffer->used), NULL,
                                (uint64_t)work->start_ns, (uint64_t)work->end_ns};
     buffer->used += size;
+    fake_state.kept++;
     if (work->start_ns == 0) {
         uint64_t *stream_end = &stream_ends[(uint64_t)work->stream % 64];
         uint64_t soonest = clock_now() + 2000;

@@ -65,8 +65,8 @@ class Work(ctypes.Structure):
 class State(ctypes.Structure):
     _fields_ = _integers(
         "version is_taken is_busy drift_ns loses_times hides_running keeps_buffers foreign_kinds"
-        " dump_fd calls is_attached is_subscribed kinds callbacks finalizations dropped lent_bytes"
-        " most_lent_bytes"
+        " dump_fd calls is_attached is_subscribed kinds callbacks finalizations dropped kept"
+        " lent_bytes most_lent_bytes"
     )
 
 

@@ -117,7 +117,7 @@ def test_perfetto_draws_an_arrow_from_each_call_to_its_work():
         "t.json",
         "select a.name as call, b.name as work from flow"
         " join slice a on a.id = slice_out join slice b on b.id = slice_in",
-        "select count(*) as slices from slice",
+        "select count(*) as slices from slice where category != 'python_sample'",
         "select name from stats where value > 0 and severity != 'info'",
     )
     assert (slices, problems) == ([(len(load("t.json").slices()),)], [])
@@ -353,14 +353,14 @@ def test_running_out_of_buffers_ends_the_capture(version, stage):
         cuda.call("cudaGraphLaunch", *[work(KERNEL, "k", end_ns=100)] * 400)
         cuda.state.is_busy = False
         capture.wait_for("write")
-        return cuda.finish(capture), cuda.state.dropped, cuda.state.most_lent_bytes
+        return cuda.finish(capture), cuda.state.dropped, cuda.state.kept, cuda.state.most_lent_bytes
 
-    report, dropped, lent = result_of(job, version, stage)
+    report, dropped, kept, lent = result_of(job, version, stage)
     assert verdict(report) == ("truncated", stage, "buffer_full")
     assert lent == (2**16 if version == CUDA_13_2 else 2**17)  # a quarter, and one spare
     assert (dropped > 0) == (version == CUDA_13_2)
-    if stage == "collect":
-        assert (report["dropped"], len(kernels())) == (dropped, 400 - dropped)
+    if stage == "collect":  # the capture may end before the whole graph has run
+        assert (report["dropped"], len(kernels())) == (dropped, kept)
 
 
 def test_graphs_are_recorded_in_repeated_captures_and_nothing_stays_attached():

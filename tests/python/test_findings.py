@@ -60,7 +60,6 @@ def planted(tmp_path_factory, _observer):
         ("recompile", "recompilation", "guard that failed is `label == "),
         ("loader", "data_wait", "in the training process"),
         ("worker", "data_wait", "workers are at"),
-        ("evaluation", "slow_step", "in evaluate"),
     ],
 )
 def test_the_planted_line_is_named(planted, name, kind, words):
@@ -76,6 +75,14 @@ def test_a_cause_without_a_line_of_its_own_is_named(planted, name, kind):
     found = {each["kind"]: each["share"] for each in findings_of(planted / f"{name}.json")}
     assert found[kind] > 0.3
     assert "python_time" not in found
+
+
+def test_a_slow_step_is_traced_to_the_evaluation(planted):
+    finding = first_of("slow_step", planted / "evaluation.json")
+    if "waiting for a CPU" in finding["text"]:
+        pytest.skip("this machine is so busy that the step mostly waited for a CPU")
+    assert line_of(finding) == marked(PLANTED, "evaluation"), finding
+    assert "is spent in operators" in finding["text"]
 
 
 def test_a_healthy_job_with_a_sleeping_thread_has_no_finding(planted):

@@ -119,6 +119,7 @@ def test_pip_installs_from_a_git_url_and_needs_no_pytorch(tmp_path):
     run(["fresh/bin/sidetrace", "run", "fresh/bin/python", "-c", code])
     assert load("t.json").report["outcome"] == "complete"
     assert re.search(
-        r"python +ok.*\npytorch +unavailable", run(["fresh/bin/sidetrace", "doctor"]).stdout
+        r"python +ok.*\nsamples +ok.*\npytorch +unavailable",
+        run(["fresh/bin/sidetrace", "doctor"]).stdout,
     )
     assert list(Path("fresh").glob("lib/*/site-packages/sidetrace/py.typed"))

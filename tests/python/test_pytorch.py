@@ -144,7 +144,7 @@ def test_an_unmodified_script_is_captured_from_outside(spawn):
     job = spawn(SIDETRACE, "run", "--", sys.executable, ROOT / "examples" / "train.py")
     wait_until(lambda: status_of(job))  # most likely before it has imported torch
     lines = cli("capture", "--steps", "3", "--step-timeout", "2m").stdout.splitlines()
-    trace = load(lines[0])
+    trace = load(next(line for line in lines if line.endswith(".json.gz")))
     assert len(trace.steps()) == len(trace.spans("Optimizer.step#AdamW.step")) == 3
     assert any(line.endswith("aten::mm") for line in lines)
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 from pathlib import Path
 
 import pytest
@@ -166,6 +167,20 @@ def test_inside_a_framework_only_one_costly_line_is_a_finding(lines, found):
     assert [(said in each["text"], each["place"]["line"]) for each in findings()] == [
         (True, 9)
     ] * found
+
+
+def test_a_slow_step_is_blamed_on_the_line_that_only_it_runs():
+    model = [FORWARD[1], "forward (/work/model.py:3)"]
+    bounds = [0, 10, 20, 1020, 1030]
+    events = [span("aten::mm", 0, 1030 * MS)]
+    for number, (start, end) in enumerate(itertools.pairwise(bounds)):
+        events.append(span(f"ProfilerStep#{number}", start * MS, (end - start) * MS))
+    events += sampled([MAIN, *model], 0, 19 * MS) + sampled([MAIN, *model], 1021 * MS, 9 * MS)
+    events += sampled([MAIN, "evaluate (/work/train.py:2)", *model], 19 * MS, 1002 * MS)
+    write("t.json", events)
+    assert [(each["kind"], each["place"]["function"]) for each in findings()] == [
+        ("slow_step", "evaluate")
+    ]
 
 
 def test_one_slow_step_is_not_a_habit():

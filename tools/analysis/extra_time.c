@@ -15,8 +15,18 @@ static void add_work(struct view_table *work, const struct slice *slice, const s
         row->cause = slice->cause;
 }
 
-void baseline_add(struct baseline *baseline, const struct model *model, int64_t longest_ns)
+static const struct frame *stack_at(const struct thread *thread, int64_t time_ns)
 {
+    size_t at = thread ? thread_run_after(thread, time_ns) : 0;
+    return thread && at < thread->runs.count ? thread->runs.items[at].stack : NULL;
+}
+
+void baseline_add(struct baseline *baseline, const struct model *model, int64_t longest_ns,
+                  const struct step_time *slow)
+{
+    /* The slow step's first and last samples reach a little into its neighbours. */
+    const struct frame *first = slow ? stack_at(model->training, slow->start_ns) : NULL;
+    const struct frame *final = slow ? stack_at(model->training, step_interval(slow).end_ns) : NULL;
     const struct step_time *last = NULL;
     for (size_t at = 0; at < model->slices.count; at++) {
         const struct slice *slice = &model->slices.items[at];
@@ -25,6 +35,8 @@ void baseline_add(struct baseline *baseline, const struct model *model, int64_t 
         baseline->steps += slice->step != last;
         last = slice->step;
         add_work(&baseline->work, slice, slice->stack ? slice->stack->shown : NULL);
+        if (slice->stack == first || slice->stack == final)
+            continue;
         for (const struct frame *frame = slice->stack; frame; frame = frame->caller)
             if (frame->is_users)
                 map_put(&baseline->lines, frame->line_key, 1);

@@ -11,8 +11,10 @@ struct baseline {
     size_t steps;
 };
 
-/* Adds a trace's whole steps that take at most that long. */
-void baseline_add(struct baseline *baseline, const struct model *model, int64_t longest_ns);
+/* Adds a trace's whole steps that take at most that long. `slow`, the step to be compared with
+ * them, may be NULL. */
+void baseline_add(struct baseline *baseline, const struct model *model, int64_t longest_ns,
+                  const struct step_time *slow);
 void baseline_free(struct baseline *baseline);
 
 struct extra_time {

@@ -61,7 +61,7 @@ int find_slow_ranks(struct job *job)
     struct baseline others = {0};
     for (size_t at = 0; at < job->traces.count; at++)
         if (!holds_others_up(&job->traces.items[at]))
-            baseline_add(&others, &job->traces.items[at].summary.model, NEVER);
+            baseline_add(&others, &job->traces.items[at].summary.model, NEVER, NULL);
     for (size_t at = first; at < job->findings.count; at++)
         describe(&job->findings.items[at], job, &others);
     baseline_free(&others);

@@ -48,7 +48,7 @@ static void consider(struct culprit *best, const struct job_trace *trace,
         return;
     struct baseline usual = {0};
     baseline_add(&usual, &trace->summary.model,
-                 MIN(saturating_add(median_ns, median_ns / 2), step->duration_ns - 1));
+                 MIN(saturating_add(median_ns, median_ns / 2), step->duration_ns - 1), step);
     struct extra_time extra = baseline_compare(&usual, &trace->summary.model, step, 1);
     if (extra.time_ns > best->extra.time_ns)
         *best = (struct culprit){trace, step, extra};
