@@ -33,7 +33,7 @@ CASES = {"control": 12, "flight recorder": 36, "capture": 12, "torch.profiler": 
 def with_flight_recorder() -> Iterator[None]:
     import sidetrace
 
-    sidetrace.start_flight()
+    sidetrace.start_flight(sample_rate="off")  # samples.py measures those
     yield
     report = sidetrace.capture(last_steps=1, output=f"{os.getpid()}.sidetrace").wait()
     if report.dropped or report.events < 1000:
