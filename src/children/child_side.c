@@ -369,8 +369,15 @@ static void become_child(void)
 /* Threads and later exit handlers may go on after the worker's capture has ended. */
 static void watch_the_rest(void)
 {
-    if (atomic_load(&is_awake) && role_of(role_facts()) != PROCESS_RANK)
-        report_later_events(membership_get());
+    if (!atomic_load(&is_awake) || role_of(role_facts()) == PROCESS_RANK)
+        return;
+    const struct membership *self = membership_get();
+    report_later_events(self);
+    /* Nobody waits for a worker without its descriptor, so it may end before it sees a post. */
+    struct shared_page *page = self->handle.page;
+    if (self->slot && !own_fd_is_intact(self->handle.file) &&
+        atomic_load(&self->slot->posts_seen) < atomic_load(&page->posts_made))
+        shared_page_count_absent(page, &self->ancestry);
 }
 
 ON_FORK(FORK_CHILDREN, become_child)

@@ -19,7 +19,11 @@ def pool_of_workers(method, is_early, output="t.json", is_joined=False):
     import sidetrace
 
     def make_pool():
-        return multiprocessing.get_context(method).Pool(2, exec, ["import sidetrace"])
+        context = multiprocessing.get_context(method)
+        is_up = context.Barrier(3)  # a worker that is killed while it starts counts as a loss
+        pool = context.Pool(2, exec, ["import sidetrace; is_up.wait()", {"is_up": is_up}])
+        is_up.wait()
+        return pool
 
     if is_early:
         pool = make_pool()
