@@ -12,9 +12,9 @@ from made_traces import HOST, sampled, span, write
 
 MS = 1000
 LIBRARY = "/env/lib/python3.12/site-packages"
-MAIN = "<module> (/work/train.py:9)"
+MAIN = "<module> (/proj/train.py:9)"
 FORWARD = [MAIN, f"_call_impl ({LIBRARY}/torch/nn/modules/module.py:1)"]
-LOGGING = [MAIN, "log (/work/train.py:4)", "dumps (/env/lib/python3.12/json/__init__.py:238)"]
+LOGGING = [MAIN, "log (/proj/train.py:4)", "dumps (/env/lib/python3.12/json/__init__.py:238)"]
 
 
 def steps_of(make_step, count=4, length=100 * MS):
@@ -44,7 +44,7 @@ def logging_step(start, _=0):
         *usual_step(start),
         *sampled(FORWARD, start + 10 * MS, 20 * MS),
         *sampled(LOGGING, start + 65 * MS, 25 * MS),
-        *sampled([MAIN, "log (/work/train.py:5)"], start + 90 * MS, 10 * MS),
+        *sampled([MAIN, "log (/proj/train.py:5)"], start + 90 * MS, 10 * MS),
     ]
 
 
@@ -101,7 +101,7 @@ def test_lines_and_functions_are_the_users_innermost():
     )
     table = csv.DictReader(io.StringIO(cli("summary", "t.json", "--by", "line", "--csv").stdout))
     assert [(row["file"], row["line"], float(row["seconds"])) for row in table][:1] == [
-        ("/work/train.py", "4", 0.1)
+        ("/proj/train.py", "4", 0.1)
     ]
 
 
@@ -114,7 +114,7 @@ def test_the_first_lines_say_what_to_change():
     ]
     (finding,) = findings()
     assert (finding["order"], finding["kind"], finding["seconds"]) == (1, "python_time", 0.025)
-    assert finding["place"] == {"file": "/work/train.py", "line": 4, "function": "log"}
+    assert finding["place"] == {"file": "/proj/train.py", "line": 4, "function": "log"}
 
 
 def test_findings_are_ordered_by_the_time_lost():
@@ -122,7 +122,7 @@ def test_findings_are_ordered_by_the_time_lost():
         return [
             span("aten::mm", start, 10 * MS),
             *sampled(LOGGING, start + 10 * MS, 20 * MS),
-            *sampled([MAIN, "save (/work/io.py:3)"], start + 30 * MS, 45 * MS, "sleeping"),
+            *sampled([MAIN, "save (/proj/io.py:3)"], start + 30 * MS, 45 * MS, "sleeping"),
             *sampled([MAIN], start + 75 * MS, 25 * MS),
             span("garbage collection", start + 75 * MS, 25 * MS, "gc"),
         ]
@@ -137,7 +137,7 @@ def test_findings_are_ordered_by_the_time_lost():
 
 def test_python_that_is_spread_over_many_lines_is_added_up():
     def make_step(start, _):
-        lines = [[MAIN, f"log (/work/train.py:{20 + at})"] for at in range(5)]
+        lines = [[MAIN, f"log (/proj/train.py:{20 + at})"] for at in range(5)]
         runs = (
             sampled(each, start + (40 + 12 * at) * MS, (12 - at) * MS)
             for at, each in enumerate(lines)
@@ -170,13 +170,13 @@ def test_inside_a_framework_only_one_costly_line_is_a_finding(lines, found):
 
 
 def test_a_slow_step_is_blamed_on_the_line_that_only_it_runs():
-    model = [FORWARD[1], "forward (/work/model.py:3)"]
+    model = [FORWARD[1], "forward (/proj/model.py:3)"]
     bounds = [0, 10, 20, 1020, 1030]
     events = [span("aten::mm", 0, 1030 * MS)]
     for number, (start, end) in enumerate(itertools.pairwise(bounds)):
         events.append(span(f"ProfilerStep#{number}", start * MS, (end - start) * MS))
     events += sampled([MAIN, *model], 0, 19 * MS) + sampled([MAIN, *model], 1021 * MS, 9 * MS)
-    events += sampled([MAIN, "evaluate (/work/train.py:2)", *model], 19 * MS, 1002 * MS)
+    events += sampled([MAIN, "evaluate (/proj/train.py:2)", *model], 19 * MS, 1002 * MS)
     write("t.json", events)
     assert [(each["kind"], each["place"]["function"]) for each in findings()] == [
         ("slow_step", "evaluate")
@@ -185,19 +185,19 @@ def test_a_slow_step_is_blamed_on_the_line_that_only_it_runs():
 
 def test_one_slow_step_is_not_a_habit():
     def make_step(start, number):
-        pause = sampled([MAIN, "save (/work/io.py:3)"], start + MS, 99 * MS, "sleeping")
+        pause = sampled([MAIN, "save (/proj/io.py:3)"], start + MS, 99 * MS, "sleeping")
         return [span("aten::mm", start, MS), *pause] if number == 2 else usual_step(start)
 
     write("t.json", steps_of(make_step))
     assert findings() == []
 
 
-@pytest.mark.parametrize(("wakes_ms", "blamed"), [(90, "/work/feed.py"), (40, "/work/train.py")])
+@pytest.mark.parametrize(("wakes_ms", "blamed"), [(90, "/proj/feed.py"), (40, "/proj/train.py")])
 def test_a_sleeping_thread_is_blamed_only_if_it_ends_the_waits(wakes_ms, blamed):
     getting = [MAIN, "get (/env/lib/python3.12/queue.py:171)"]
 
     def make_step(start, _):
-        feeding = ["feed (/work/feed.py:2)"]
+        feeding = ["feed (/proj/feed.py:2)"]
         return [
             *sampled(getting, start, 90 * MS, "waiting for a lock"),
             span("aten::mm", start + 90 * MS, 10 * MS),
@@ -251,7 +251,7 @@ def test_collapsed_stacks_have_each_stacks_microseconds():
     assert sorted(Path("out/t.folded").read_text().splitlines()) == [
         f"{HOST};{';'.join(FORWARD)} 40000",
         f"{HOST};{';'.join(LOGGING)} 50000",
-        f"{HOST};{MAIN};log (/work/train.py:5) 20000",
+        f"{HOST};{MAIN};log (/proj/train.py:5) 20000",
     ]
 
 
