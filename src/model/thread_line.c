@@ -15,8 +15,11 @@ size_t own_frame_count(const frame_list *frames)
 
 bool frame_is_users(const struct code_place *frames, size_t at)
 {
-    bool is_spawning = at > 0 && text_is(frames[at].file, "<string>") &&
-                       text_contains(frames[at - 1].file, "/multiprocessing/");
+    size_t caller = at; /* of the first frame that is not part of an import */
+    while (caller > 0 && text_starts(frames[caller - 1].file, "<frozen importlib"))
+        caller--;
+    bool is_spawning = caller > 0 && text_is(frames[at].file, "<string>") &&
+                       text_contains(frames[caller - 1].file, "/multiprocessing/");
     return file_is_users(frames[at].file) && !is_spawning;
 }
 

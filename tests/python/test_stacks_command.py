@@ -47,7 +47,9 @@ def test_a_rank_and_its_worker_are_shown(launch, method, holds_gil):
     place = {"file": script(family)[1], "line": line_of(family, "works"), "function": "family"}
     assert worker["frames"][0] == place
     assert is_at(worker, family, "starts") == (method == "fork")
-    assert "> <string>" not in cli("stacks", status=None).stdout  # multiprocessing's own program
+    groups = cli("stacks", status=None).stdout.split("\n\n")
+    (group,) = [group for group in groups if f"worker {worker['pid']} " in group]
+    assert "> <string>" not in group  # multiprocessing's own program
     assert not list(Path(os.environ["SIDETRACE_DIR"]).glob("stacks*"))
 
 

@@ -208,6 +208,27 @@ def test_a_sleeping_thread_is_blamed_only_if_it_ends_the_waits(wakes_ms, blamed)
     assert [(each["kind"], each["place"]["file"]) for each in findings()] == [("waiting", blamed)]
 
 
+def test_one_long_sleep_does_not_make_a_poller_a_rival_of_the_producer():
+    def make_step(start, _):
+        polls = [(ms, 1) for ms in range(100) if not 20 <= ms < 40] + [(20, 20)]
+        getting = [MAIN, "get (/env/lib/python3.12/queue.py:171)"]
+        return [
+            *sampled(getting, start, 90 * MS, "waiting for a lock"),
+            span("aten::mm", start + 90 * MS, 10 * MS),
+            *sampled(["feed (/proj/feed.py:2)"], start - 10 * MS, 100 * MS, "sleeping", HOST + 1),
+            *(
+                event
+                for ms, length in polls
+                for event in sampled(
+                    ["poll (/proj/poll.py:3)"], start + ms * MS, length * MS, "sleeping", HOST + 2
+                )
+            ),
+        ]
+
+    write("t.json", steps_of(make_step))
+    assert [each["place"]["file"] for each in findings()] == ["/proj/feed.py"]
+
+
 @pytest.mark.parametrize(
     ("inside", "remedy"),
     [

@@ -153,11 +153,13 @@ static double share_ended_by(const struct candidate *all, size_t count, uint64_t
     return share_of(ended_ns, intervals_length(waits));
 }
 
-/* It wakes so often that it would be near the end of any wait. */
+/* It wakes so often that it would be near the end of any wait. The mean counts, since one late
+ * sample makes one sleep look long. */
 static bool polls(const struct candidate *candidate, int64_t margin_ns)
 {
     return thread_state_is_blocked(view_row_state(&candidate->line)) &&
-           candidate->line.stack_ns / 4 < margin_ns && !candidate->line.stack->is_fetching;
+           candidate->line.time_ns / candidate->line.pieces / 4 < margin_ns &&
+           !candidate->line.stack->is_fetching;
 }
 
 /* Only a suspect without a rival is named. */

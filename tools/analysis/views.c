@@ -51,6 +51,7 @@ static void add_time(struct view_table *table, struct view_row *row, const struc
     if (!row)
         return;
     row->time_ns = saturating_add(row->time_ns, slice->time_ns);
+    row->pieces++;
     row->states_ns[slice->state] = saturating_add(row->states_ns[slice->state], slice->time_ns);
     if (slice->is_python)
         row->python_ns = saturating_add(row->python_ns, slice->time_ns);

@@ -16,6 +16,7 @@ struct view_row {
     const struct frame *stack; /* the one that added most at once */
     int64_t stack_ns;
     int64_t time_ns;
+    int64_t pieces;    /* the slices or runs that it adds up */
     int64_t python_ns; /* outside any operator, running or waiting */
     int64_t states_ns[THREAD_STATES];
 };
