@@ -1,7 +1,7 @@
 /* For the Python package alone, which always ships with its library. Any release may change it. */
 #pragma once
 
-#include "sidetrace.h"
+#include "sidetrace_source.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -58,6 +58,33 @@ SIDETRACE_API void sidetrace_private_note_instrumented(void);
 SIDETRACE_API void sidetrace_private_exit(void);
 
 SIDETRACE_API bool sidetrace_private_flight_is_on(void);
+
+/* What can count steps. Once one has, those before it in this list no longer do. */
+enum sidetrace_private_stepper {
+    SIDETRACE_PRIVATE_BY_JIT,
+    SIDETRACE_PRIVATE_BY_FRAMEWORK, /* sidetrace_step_inferred */
+    SIDETRACE_PRIVATE_BY_SYNC,
+    SIDETRACE_PRIVATE_BY_ANNOTATION,
+    SIDETRACE_PRIVATE_BY_PROGRAM, /* sidetrace_step */
+    SIDETRACE_PRIVATE_BY_CHOICE,  /* --step-on */
+};
+
+/* `number` is the next step's, or SIDETRACE_UNSET. */
+SIDETRACE_API void sidetrace_private_step(enum sidetrace_private_stepper stepper,
+                                          const char *step_source, int64_t number);
+/* Silences the lesser ones before this one's first step. */
+SIDETRACE_API void sidetrace_private_claim_steps(enum sidetrace_private_stepper stepper);
+
+/* Registers the source that runs XLA's profiler. Returns how long a session may last, or a negative
+ * errno. */
+SIDETRACE_API int64_t sidetrace_private_add_xla(const struct sidetrace_source *source);
+/* Copies a serialised XSpace into the journal, once. 0, -ENOMEM or -ERANGE. */
+SIDETRACE_API int sidetrace_private_attach_xspace(sidetrace_sink *sink, const char *bytes,
+                                                  size_t length);
+/* Monotonic, or 0 until it has. */
+SIDETRACE_API int64_t sidetrace_private_window_opened_ns(sidetrace_sink *sink);
+/* From now on the sources for GPUs are absent, since a process can have one tracer. */
+SIDETRACE_API void sidetrace_private_leave_gpus_to_xla(void);
 
 /* When an exception is ending the process. */
 SIDETRACE_API void sidetrace_private_crashed(const char *message);

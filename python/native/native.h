@@ -30,6 +30,8 @@ int optimizers_add(PyObject *module);
 int stacks_add(PyObject *module);
 int garbage_add(PyObject *module);
 int layout_add(PyObject *module);
+int xla_add(PyObject *module);
+int xla_helpers_add(PyObject *module);
 
 /* From a dict of bytes, which must outlive the request. False with an exception. */
 bool request_from_fields(struct sidetrace_request *request, PyObject *fields);

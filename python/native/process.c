@@ -169,6 +169,26 @@ static PyObject *note_instrumented(PyObject *Py_UNUSED(module), PyObject *Py_UNU
     Py_RETURN_NONE;
 }
 
+static PyObject *step_by(PyObject *Py_UNUSED(module), PyObject *given)
+{
+    int stepper;
+    const char *source;
+    long long number = SIDETRACE_UNSET;
+    if (!PyArg_ParseTuple(given, "iy|L", &stepper, &source, &number))
+        return NULL;
+    sidetrace_private_step((enum sidetrace_private_stepper)stepper, source, number);
+    Py_RETURN_NONE;
+}
+
+static PyObject *claim_steps(PyObject *Py_UNUSED(module), PyObject *given)
+{
+    int stepper;
+    if (!PyArg_ParseTuple(given, "i", &stepper))
+        return NULL;
+    sidetrace_private_claim_steps((enum sidetrace_private_stepper)stepper);
+    Py_RETURN_NONE;
+}
+
 static PyObject *set_rank(PyObject *Py_UNUSED(module), PyObject *given)
 {
     int rank;
@@ -247,6 +267,8 @@ static PyMethodDef functions[] = {
     {"nvtx_library", nvtx_library, METH_NOARGS, NULL},
     {"link_processes", link_processes, METH_O, NULL},
     {"note_instrumented", note_instrumented, METH_NOARGS, NULL},
+    {"step_by", step_by, METH_VARARGS, NULL},
+    {"claim_steps", claim_steps, METH_VARARGS, NULL},
     {"set_rank", set_rank, METH_VARARGS, NULL},
     {"set_version", set_version, METH_VARARGS, NULL},
     {"hook_is_off", hook_is_off, METH_O, NULL},
@@ -259,5 +281,13 @@ static PyMethodDef functions[] = {
 int process_add(PyObject *module)
 {
     own_module = Py_NewRef(module);
-    return PyModule_AddFunctions(module, functions);
+    return PyModule_AddFunctions(module, functions) ||
+                   PyModule_AddIntConstant(module, "BY_JIT", SIDETRACE_PRIVATE_BY_JIT) ||
+                   PyModule_AddIntConstant(module, "BY_SYNC", SIDETRACE_PRIVATE_BY_SYNC) ||
+                   PyModule_AddIntConstant(module, "BY_ANNOTATION",
+                                           SIDETRACE_PRIVATE_BY_ANNOTATION) ||
+                   PyModule_AddIntConstant(module, "BY_PROGRAM", SIDETRACE_PRIVATE_BY_PROGRAM) ||
+                   PyModule_AddIntConstant(module, "BY_CHOICE", SIDETRACE_PRIVATE_BY_CHOICE)
+               ? -1
+               : 0;
 }

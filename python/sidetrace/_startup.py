@@ -18,6 +18,18 @@ def _attach_to_pytorch(torch: object) -> None:
     _pytorch.attach(torch)
 
 
+def _attach_to_jax(jax: object) -> None:
+    from sidetrace._xla import with_jax
+
+    with_jax.attach(jax)
+
+
+def _attach_to_torch_xla(torch_xla: object) -> None:
+    from sidetrace._xla import with_torch_xla
+
+    with_torch_xla.attach(torch_xla)
+
+
 _built_in = {"atexit", "gc"} - sys.modules.keys()
 _native.set_version("python", sys.version.partition(" ")[0])
 _exit.attach()
@@ -29,3 +41,5 @@ _dynolog.follow_environment()
 for _name in _built_in:
     del sys.modules[_name]
 when_imported("torch", "Recording PyTorch", _attach_to_pytorch)
+when_imported("jax", "Recording JAX", _attach_to_jax)
+when_imported("torch_xla", "Recording torch_xla", _attach_to_torch_xla)

@@ -4,9 +4,6 @@
 
 #include "base/escape.h"
 
-enum wire_type { WIRE_VARINT, WIRE_FIXED64, WIRE_LENGTH };
-enum { LONGEST_VARINT = 10 };
-
 static size_t encode_varint(char *bytes, uint64_t value)
 {
     size_t length = 0;

@@ -5,7 +5,8 @@
 
 /* Readers refuse a longer message. */
 #define PROTO_LARGEST_MESSAGE INT32_MAX
-enum { PROTO_WIDE_LENGTH = 5 };
+enum { PROTO_WIDE_LENGTH = 5, LONGEST_VARINT = 10 };
+enum wire_type { WIRE_VARINT, WIRE_FIXED64, WIRE_LENGTH, WIRE_FIXED32 = 5 };
 
 /* For the types int32, int64, uint32, uint64, bool and enum. */
 void proto_add_integer(struct buffer *out, unsigned field, int64_t value);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -167,6 +168,13 @@ static void drain_round(struct drain_thread *thread, bool is_last)
     update_report(thread);
 }
 
+static void save_xspace(struct drain *drain, struct sidetrace_sink *sink)
+{
+    if (sink->xspace.bytes && drain->has_journal && drain->seen.opened_ticks != 0)
+        journal_add_xspace(&drain->journal, sink->xspace);
+    free((char *)sink->xspace.bytes);
+}
+
 static void drain_until_sealed(struct drain_thread *thread)
 {
     struct drain *drain = &thread->drain;
@@ -183,6 +191,7 @@ static void drain_until_sealed(struct drain_thread *thread)
         if (!is_last)
             eventcount_wait(&drain->pool->drain_wakeup, seen, is_recording ? next_round_ns : NEVER);
     }
+    save_xspace(drain, &thread->capture->sink);
     pool_trim(drain->pool);
     captures_note_progress();
 }

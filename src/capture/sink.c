@@ -1,5 +1,7 @@
 #include "capture/sink.h"
 
+#include <stdlib.h>
+
 #include "capture/sink_private.h"
 #include "record/clock.h"
 #include "record/names.h"
@@ -7,6 +9,7 @@
 #include "runtime/hooks.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
+#include "sidetrace_private.h"
 
 /* Far beyond real losses, and small enough that no sum of counts overflows. */
 #define MAX_LOST (INT64_C(1) << 48)
@@ -315,6 +318,34 @@ void sink_add_sample(sidetrace_sink *sink, const struct record_draft *sample)
     HOLD(&sink->lock);
     if (attach_appender(sink, &sink->sample_appender))
         appender_add(&sink->sample_appender, sample, sink->began_ticks);
+}
+
+bool sink_takes_xspace(const sidetrace_sink *sink)
+{
+    return sink->takes_xspace;
+}
+
+int sidetrace_private_attach_xspace(sidetrace_sink *sink, const char *bytes, size_t length)
+{
+    char *copy = malloc(length + 1);
+    if (!copy)
+        return -ENOMEM;
+    memcpy(copy, bytes, length);
+    lock_take(&sink->lock);
+    bool is_taken = sink->pool && sink->takes_xspace && !sink->xspace.bytes;
+    if (is_taken)
+        sink->xspace = (struct text){copy, length};
+    lock_give(&sink->lock);
+    if (!is_taken)
+        free(copy);
+    return is_taken ? 0 : -ERANGE;
+}
+
+int64_t sidetrace_private_window_opened_ns(sidetrace_sink *sink)
+{
+    int64_t opened_ns;
+    window_bounds(sink->window, &opened_ns, &(int64_t){0});
+    return opened_ns;
 }
 
 uint32_t sink_epoch(const sidetrace_sink *sink)

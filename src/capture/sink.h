@@ -13,11 +13,13 @@ struct sidetrace_sink {
     struct appender sample_appender; /* a ring gives up their chunks first */
     struct pool *pool;               /* NULL once closed */
     int64_t lost;                    /* what sources have reported */
+    struct text xspace;              /* allocated; the drain's once the sink is closed */
     /* Fixed. */
     struct pool *owner; /* mapped until every source has been released */
     struct window *window;
     uint64_t began_ticks;
     unsigned fork_depth;
+    bool takes_xspace; /* it has a drain, and a journal of a version with a place for one */
 };
 
 void sink_init(struct sidetrace_sink *sink, struct pool *pool, struct window *window);

@@ -10,6 +10,8 @@ uint32_t sink_epoch(const sidetrace_sink *sink);
 bool sink_window_has_opened(const sidetrace_sink *sink);
 /* A RECORD_SAMPLE. Readers cut it to the window. */
 void sink_add_sample(sidetrace_sink *sink, const struct record_draft *sample);
+/* Also valid in `is_absent`. */
+bool sink_takes_xspace(const sidetrace_sink *sink);
 /* Ends the capture with buffer_full. */
 void sink_report_buffer_full(sidetrace_sink *sink);
 

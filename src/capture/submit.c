@@ -39,7 +39,7 @@ void capture_name_report(struct sidetrace_report *report)
 static bool note_if_wanted(sidetrace_capture *capture, unsigned index)
 {
     const struct source *source = source_at(index);
-    struct sidetrace_source_call why = {.request = &capture->request};
+    struct sidetrace_source_call why = {.sink = &capture->sink, .request = &capture->request};
     uint64_t activities = capture->request.activities;
     if (!capture->request.stacks)
         activities &= ~SIDETRACE_PYTHON_FUNCTION; /* as in Kineto, it only lets them through */
@@ -188,6 +188,7 @@ int capture_submit(const struct sidetrace_request *request, struct capture_optio
         pool->gate = options.gate;
     capture->pool = pool;
     sink_init(&capture->sink, pool, &capture->window);
+    capture->sink.takes_xspace = capture->has_own_pool && !options.wants_version_1;
     enum reason refusal = !pool                     ? REASON_NO_BUFFER
                           : controller_start() != 0 ? REASON_NO_THREAD
                                                     : options.refusal;

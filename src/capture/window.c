@@ -9,7 +9,7 @@
 #include "runtime/hooks.h"
 #include "runtime/lock.h"
 #include "runtime/role.h"
-#include "sidetrace_source.h"
+#include "sidetrace_private.h"
 
 /* Guards what follows, and every struct window. It is held for microseconds, never across I/O, and
  * no other lock is taken under it. */
@@ -23,7 +23,7 @@ static uint64_t unrecorded_steps;
 
 static struct step_counter counter;
 static struct {
-    bool is_explicit;
+    enum sidetrace_private_stepper stepper;
     char source[64];
     int tid;
 } step;
@@ -343,17 +343,23 @@ static bool is_any_open(void)
     return leading() && leading()->schedule.phase == WINDOW_OPEN;
 }
 
-/* `inferred_by` is NULL when the program itself steps. */
-static void take_step(int64_t number, const char *inferred_by)
+void sidetrace_private_claim_steps(enum sidetrace_private_stepper stepper)
+{
+    HOLD(&lock);
+    step.stepper = MAX(step.stepper, stepper);
+}
+
+void sidetrace_private_step(enum sidetrace_private_stepper stepper, const char *step_source,
+                            int64_t number)
 {
     lock_take(&lock);
-    if (inferred_by && step.is_explicit) {
+    if (stepper < step.stepper) {
         unlock_and_notify(NULL);
         return;
     }
-    if (!step.is_explicit)
-        COPY_STRING(step.source, inferred_by ? inferred_by : "step");
-    step.is_explicit = !inferred_by;
+    step.stepper = stepper;
+    if (strcmp(step.source, step_source) != 0)
+        COPY_STRING(step.source, step_source);
     step.tid = (int)syscall(SYS_gettid);
     int64_t ended = counter.number;
     bool is_first = counter.began_ns == 0;
@@ -373,20 +379,21 @@ static void take_step(int64_t number, const char *inferred_by)
 
 void sidetrace_step(void)
 {
-    take_step(SIDETRACE_UNSET, NULL);
+    sidetrace_private_step(SIDETRACE_PRIVATE_BY_PROGRAM, "step", SIDETRACE_UNSET);
 }
 
 int sidetrace_step_to(int64_t number)
 {
     if (number < 0 || number > INT64_MAX / 2)
         return -EINVAL;
-    take_step(number, NULL);
+    sidetrace_private_step(SIDETRACE_PRIVATE_BY_PROGRAM, "step", number);
     return 0;
 }
 
 void sidetrace_step_inferred(const char *step_source)
 {
-    take_step(SIDETRACE_UNSET, step_source && *step_source ? step_source : "inferred");
+    sidetrace_private_step(SIDETRACE_PRIVATE_BY_FRAMEWORK,
+                           step_source && *step_source ? step_source : "inferred", SIDETRACE_UNSET);
 }
 
 static void unlock_after_toggle(void)

@@ -22,6 +22,10 @@ enum block_type { BLOCK_INFO = 1, BLOCK_CHECKPOINT, BLOCK_RECORDS, BLOCK_CHILD }
 /* In a block's type: a reader that does not know the type skips the block. */
 #define BLOCK_OPTIONAL (UINT32_C(1) << 31)
 
+/* Blocks of this type in a row hold one XSpace. All but the last have this length. */
+#define BLOCK_XSPACE (BLOCK_OPTIONAL | 0x100)
+#define XSPACE_BLOCK_SIZE (256 * KIB)
+
 struct block_header {
     uint32_t type;
     uint32_t length;

@@ -48,7 +48,7 @@ static size_t begin_block(struct journal_writer *writer)
     return start;
 }
 
-static void end_block(struct journal_writer *writer, size_t start, enum block_type type)
+static void end_block(struct journal_writer *writer, size_t start, uint32_t type)
 {
     if (writer->pending.failed)
         return;
@@ -117,6 +117,21 @@ bool journal_add_child(struct journal_writer *writer, const char *path)
     if (fd >= 0)
         close(fd);
     return fits && writer->error == 0;
+}
+
+void journal_add_xspace(struct journal_writer *writer, struct text xspace)
+{
+    size_t headers = (xspace.length / XSPACE_BLOCK_SIZE + 1) * sizeof(struct block_header);
+    /* A part would be of no use, since each plane's names come after its events. */
+    writer->is_full |=
+        (int64_t)(writer->pending.length + xspace.length + headers) > max_pending(writer);
+    for (size_t at = 0; at < xspace.length && !writer->is_full && writer->error == 0;
+         at += XSPACE_BLOCK_SIZE) {
+        size_t start = begin_block(writer);
+        buffer_add(&writer->pending, xspace.bytes + at, MIN(xspace.length - at, XSPACE_BLOCK_SIZE));
+        end_block(writer, start, BLOCK_XSPACE);
+        journal_flush(writer);
+    }
 }
 
 /* Adds one block, and returns the first record that is not in it. */

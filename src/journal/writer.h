@@ -37,4 +37,6 @@ void journal_add_records(void *journal_writer, const struct thread_identity *thr
                          const struct slot *slots, size_t count);
 /* Appends the whole journal of a child process. False if it does not fit, or on an error. */
 bool journal_add_child(struct journal_writer *writer, const char *path);
+/* All of it or, if that does not fit, none; the journal is then full. */
+void journal_add_xspace(struct journal_writer *writer, struct text xspace);
 void journal_flush(struct journal_writer *writer);

@@ -6,7 +6,9 @@
 
 #include "model/report.h"
 
-#define HOW_TO_STEP "Steps are counted from a PyTorch optimizer or from calls of sidetrace's step; "
+#define HOW_TO_STEP                                                                         \
+    "Steps are counted from a PyTorch optimizer, torch_xla's sync, a jitted function that " \
+    "recurs, a step annotation, calls of sidetrace's step or what --step-on names; "
 #define BEFORE_WINDOW                                                                           \
     " before the window opened, so nothing was recorded. Ask earlier, or wait for the collect " \
     "stage."
@@ -97,7 +99,7 @@ static const struct {
                              "capture by duration, or raise step_timeout."},
     [REASON_NEVER_STEPPED] = {"no_steps", REJECTED,
                               "%s before any step ended. " HOW_TO_STEP
-                              "without either, capture by duration."},
+                              "without any, capture by duration."},
     [REASON_EXIT_BEFORE_WINDOW] = {"exit", TRUNCATED_OR_REJECTED, "The job exited" BEFORE_WINDOW},
     [REASON_STOPPED_BEFORE_WINDOW] = {"stopped", TRUNCATED_OR_REJECTED,
                                       "The capture was stopped" BEFORE_WINDOW},

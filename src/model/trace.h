@@ -4,6 +4,7 @@
 #include "base/util.h"
 #include "model/job_facts.h"
 #include "model/samples.h"
+#include "model/xla.h"
 #include "sidetrace.h"
 
 #define STEP_NAME_PREFIX "ProfilerStep#"
@@ -48,9 +49,34 @@ struct trace_event {
     int64_t id;         /* a span's external id or 0, or the id of a flow */
     bool is_clipped;    /* it began before the window */
     bool is_unfinished; /* it had not ended when the window did */
+    bool is_in_piece;   /* the consumer also gets it as an xplane_piece */
     const struct trace_arg *args;
     size_t arg_count;
 };
+
+/* NULL if it has none with that key and type. */
+static inline const struct trace_arg *event_find_arg(const struct trace_event *event,
+                                                     const char *key, enum sidetrace_arg_type type)
+{
+    for (size_t at = 0; at < event->arg_count; at++)
+        if (event->args[at].type == type && text_is(event->args[at].key, key))
+            return &event->args[at];
+    return NULL;
+}
+
+static inline int64_t event_integer(const struct trace_event *event, const char *key,
+                                    int64_t otherwise)
+{
+    const struct trace_arg *arg = event_find_arg(event, key, SIDETRACE_ARG_INT);
+    return arg ? arg->integer : otherwise;
+}
+
+/* Empty if it has none. */
+static inline struct text event_text(const struct trace_event *event, const char *key)
+{
+    const struct trace_arg *arg = event_find_arg(event, key, SIDETRACE_ARG_TEXT);
+    return arg ? arg->text : TEXT("");
+}
 
 /* Whether a report counts it. The rest is the trace's frame. */
 static inline bool trace_event_is_counted(const struct trace_event *event)
@@ -86,6 +112,8 @@ struct event_consumer {
     int (*progress)(struct event_consumer *sink, double fraction);
     /* A reader may leave out arguments with other keys. Ends with NULL; NULL itself means all. */
     const char *const *wanted_args;
+    /* Gets the planes of an XSpace, other than the host's. */
+    int (*piece)(struct event_consumer *sink, const struct xplane_piece *piece);
 };
 
 static inline int ignore_event(struct event_consumer *sink, const struct trace_event *event)

@@ -1,5 +1,7 @@
 #include "request/units.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <strings.h>
 
 #include "base/number.h"
@@ -96,4 +98,21 @@ int parse_wall_time(const char *text, int64_t *unix_ns)
         return -ERANGE;
     *unix_ns = seconds * SECOND + seconds_ns;
     return 0;
+}
+
+int64_t duration_from_environment(const char *variable, const char *usual, const char *longest)
+{
+    const char *chosen = getenv(variable);
+    int64_t duration_ns = 0;
+    int64_t longest_ns = 0;
+    parse_duration(longest, &longest_ns);
+    if (chosen && *chosen) {
+        if (parse_duration(chosen, &duration_ns) == 0 && duration_ns >= 0 &&
+            duration_ns <= longest_ns)
+            return duration_ns;
+        fprintf(stderr, "sidetrace: %s is not a time from 0 to %s, so it is taken as %s\n",
+                variable, longest, usual);
+    }
+    parse_duration(usual, &duration_ns);
+    return duration_ns;
 }

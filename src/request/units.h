@@ -13,3 +13,5 @@ int parse_size(const char *text, int64_t *bytes);
 /* Unix seconds, 2026-01-31T14:30[:00][Z|+01:00], or 14:30[:00] today. Without a zone it is local.
  */
 int parse_wall_time(const char *text, int64_t *unix_ns);
+/* Complains on standard error, and gives the default, unless it is a time from 0 to the longest. */
+int64_t duration_from_environment(const char *variable, const char *usual, const char *longest);

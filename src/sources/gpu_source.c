@@ -11,17 +11,23 @@
 #include "runtime/hooks.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
+#include "sidetrace_private.h"
 #include "sources/gpu_internal.h"
 #include "sources/libraries.h"
 
-#define DEFAULT_TIMEOUT_NS (5 * SECOND)
-#define MAX_TIMEOUT_NS (600 * SECOND)
-/* What the vendor's own calls may take on top of that. */
+/* What the vendor's own calls may take on top of the wait for work. */
 #define CALL_MARGIN_NS (4 * SECOND)
 
 extern const struct gpu_vendor cupti_vendor, rocm_vendor;
 
 static struct gpu *const gpus[] = {&cuda_gpu, &rocm_gpu};
+
+static _Atomic bool is_left_to_xla; /* orders nothing */
+
+void sidetrace_private_leave_gpus_to_xla(void)
+{
+    atomic_store(&is_left_to_xla, true);
+}
 
 static bool is_absent(void *context, struct sidetrace_source_call *call)
 {
@@ -31,6 +37,8 @@ static bool is_absent(void *context, struct sidetrace_source_call *call)
                     gpu->title);
     else if (!gpu->has_device_file && !library_is_loaded(gpu->runtime, NULL))
         gpu_explain(call, "no_driver", "This machine has no %s driver.", gpu->title);
+    else if (atomic_load(&is_left_to_xla))
+        gpu_explain(call, "left_to_xla", "XLA's own tracer records %s in this job.", gpu->title);
     return call->reason[0] != '\0';
 }
 
@@ -54,6 +62,8 @@ static void set_sink(struct gpu *gpu, sidetrace_sink *sink)
 static int prepare(void *context, struct sidetrace_source_call *call)
 {
     struct gpu *gpu = context;
+    if (atomic_load(&is_left_to_xla) && is_absent(gpu, call)) /* since the request */
+        return -ENODEV;
     if (!gpu->vendor)
         return !library_is_loaded(gpu->runtime, NULL)
                    ? report_unused(gpu, call)
@@ -161,23 +171,10 @@ static void forget_parent(void)
 
 ON_FORK(FORK_GPUS, forget_parent)
 
-static int64_t timeout_ns(void)
-{
-    const char *chosen = getenv("SIDETRACE_GPU_WAIT");
-    int64_t wait_ns;
-    if (!chosen || !*chosen)
-        return DEFAULT_TIMEOUT_NS;
-    if (parse_duration(chosen, &wait_ns) == 0 && wait_ns >= 0 && wait_ns <= MAX_TIMEOUT_NS)
-        return wait_ns;
-    fputs("sidetrace: SIDETRACE_GPU_WAIT is not a time from 0 to 10m, so it is taken as 5s\n",
-          stderr);
-    return DEFAULT_TIMEOUT_NS;
-}
-
 void gpu_register_sources(void)
 {
     KEEP_ERRNO();
-    int64_t wait_ns = timeout_ns();
+    int64_t wait_ns = duration_from_environment("SIDETRACE_GPU_WAIT", "5s", "10m");
 #ifdef HAS_CUPTI
     cuda_gpu.vendor = &cupti_vendor;
 #endif

@@ -10,6 +10,7 @@
 #include "model/outcome.h"
 #include "model/report.h"
 #include "timeline/assembler.h"
+#include "timeline/attachment.h"
 #include "timeline/child_events.h"
 #include "timeline/device_clock_shift.h"
 
@@ -27,6 +28,7 @@ struct reader {
     struct extent extent;
     ARRAY(struct extent) children;
     int64_t child_events;
+    struct attachment xspace;
     int64_t offset;   /* of the block being read */
     int64_t good_end; /* where the first pass stopped */
     bool is_damaged;
@@ -147,6 +149,12 @@ static int survey_block(struct reader *reader, uint32_t type)
         return survey_child(reader);
     if (type == BLOCK_INFO)
         return info_decode(buffer_text(&reader->payload), reader->info);
+    if (type == BLOCK_XSPACE)
+        return attachment_add_block(&reader->xspace, reader->fd,
+                                    reader->offset + (int64_t)sizeof(struct block_header),
+                                    reader->payload.length)
+                   ? 0
+                   : -EBADMSG;
     if (type & BLOCK_OPTIONAL)
         return 0;
     struct checkpoint checkpoint;
@@ -193,6 +201,21 @@ static void describe_cut(struct reader *reader, int64_t window_ns)
     report_settle(report, &facts);
 }
 
+static void settle_xspace(struct reader *reader)
+{
+    const struct xspace_reader *xspace = &reader->xspace.reader;
+    struct report_facts facts = {0};
+    if (xspace->file.damage)
+        facts_add_detail(&facts, REASON_SOURCE_FAILED, SIDETRACE_STAGE_COLLECT,
+                         XLA_SOURCE " are missing. Its XSpace is damaged at byte %" PRId64 ": %s.",
+                         xspace->file.damage_at, xspace->file.damage);
+    else if (xspace->complaint[0])
+        facts_add_detail(&facts, REASON_SOURCE_FAILED, SIDETRACE_STAGE_COLLECT,
+                         XLA_SOURCE " may be missing. XLA says: %s", xspace->complaint);
+    if (facts.reason != REASON_NONE)
+        report_settle(&reader->info->report, &facts);
+}
+
 static void settle_report(struct reader *reader, const struct sidetrace_report *known,
                           int64_t window_ns)
 {
@@ -207,7 +230,8 @@ static void settle_report(struct reader *reader, const struct sidetrace_report *
         describe_cut(reader, window_ns);
     }
     event_counts_fill_report(&reader->event_counts, report);
-    report->events += reader->child_events;
+    report->events += reader->child_events + reader->xspace.events;
+    settle_xspace(reader);
     reader->info->has_samples = reader->event_counts.has_samples;
 }
 
@@ -260,6 +284,11 @@ static int assemble(struct reader *reader, const struct sidetrace_report *known)
                    &reader->event_counts, reader->clock_shift.shifts_ns);
     reader->info->start_ns = assembler.spans.window_start_ns;
     emitter_fail(emitter, read_children(reader, &assembler.spans, NULL));
+    struct xspace_window window = {
+        assembler.spans.window_start_ns, assembler.spans.window_end_ns,
+        .has_whole_steps = reader->event_counts.first.ticks == reader->clock_map.opened_ticks &&
+                           reader->event_counts.last.ticks == reader->clock_map.closed_ticks};
+    emitter_fail(emitter, attachment_survey(&reader->xspace, emitter->pid, window, reader->sink));
     settle_report(reader, known, assembler.spans.window_end_ns - assembler.spans.window_start_ns);
     if (reader->sink->begin && emitter->error == 0)
         emitter_fail(emitter, reader->sink->begin(reader->sink, reader->info));
@@ -276,6 +305,8 @@ static int assemble(struct reader *reader, const struct sidetrace_report *known)
         emitter_fail(emitter, err == END_OF_JOURNAL ? -EIO : err);
     }
     assembler_finish(&assembler);
+    if (emitter->error == 0)
+        emitter_fail(emitter, attachment_send(&reader->xspace, reader->sink));
     return emitter->error != 0 ? emitter->error
                                : read_children(reader, &assembler.spans, reader->sink);
 }
@@ -316,6 +347,7 @@ static int read_journal(struct reader *reader, const char *path,
     buffer_free(&reader->payload);
     decoder_reset(&reader->decoder);
     clock_map_free(&reader->clock_map);
+    attachment_free(&reader->xspace);
     free(reader->children.items);
     return err;
 }

@@ -44,6 +44,12 @@ static int pass_event(struct event_consumer *sink, const struct trace_event *eve
     return err == 0 && converter->writer ? converter->writer->event(converter->state, event) : err;
 }
 
+static int pass_piece(struct event_consumer *sink, const struct xplane_piece *piece)
+{
+    struct converter *converter = (struct converter *)sink;
+    return converter->writer->piece(converter->state, piece);
+}
+
 static int pass_progress(struct event_consumer *sink, double fraction)
 {
     const struct conversion *conversion = ((struct converter *)sink)->conversion;
@@ -56,12 +62,14 @@ static int read_into(struct conversion *conversion, struct event_producer *sourc
     void *state = writer ? calloc(1, writer->state_size) : NULL;
     if (writer && !state)
         return error_system(error, -ENOMEM, "cannot write %s", conversion->output);
-    struct converter converter = {
-        {.begin = pass_begin, .event = pass_event, .progress = pass_progress},
-        conversion,
-        writer,
-        state,
-        file};
+    struct converter converter = {{.begin = pass_begin,
+                                   .event = pass_event,
+                                   .progress = pass_progress,
+                                   .piece = writer && writer->piece ? pass_piece : NULL},
+                                  conversion,
+                                  writer,
+                                  state,
+                                  file};
     int err = source->read(source, &converter.sink, &conversion->info, error);
     if (err == 0 && writer && (err = writer->end(state, &converter.sink)) != 0)
         error_system(error, err, "cannot write %s", conversion->output);
@@ -125,8 +133,9 @@ static int keep_journal(struct conversion *conversion, struct event_producer *so
     bool is_whole = outcome_has_trace(conversion->known->outcome) &&
                     conversion->known->outcome != SIDETRACE_OUTCOME_TRUNCATED;
     for (size_t at = 0; at < conversion->known->source_count; at++)
-        is_whole &=
-            strcmp(conversion->known->sources[at].name, "children") != 0; /* to count them */
+        is_whole &= /* these are counted by reading them */
+            strcmp(conversion->known->sources[at].name, "children") != 0 &&
+            strcmp(conversion->known->sources[at].name, XLA_SOURCE) != 0;
     conversion->info.report = *conversion->known;
     int err =
         is_whole && !conversion->observer ? 0 : read_into(conversion, source, NULL, NULL, error);

@@ -309,4 +309,4 @@ static void free_writer(void *state)
 }
 
 const struct trace_writer json_format = {sizeof(struct json_writer), begin, take_event, end,
-                                         free_writer};
+                                         .free = free_writer};

@@ -256,4 +256,4 @@ static void free_writer(void *state)
 }
 
 const struct trace_writer perfetto_format = {sizeof(struct perfetto_writer), begin, take_event, end,
-                                             free_writer};
+                                             .free = free_writer};

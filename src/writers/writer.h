@@ -12,6 +12,7 @@ struct trace_writer {
     /* If it takes long, it calls the consumer's `progress` often, and stops at its error. */
     int (*end)(void *state, struct event_consumer *consumer);
     void (*free)(void *state); /* also after an error, or with no `begin` */
+    int (*piece)(void *state, const struct xplane_piece *piece); /* may be NULL */
 };
 
 /* Another tool's trace has none, nor does a merged one. */

@@ -8,14 +8,7 @@
 #include "base/protobuf.h"
 #include "base/sorter.h"
 #include "writers/writer.h"
-
-/* The schema's field numbers. A map's entry has a key and a value; metadata, an id and a name. */
-enum { XSPACE_PLANE = 1, XSPACE_WARNING = 3, XSPACE_HOST = 4 };
-enum { XPLANE_ID = 1, XPLANE_NAME, XPLANE_LINE, XPLANE_EVENT_NAME, XPLANE_STAT_NAME, XPLANE_STAT };
-enum { XLINE_ID = 1, XLINE_NAME = 2, XLINE_EVENT = 4 };
-enum { XEVENT_NAME = 1, XEVENT_OFFSET_PS, XEVENT_DURATION_PS, XEVENT_STAT };
-enum { XSTAT_KEY = 1, XSTAT_DOUBLE, XSTAT_UINT, XSTAT_INT, XSTAT_STRING, XSTAT_REFERENCE = 7 };
-enum { XENTRY_KEY = 1, XENTRY_VALUE, XMETADATA_ID = 1, XMETADATA_NAME };
+#include "xspace/schema.h"
 
 /* The keys of stats that the layout adds. Other names get the ids after them. */
 enum xspace_stat {
@@ -30,7 +23,7 @@ enum xspace_stat {
     STAT_FIRST_FREE,
 };
 
-/* Plane 0 is the host, and plane N + 1 is device N. */
+/* Plane 0 is the host, and plane N + 1 is device N. Those after them are copied from an XSpace. */
 enum { HOST_PLANE, MAX_PLANES = 65 };
 
 /* The words of a piece's key. A longer event sorts before the ones inside it. */
@@ -38,9 +31,10 @@ enum { KEY_PLANE, KEY_LINE, KEY_START_NS, KEY_MINUS_DURATION_NS };
 /* As a line or a start, it marks fields of the plane or the line itself. */
 #define OWN_FIELDS INT64_MIN
 
-/* The last byte of an event's piece. The job's own steps are spans with the argument `_r`. If there
- * are any, XProf gets those as its steps, and else the counted ones. */
-enum xspace_role { ROLE_COUNTED_STEP, ROLE_OWN_STEP, ROLE_OTHER };
+/* The piece of a copied event ends with its `start_ps`. This is the last byte of any other's. The
+ * job's own steps are spans with the argument `_r`. If there are any, XProf gets those as its
+ * steps, and else the counted ones. */
+enum xspace_role { ROLE_COUNTED_STEP, ROLE_OWN_STEP, ROLE_OTHER, ROLE_LINKED_BY_XLA };
 
 struct xspace_step {
     int64_t start_ns;
@@ -55,6 +49,7 @@ struct xspace_pieces {
     int64_t start_ns;
     int64_t end_ns;
     bool has_events[MAX_PLANES];
+    bool is_tpu[MAX_PLANES];
     xspace_steps steps[ROLE_OTHER];
 };
 
@@ -64,10 +59,6 @@ void xspace_add_integer_stat(struct buffer *out, unsigned field, int64_t key, un
                              int64_t value);
 int xspace_lay_out(struct xspace_pieces *pieces, const struct trace_info *info,
                    struct outfile *file, struct event_consumer *consumer);
-
-/* The event's argument of that key and type, or NULL. */
-const struct trace_arg *xspace_find_arg(const struct trace_event *event, const char *key,
-                                        enum sidetrace_arg_type type);
 
 enum { MAX_GPU_STATS = 6 };
 

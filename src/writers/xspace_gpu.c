@@ -23,15 +23,6 @@ static const struct translation details[] = {
     {"bytes", "num_bytes"},
 };
 
-const struct trace_arg *xspace_find_arg(const struct trace_event *event, const char *key,
-                                        enum sidetrace_arg_type type)
-{
-    for (size_t at = 0; at < event->arg_count; at++)
-        if (event->args[at].type == type && text_is(event->args[at].key, key))
-            return &event->args[at];
-    return NULL;
-}
-
 static struct trace_arg text_stat(const char *key, struct text text)
 {
     return (struct trace_arg){text_of(key), SIDETRACE_ARG_TEXT, {.text = text}};
@@ -40,7 +31,7 @@ static struct trace_arg text_stat(const char *key, struct text text)
 static size_t translate(const struct trace_event *event, struct translation names,
                         struct trace_arg *stat)
 {
-    const struct trace_arg *arg = xspace_find_arg(event, names.kineto, SIDETRACE_ARG_INT);
+    const struct trace_arg *arg = event_find_arg(event, names.kineto, SIDETRACE_ARG_INT);
     if (arg)
         *stat = (struct trace_arg){text_of(names.xprof), SIDETRACE_ARG_INT, {arg->integer}};
     return arg != NULL;
@@ -61,8 +52,8 @@ static struct text details_of(const struct trace_event *work, struct buffer *out
 {
     out->length = 0;
     for (const struct translation *names = details; names < details + COUNT_OF(details); names++) {
-        const struct trace_arg *number = xspace_find_arg(work, names->kineto, SIDETRACE_ARG_INT);
-        const struct trace_arg *list = xspace_find_arg(work, names->kineto, SIDETRACE_ARG_JSON);
+        const struct trace_arg *number = event_find_arg(work, names->kineto, SIDETRACE_ARG_INT);
+        const struct trace_arg *list = event_find_arg(work, names->kineto, SIDETRACE_ARG_JSON);
         if (!number && (!list || list->text.length < 2))
             continue;
         if (out->length > 0)

@@ -10,14 +10,14 @@
 enum { FLUSH_SIZE = 256 * KIB, GENERIC_LINK = 0, ENVIRONMENT_PLANE_ID = 1000 };
 
 static const char *const stat_names[STAT_FIRST_FREE] = {
-    [STAT_ROOT] = "_r",
+    [STAT_ROOT] = STEP_ROOT_KEY,
     [STAT_PRODUCER_TYPE] = "_pt",
     [STAT_PRODUCER] = "_p",
     [STAT_CONSUMER_TYPE] = "_ct",
     [STAT_CONSUMER] = "_c",
-    [STAT_START_TIME] = "profile_start_time",
+    [STAT_START_TIME] = START_TIME_STAT,
     [STAT_STOP_TIME] = "profile_stop_time",
-    [STAT_REPORT] = "sidetrace",
+    [STAT_REPORT] = REPORT_STAT,
 };
 
 /* A plane or a line, whose length is filled in when it ends. */
@@ -102,12 +102,15 @@ static void close_message(struct layout *layout, struct open_message *message)
 
 static void enter_plane(struct layout *layout, int64_t plane)
 {
-    char name[48] = "/host:CPU";
-    if (plane != HOST_PLANE)
-        snprintf(name, sizeof name, "/device:GPU:%" PRId64, plane - 1);
     close_message(layout, &layout->line);
     close_message(layout, &layout->plane);
     layout->plane = open_message(layout, XSPACE_PLANE, plane);
+    if (plane >= MAX_PLANES)
+        return;
+    char name[48] = HOST_PLANE_NAME;
+    if (plane != HOST_PLANE)
+        snprintf(name, sizeof name, "%s%" PRId64,
+                 layout->pieces->is_tpu[plane] ? TPU_PLANE_PREFIX : GPU_PLANE_PREFIX, plane - 1);
     proto_add_integer(&layout->pending, XPLANE_ID, plane == HOST_PLANE ? MAX_PLANES : plane - 1);
     proto_add_string(&layout->pending, XPLANE_NAME, text_of(name));
     if (plane == HOST_PLANE)
@@ -119,7 +122,8 @@ static void enter_line(struct layout *layout, int64_t line)
     close_message(layout, &layout->line);
     layout->line = open_message(layout, XPLANE_LINE, line);
     layout->joined_until_ns = INT64_MIN;
-    proto_add_integer(&layout->pending, XLINE_ID, line);
+    if (layout->plane.id < MAX_PLANES)
+        proto_add_integer(&layout->pending, XLINE_ID, line);
 }
 
 /* The position, plus one, of the step that the times lie in, or else 0. */
@@ -177,13 +181,27 @@ static void add_event(struct layout *layout, const struct sort_key *key, struct 
     proto_end(out, event);
 }
 
+/* The last value of a field counts, so this offset replaces the event's own. */
+static void copy_event(struct layout *layout, int64_t start_ns, struct text piece)
+{
+    uint16_t start_ps;
+    piece.length -= sizeof start_ps;
+    memcpy(&start_ps, piece.bytes + piece.length, sizeof start_ps);
+    size_t event = proto_begin(&layout->pending, XLINE_EVENT);
+    buffer_add(&layout->pending, piece.bytes, piece.length);
+    int64_t offset_ps = picoseconds(layout->pieces->start_ns, start_ns);
+    proto_add_integer(&layout->pending, XEVENT_OFFSET_PS,
+                      MIN(offset_ps, INT64_MAX - start_ps) + start_ps);
+    proto_end(&layout->pending, event);
+}
+
 static int take_piece(void *context, const struct sort_key *key, struct text piece)
 {
     struct layout *layout = context;
     int64_t plane = key->words[KEY_PLANE];
     int64_t line = key->words[KEY_LINE];
     /* Once there is a device's plane, XProf leaves out the steps that have no work on one. */
-    if (plane != HOST_PLANE && !layout->pieces->has_events[plane])
+    if (plane != HOST_PLANE && plane < MAX_PLANES && !layout->pieces->has_events[plane])
         return 0;
     if (plane != layout->plane.id)
         enter_plane(layout, plane);
@@ -191,6 +209,8 @@ static int take_piece(void *context, const struct sort_key *key, struct text pie
         enter_line(layout, line);
     if (line == OWN_FIELDS || key->words[KEY_START_NS] == OWN_FIELDS)
         buffer_add(&layout->pending, piece.bytes, piece.length);
+    else if (plane >= MAX_PLANES)
+        copy_event(layout, key->words[KEY_START_NS], piece);
     else
         add_event(layout, key, piece);
     return layout->pending.length >= FLUSH_SIZE ? flush(layout) : 0;
@@ -201,7 +221,7 @@ static void add_environment(struct layout *layout, struct sidetrace_report repor
     struct buffer *out = &layout->pending;
     size_t plane = proto_begin(out, XSPACE_PLANE);
     proto_add_integer(out, XPLANE_ID, ENVIRONMENT_PLANE_ID);
-    proto_add_string(out, XPLANE_NAME, TEXT("Task Environment"));
+    proto_add_string(out, XPLANE_NAME, TEXT(ENVIRONMENT_PLANE_NAME));
     name_stats(out, STAT_START_TIME, STAT_REPORT);
     xspace_add_integer_stat(out, XPLANE_STAT, STAT_START_TIME, XSTAT_UINT,
                             layout->pieces->start_ns);

@@ -112,12 +112,13 @@ static void add_gpu_stats(struct xspace_writer *writer, unsigned field,
     struct trace_arg stats[MAX_GPU_STATS];
     size_t count = xspace_gpu_stats(event, stats, &writer->details);
     for (size_t at = 0; at < count; at++)
-        add_stat(writer, field, &stats[at]);
+        if (!event_find_arg(event, stats[at].key.bytes, stats[at].type)) /* XLA's have their own */
+            add_stat(writer, field, &stats[at]);
 }
 
 static void add_stats(struct xspace_writer *writer, const struct trace_event *event)
 {
-    add_number(writer, TEXT("activity"), XSTAT_REFERENCE,
+    add_number(writer, TEXT(CATEGORY_STAT), XSTAT_REFERENCE,
                id_of(writer, XPLANE_STAT_NAME, event->category));
     if (event->id != 0)
         add_number(writer, TEXT("External id"), XSTAT_INT, event->id);
@@ -145,9 +146,11 @@ static int64_t step_number(struct text name)
 
 static enum xspace_role note_step(struct xspace_writer *writer, const struct trace_event *event)
 {
+    if (text_is(event->category, XLA_OP_CATEGORY) || text_is(event->category, XLA_RUNTIME_CATEGORY))
+        return ROLE_LINKED_BY_XLA;
     if (event->kind != EVENT_SPAN || writer->plane != HOST_PLANE)
         return ROLE_OTHER;
-    const struct trace_arg *root = xspace_find_arg(event, "_r", SIDETRACE_ARG_INT);
+    const struct trace_arg *root = event_find_arg(event, STEP_ROOT_KEY, SIDETRACE_ARG_INT);
     int64_t number = step_number(event->name);
     enum xspace_role role = root && root->integer > 0 ? ROLE_OWN_STEP
                             : number >= 0             ? ROLE_COUNTED_STEP
@@ -185,10 +188,23 @@ static int64_t line_of(struct xspace_writer *writer, const struct trace_event *e
     if (writer->plane != HOST_PLANE || event->pid == writer->info.report.pid)
         return event->tid;
     uint64_t key = (uint64_t)event->pid << 32 ^ (uint64_t)event->tid;
-    if (map_get(&writer->child_lines, key) == 0 &&
-        !map_put(&writer->child_lines, key, FIRST_CHILD_LINE + writer->child_lines.count))
+    int64_t line = (int64_t)map_get(&writer->child_lines, key);
+    if (line != 0)
+        return line;
+    line = FIRST_CHILD_LINE + (int64_t)writer->child_lines.count;
+    if (!map_put(&writer->child_lines, key, (uint64_t)line))
         fail(writer, -ENOMEM);
-    return (int64_t)map_get(&writer->child_lines, key);
+    /* Viewers go by the second, cut to 32 bits. The first tells our reader whose line it is. */
+    proto_add_integer(&writer->name, XLINE_ID, (int64_t)key);
+    proto_add_integer(&writer->name, XLINE_DISPLAY_ID, line);
+    add_piece(writer, &writer->name, line, OWN_FIELDS, 0);
+    return line;
+}
+
+static void widen(struct xspace_pieces *pieces, int64_t start_ns, int64_t duration_ns)
+{
+    pieces->start_ns = MIN(pieces->start_ns, start_ns);
+    pieces->end_ns = MAX(pieces->end_ns, start_ns + duration_ns);
 }
 
 static void add_event(struct xspace_writer *writer, struct trace_event event)
@@ -197,8 +213,7 @@ static void add_event(struct xspace_writer *writer, struct trace_event event)
     if (writer->plane != HOST_PLANE && text_is(event.category, "gpu_user_annotation"))
         move_annotation(writer, &event);
     pieces->has_events[writer->plane] = true;
-    pieces->start_ns = MIN(pieces->start_ns, event.start_ns);
-    pieces->end_ns = MAX(pieces->end_ns, event.start_ns + event.duration_ns);
+    widen(pieces, event.start_ns, event.duration_ns);
     proto_add_integer(&writer->event, XEVENT_NAME, id_of(writer, XPLANE_EVENT_NAME, event.name));
     add_stats(writer, &event);
     buffer_add_byte(&writer->event, (char)note_step(writer, &event));
@@ -210,7 +225,7 @@ static int64_t plane_of(const struct xspace_writer *writer, const struct trace_e
 {
     int64_t device = event->pid % SPARE_PID_OFFSET;
     if (event->kind == EVENT_DEVICE) {
-        const struct trace_arg *id = xspace_find_arg(event, "id", SIDETRACE_ARG_INT);
+        const struct trace_arg *id = event_find_arg(event, "id", SIDETRACE_ARG_INT);
         device = id ? id->integer : -1;
     } else if (event->pid == writer->info.report.pid ||
                map_get(&writer->children, (uint64_t)event->pid)) {
@@ -225,8 +240,10 @@ static int take_event(void *state, const struct trace_event *event)
     if (event->kind == EVENT_CHILD_NAME)
         return map_put(&writer->children, (uint64_t)event->pid, 1) ? 0 : -ENOMEM;
     writer->plane = plane_of(writer, event);
-    if (writer->plane < 0)
+    if (writer->plane < 0 || event->is_in_piece)
         return 0;
+    if (event->kind == EVENT_DEVICE_NAME)
+        writer->pieces.is_tpu[writer->plane] = text_contains(event->name, "TPU ");
     if (event->kind == EVENT_SPAN || event->kind == EVENT_INSTANT || event->kind == EVENT_COUNTER) {
         add_event(writer, *event);
     } else if (event->kind == EVENT_ROW_NAME) {
@@ -235,6 +252,20 @@ static int take_event(void *state, const struct trace_event *event)
         add_gpu_stats(writer, XPLANE_STAT, event);
         add_piece(writer, &writer->event, OWN_FIELDS, 0, 0);
     }
+    return writer->file->error;
+}
+
+static int take_piece(void *state, const struct xplane_piece *piece)
+{
+    struct xspace_writer *writer = state;
+    writer->plane = MAX_PLANES + piece->plane;
+    buffer_add(&writer->event, piece->fields.bytes, piece->fields.length);
+    if (piece->is_event) {
+        widen(&writer->pieces, piece->start_ns, piece->duration_ns);
+        buffer_add(&writer->event, &piece->start_ps, sizeof piece->start_ps);
+    }
+    add_piece(writer, &writer->event, piece->line < 0 ? OWN_FIELDS : piece->line,
+              piece->is_event ? piece->start_ns : OWN_FIELDS, piece->duration_ns);
     return writer->file->error;
 }
 
@@ -271,5 +302,5 @@ static void free_writer(void *state)
     buffer_free(&writer->details);
 }
 
-const struct trace_writer xspace_format = {sizeof(struct xspace_writer), begin, take_event, end,
-                                           free_writer};
+const struct trace_writer xspace_format = {
+    sizeof(struct xspace_writer), begin, take_event, end, free_writer, take_piece};

@@ -12,7 +12,7 @@ import pytest
 import xspaces
 from jobs import PATIENCE, finish, result_of, run, script, status_of, wait_for_events, wait_until
 from sidetrace import xla
-from sidetrace.xla import _messages
+from sidetrace._xla import messages
 
 grpc = pytest.importorskip("grpc")
 pytestmark = [pytest.mark.peers, xspaces.needs_jax]
@@ -52,14 +52,14 @@ def serve(spawn):
 
 def call(address, method, message):
     channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
-    future = channel.unary_unary(f"/{_messages.SERVICE}/{method}").future(message, PATIENCE)
+    future = channel.unary_unary(f"/{messages.SERVICE}/{method}").future(message, PATIENCE)
     future.channel = channel
     return future
 
 
 def profile(address, duration_ms, session=b"s", repository=b""):
-    request = _messages.Request(duration_ms, session=session)
-    return call(address, "Profile", _messages.encode_request(request, repository, b"host"))
+    request = messages.Request(duration_ms, session=session)
+    return call(address, "Profile", messages.encode_request(request, repository, b"host"))
 
 
 def files_in(directory):
@@ -231,7 +231,7 @@ def test_the_server_ignores_paths_and_survives_its_callers(serve):
         xla.trace(address, "logs", **ONCE)
     retrying = xla.trace_detached(address, "logs", 100, interval_s=0.05)
     call(address, "Terminate", b"\x0a\x02..").result()
-    assert b"forward" in bytes(_messages.decode_response(long.result()))
+    assert b"forward" in bytes(messages.decode_response(long.result()))
     assert retrying.result(PATIENCE) == files_in("logs")
     finish(job)
     assert os.listdir("chosen") == os.listdir("spool") == []
@@ -275,7 +275,7 @@ def answering():
     def start(*replies):
         left = iter(replies)
         handlers = {"Profile": grpc.unary_unary_rpc_method_handler(lambda *_: next(left))}
-        generic = grpc.method_handlers_generic_handler(_messages.SERVICE, handlers)
+        generic = grpc.method_handlers_generic_handler(messages.SERVICE, handlers)
         servers.append(grpc.server(ThreadPoolExecutor(1), [generic]))
         port = servers[-1].add_insecure_port("127.0.0.1:0")
         servers[-1].start()
@@ -287,14 +287,14 @@ def answering():
 
 
 def tool_data(name, data):
-    return _messages._encode({6: _messages._encode({1: name, 2: data})})
+    return messages._encode({6: messages._encode({1: name, 2: data})})
 
 
 def test_names_from_a_server_lead_nowhere(answering):
     escapes = tool_data(b"/../../../../../out", b"x") + tool_data(
         os.path.abspath("a").encode(), b"x"
     )
-    address = answering(_messages.EMPTY_RESPONSE, escapes + tool_data(b"xplane.pb", b"trace"))
+    address = answering(messages.EMPTY_RESPONSE, escapes + tool_data(b"xplane.pb", b"trace"))
     (path,) = xla.trace(address, "a/b/logs", **ONCE)
     assert files_in(".") == [path]
     assert Path(path).read_bytes() == b"trace"

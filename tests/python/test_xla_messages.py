@@ -6,17 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sidetrace.xla import _messages
+from sidetrace._xla import messages
 
-DECODERS = (_messages.decode_request, _messages.decode_response, _messages.decode_terminate)
+DECODERS = (messages.decode_request, messages.decode_response, messages.decode_terminate)
 numbers = st.integers(0, 2**64 - 1)
 requests = st.builds(
-    _messages.Request, numbers, numbers, numbers, numbers, st.booleans(), st.binary()
+    messages.Request, numbers, numbers, numbers, numbers, st.booleans(), st.binary()
 )
 # Well-formed, but with any type in any field.
 messages = st.recursive(
     st.binary(max_size=12),
-    lambda inner: st.dictionaries(st.integers(1, 10), numbers | inner).map(_messages._encode),
+    lambda inner: st.dictionaries(st.integers(1, 10), numbers | inner).map(messages._encode),
     max_leaves=12,
 )
 
@@ -31,16 +31,16 @@ def test_any_bytes_give_a_value_or_a_value_error(message, at, removed, added):
 @given(requests, st.binary(), st.binary())
 def test_a_request_survives_with_fields_of_a_later_release(request, repository, host):
     unknown = b"\xf9\x01" + bytes(8) + b"\xfd\x01" + bytes(4) + b"\xfa\x01\x01x"
-    encoded = unknown + _messages.encode_request(request, repository, host)
-    assert _messages.decode_request(encoded) == request
+    encoded = unknown + messages.encode_request(request, repository, host)
+    assert messages.decode_request(encoded) == request
 
 
 @given(requests, st.binary(min_size=1, max_size=300), st.data())
 def test_a_reply_is_whole_or_refused(request, xspace, data):
-    reply = _messages.response_head(request, len(xspace)) + xspace
-    assert _messages.decode_response(reply) == xspace
+    reply = messages.response_head(request, len(xspace)) + xspace
+    assert messages.decode_response(reply) == xspace
     with pytest.raises(ValueError, match="cut short"):
-        _messages.decode_response(reply[: data.draw(st.integers(1, len(reply) - 1))])
+        messages.decode_response(reply[: data.draw(st.integers(1, len(reply) - 1))])
 
 
 @pytest.mark.parametrize(

@@ -60,21 +60,6 @@ enum call_kind call_kind_of(const struct trace_event *event)
     return CALL_OTHER;
 }
 
-const struct trace_arg *event_find_arg(const struct trace_event *event, const char *key,
-                                       enum sidetrace_arg_type type)
-{
-    for (size_t at = 0; at < event->arg_count; at++)
-        if (event->args[at].type == type && text_is(event->args[at].key, key))
-            return &event->args[at];
-    return NULL;
-}
-
-int64_t event_integer(const struct trace_event *event, const char *key, int64_t otherwise)
-{
-    const struct trace_arg *arg = event_find_arg(event, key, SIDETRACE_ARG_INT);
-    return arg ? arg->integer : otherwise;
-}
-
 static struct cost usage_of(const struct trace_event *event, enum call_kind kind)
 {
     if (kind == CALL_DEVICE_WORK || kind == CALL_DEVICE_ANNOTATION)

@@ -64,10 +64,6 @@ struct call {
 /* The names of Kineto's categories, but "step", "memory" and "device_work" for those kinds. */
 const char *call_kind_name(enum call_kind kind);
 enum call_kind call_kind_of(const struct trace_event *event);
-/* NULL if it has none with that key and type. */
-const struct trace_arg *event_find_arg(const struct trace_event *event, const char *key,
-                                       enum sidetrace_arg_type type);
-int64_t event_integer(const struct trace_event *event, const char *key, int64_t otherwise);
 bool read_step_number(struct text name, int64_t *number);
 /* The keys that call_from_event reads, as `event_consumer.wanted_args` takes them. */
 extern const char *const call_args[];

@@ -12,7 +12,8 @@ static void print_help(void)
 {
     puts("Usage: sidetrace convert INPUT -o OUTPUT [OPTIONS]\n\n"
          "Writes a trace, or a part of it, in another format. The input is JSON from sidetrace or\n"
-         "Kineto, or a journal, also that of a killed job. It stays as it is.\n\n"
+         "Kineto, an .xplane.pb file, or a journal, also that of a killed job. It stays as it "
+         "is.\n\n"
          "  --output PATH, -o     a .json, .json.gz, .pftrace or .xplane.pb file, or a directory;\n"
          "                        or .folded, for collapsed stacks\n"
          "  --steps N[-M]         keep these steps, with the GPU work that they launched\n"
@@ -96,13 +97,15 @@ static int convert(const struct arguments *arguments, struct conversion *convers
     if (format == FORMAT_JOURNAL && !from_journal)
         return error_set(error, -EINVAL, "%s is not a journal, and only a capture can make one",
                          cut->path);
-    bool is_same_format =
-        from_journal ? format == FORMAT_JOURNAL : format == FORMAT_JSON || format == FORMAT_JSON_GZ;
+    bool is_same_format = from_journal ? format == FORMAT_JOURNAL
+                          : format_of(cut->path) == FORMAT_XSPACE
+                              ? format == FORMAT_XSPACE
+                              : format == FORMAT_JSON || format == FORMAT_JSON_GZ;
     if (!is_same_format || !cut_keeps_everything(cut))
         return write_source(arguments, conversion, &cut->producer, error);
     if (trace_read_info(cut->path, &conversion->info, error) != 0)
         return error->code;
-    /* A copy of damaged JSON would open no better than it does. */
+    /* A copy of a damaged file would open no better than it does. */
     return !from_journal && conversion->info.warning[0]
                ? write_source(arguments, conversion, &cut->producer, error)
                : copy_trace(conversion, error);

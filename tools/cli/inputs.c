@@ -1,9 +1,11 @@
 #include "cli/inputs.h"
 
 #include <dirent.h>
+#include <glob.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/files.h"
 #include "cli/newest_set.h"
@@ -16,12 +18,29 @@ static bool is_directory(const char *path)
     return stat(path, &file) == 0 && S_ISDIR(file.st_mode);
 }
 
+typedef int entry_test(const struct dirent *entry);
+
 /* An unfinished journal is a capture in progress, or a part of one. It is read only by name. */
 static int is_named_as_trace(const struct dirent *entry)
 {
     enum format format = format_of(entry->d_name);
     return entry->d_name[0] != '.' && !ends_with(entry->d_name, PARTIAL_EXTENSION) &&
            (format == FORMAT_JSON || format == FORMAT_JSON_GZ || format == FORMAT_JOURNAL);
+}
+
+static int is_named_as_xspace(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.' && format_of(entry->d_name) == FORMAT_XSPACE;
+}
+
+/* XLA writes HOST.trace.json.gz beside HOST.xplane.pb, with some of its events. */
+static bool is_made_from_xspace(const char *path)
+{
+    char xspace[PATH_MAX];
+    return ends_with(path, ".trace.json.gz") &&
+           path_format(xspace, "%.*s.xplane.pb", (int)(strlen(path) - strlen(".trace.json.gz")),
+                       path) == 0 &&
+           access(xspace, F_OK) == 0;
 }
 
 static int add_file(struct inputs *inputs, const char *path)
@@ -36,10 +55,10 @@ static int add_file(struct inputs *inputs, const char *path)
     return 0;
 }
 
-static int add_directory(struct inputs *inputs, const char *directory)
+static int add_entries(struct inputs *inputs, const char *directory, entry_test *is_wanted)
 {
     struct dirent **entries;
-    int count = scandir(directory, &entries, is_named_as_trace, versionsort);
+    int count = scandir(directory, &entries, is_wanted, versionsort);
     if (count < 0)
         return -errno;
     int err = 0;
@@ -48,11 +67,40 @@ static int add_directory(struct inputs *inputs, const char *directory)
         if (err == 0)
             err = path_format(path, "%s%s%s", directory, ends_with(directory, "/") ? "" : "/",
                               entries[at]->d_name);
-        if (err == 0 && !is_directory(path))
+        if (err == 0 && !is_directory(path) && !is_made_from_xspace(path))
             err = add_file(inputs, path);
         free(entries[at]);
     }
     free((void *)entries);
+    return err;
+}
+
+/* In TensorBoard's layout, LOGDIR/plugins/profile/RUN, each run is named by its time. */
+static bool find_newest_run(const char *logdir, char run[PATH_MAX])
+{
+    glob_t runs;
+    char pattern[PATH_MAX];
+    bool is_found = path_format(pattern, "%s/plugins/profile/*/", logdir) == 0 &&
+                    glob(pattern, GLOB_NOESCAPE, NULL, &runs) == 0;
+    if (!is_found)
+        return false;
+    path_format(run, "%s", runs.gl_pathv[runs.gl_pathc - 1]);
+    if (runs.gl_pathc > 1)
+        complain("%s holds %zu runs; took the newest: %s", logdir, runs.gl_pathc, run);
+    globfree(&runs);
+    return true;
+}
+
+/* An XSpace beside other traces was converted from them. */
+static int add_directory(struct inputs *inputs, const char *directory)
+{
+    char run[PATH_MAX];
+    size_t count = inputs->paths.count;
+    int err = add_entries(inputs, directory, is_named_as_trace);
+    if (err == 0 && inputs->paths.count == count)
+        err = add_entries(inputs, directory, is_named_as_xspace);
+    if (err == 0 && inputs->paths.count == count && find_newest_run(directory, run))
+        err = add_entries(inputs, run, is_named_as_xspace);
     return err;
 }
 
@@ -63,7 +111,8 @@ int inputs_add_all(struct inputs *inputs, const char *path, struct error *error)
     if (err)
         return error_system(error, err, "cannot list %s", path);
     if (inputs->paths.count == count)
-        return error_set(error, -ENOENT, "%s holds no .json, .json.gz or .sidetrace file", path);
+        return error_set(error, -ENOENT,
+                         "%s holds no .json, .json.gz, .xplane.pb or .sidetrace file", path);
     return 0;
 }
 

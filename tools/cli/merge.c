@@ -13,7 +13,7 @@ static void print_help(void)
 {
     puts("Usage: sidetrace merge TRACE... -o OUTPUT [--json]\n\n"
          "Lays the ranks of a job on one timeline, with their clock offsets applied. A TRACE is a\n"
-         "journal, JSON from sidetrace or Kineto, or a directory of them.\n\n"
+         "journal, JSON from sidetrace or Kineto, an .xplane.pb file, or a directory of them.\n\n"
          "  --output PATH, -o     a .json, .json.gz, .pftrace or .xplane.pb file, or a directory\n"
          "  --json                print the output's path and the count of traces\n\n"
          "Example:\n"

@@ -25,6 +25,7 @@ static void print_help(void)
          "  --token-file PATH     its token (or SIDETRACE_TOKEN; else one is made)\n"
          "  --dynolog             also answer 'dyno gputrace', in place of PyTorch's Kineto\n"
          "  --plugin PATH         load a source from this shared object; may be repeated\n"
+         "  --step-on NAME        end a step with each call of this jitted function or XLA span\n"
          "  --flight              keep the recent past in a ring, and save it after a crash\n\n"
          "Each of these takes a value, and implies --flight:");
     for (const struct field *field = flight_fields; field->name; field++)
@@ -103,6 +104,13 @@ static void add_plugin(const struct arguments *arguments, const char *given)
     buffer_free(&list);
 }
 
+static void choose_steps(const struct arguments *arguments, const char *name)
+{
+    if (!*name)
+        refuse_usage(arguments, "--step-on needs a name");
+    setenv("SIDETRACE_STEP_ON", name, 1);
+}
+
 static bool take_flight_option(struct arguments *arguments)
 {
     bool is_taken = take_flag(arguments, "--flight");
@@ -138,11 +146,14 @@ static int run(struct arguments *arguments)
 {
     const char *program;
     const char *plugin;
+    const char *step_on;
     const char *listen = NULL;
     const char *token_file = NULL;
     while (arguments_left(arguments)) {
         if (take_value(arguments, "--plugin", &plugin))
             add_plugin(arguments, plugin);
+        else if (take_value(arguments, "--step-on", &step_on))
+            choose_steps(arguments, step_on);
         else if (take_flag(arguments, "--dynolog"))
             setenv("SIDETRACE_DYNOLOG", "1", 1);
         else if (!take_flight_option(arguments) && !take_value(arguments, "--listen", &listen) &&

@@ -48,10 +48,10 @@ int check_input(const char *path, bool *is_journal, struct error *error)
     close(fd);
     if (is_journal)
         *is_journal = has_magic;
-    if (format_of(path) == FORMAT_PERFETTO || format_of(path) == FORMAT_XSPACE)
-        return error_set(error, -EINVAL,
-                         "%s: this format is written but not read; start from a journal or JSON",
-                         path);
+    if (format_of(path) == FORMAT_PERFETTO)
+        return error_set(
+            error, -EINVAL,
+            "%s: this format is written but not read; start from a journal, JSON or XSpace", path);
     return can_reread ? 0
                       : error_set(error, -ESPIPE, "%s is a pipe; save it to a file first", path);
 }

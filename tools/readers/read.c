@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include "readers/json_reader.h"
+#include "readers/xspace_file.h"
 #include "timeline/reader.h"
+#include "writers/format.h"
 
 static int read_journal(int fd, const char *path, struct event_consumer *consumer,
                         struct trace_info *info, struct error *error)
@@ -13,14 +15,28 @@ static int read_journal(int fd, const char *path, struct event_consumer *consume
     return journal_read(fd, path, NULL, consumer, info, error);
 }
 
+static bool is_journal(int fd, const char *path)
+{
+    (void)path;
+    return journal_has_magic(fd);
+}
+
+/* A protobuf has no magic number. */
+static bool is_xspace(int fd, const char *path)
+{
+    (void)fd;
+    return format_of(path) == FORMAT_XSPACE;
+}
+
 /* The first that recognises a file reads it. JSON comes last and takes the rest, since it has no
  * magic number, may come through a pipe, and can say what is wrong with a file that is no trace. */
 static const struct trace_reader {
-    bool (*recognises)(int fd); /* consumes nothing; NULL takes any file */
+    bool (*recognises)(int fd, const char *path); /* consumes nothing; NULL takes any file */
     int (*read)(int fd, const char *path, struct event_consumer *consumer, struct trace_info *info,
                 struct error *error);
 } readers[] = {
-    {journal_has_magic, read_journal},
+    {is_journal, read_journal},
+    {is_xspace, xspace_file_read},
     {NULL, json_read},
 };
 
@@ -47,7 +63,7 @@ int trace_read(const char *path, struct event_consumer *consumer, struct trace_i
     if (fd < 0)
         return fd;
     const struct trace_reader *reader = readers;
-    while (reader->recognises && !reader->recognises(fd))
+    while (reader->recognises && !reader->recognises(fd, path))
         reader++;
     int err = reader->read(fd, path, consumer, info, error);
     close(fd);

@@ -1,5 +1,9 @@
 """The names of `torch_xla.debug.profiler`. Traces are XSpace files, where XProf looks for them."""
 
+import contextlib
+import importlib
+import sys
+
 from sidetrace.xla._annotations import StepTrace, Trace, trace_me
 from sidetrace.xla._client import trace, trace_detached
 from sidetrace.xla._local import start_trace, stop_trace
@@ -15,3 +19,8 @@ __all__ = [
     "trace_detached",
     "trace_me",
 ]
+
+# A script may rely on the original's import to add the device "xla" to PyTorch.
+if "torch" in sys.modules and "jax" not in sys.modules:
+    with contextlib.suppress(ImportError):
+        importlib.import_module("torch_xla.debug.profiler")

@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import importlib
-import operator
+import inspect
 import sys
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from sidetrace import _native
 from sidetrace._hooks import turn_off
+from sidetrace._xla import steps
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Trace = TypeVar("_Trace", bound="Trace")
 
-_next_step: int | None = None  # the step that the last StepTrace began as it ended
+_steps = steps.AnnotatedSteps(_native.BY_PROGRAM, "step")
 
 
-def _enter_xla_scope(name: str) -> object:
-    """Names the operations that torch_xla traces, for as long as the result lives."""
-    if torch_xla := sys.modules.get("torch_xla"):
-        try:
-            return torch_xla._XLAC.profiler.scope_pusher(name)
-        except Exception as error:
-            turn_off("Naming torch_xla's operations", error)
-    return None
+def _enter_scopes(name: str) -> contextlib.ExitStack:
+    """Names the operations that torch_xla and JAX trace, until the result is closed."""
+    scopes = contextlib.ExitStack()
+    try:
+        if torch_xla := sys.modules.get("torch_xla"):
+            scopes.callback([torch_xla._XLAC.profiler.scope_pusher(name)].clear)
+        if jax := sys.modules.get("jax"):
+            scopes.enter_context(jax.named_scope(name))
+    except Exception as error:
+        turn_off("Naming XLA's operations", error)
+    return scopes
 
 
 def _claim_xla_sync() -> None:
@@ -50,10 +56,10 @@ class Trace:
     def __init__(self, name: str, **kwargs: object) -> None:
         self.name = name
         self._span = _native.span(name, **kwargs)
-        self._scope: object = None
+        self._scopes = contextlib.ExitStack()
 
     def __enter__(self: _Trace) -> _Trace:
-        self._scope = _enter_xla_scope(self.name)
+        self._scopes = _enter_scopes(self.name)
         self._span.__enter__()
         return self
 
@@ -63,8 +69,9 @@ class Trace:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._scope = None
+        self._scopes.close()
         self._span.__exit__(kind, error, traceback)
+        steps.step_if_chosen(self.name)
 
     def set_metadata(self, **kwargs: object) -> None:
         """Record more arguments. The span's own are written by now, so they go on an instant."""
@@ -76,15 +83,6 @@ class Trace:
         return _native.records_spans()
 
 
-def _step_number(value: Any) -> int | None:
-    try:
-        # A tensor's value could have to wait for its device.
-        number = -1 if hasattr(value, "is_cuda") else operator.index(value)
-    except TypeError:
-        return None
-    return number if 0 <= number < 2**62 - 1 else None
-
-
 class StepTrace(Trace):
     """A span around one step, whose number is the keyword `step_num`.
 
@@ -93,11 +91,10 @@ class StepTrace(Trace):
 
     def __init__(self, name: str, **kwargs: object) -> None:
         super().__init__(name, **{"_r": 1} | kwargs)
-        self._number = _step_number(kwargs.get("step_num"))
+        self._number = steps.step_number(kwargs.get("step_num"))
 
     def __enter__(self) -> StepTrace:
-        if self._number is not None and self._number != _next_step:
-            _native.step(self._number)
+        _steps.enter(self._number)
         _claim_xla_sync()
         return super().__enter__()
 
@@ -107,16 +104,26 @@ class StepTrace(Trace):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        global _next_step
-        self._scope = None  # torch_xla refuses to sync inside one
+        self._scopes.close()  # torch_xla refuses to sync inside one
         try:
             _sync_xla()
         finally:
             super().__exit__(kind, error, traceback)
-            _next_step = None if self._number is None else self._number + 1
-            _native.step(_next_step)
+            _steps.exit(self._number)
 
 
 def trace_me(scope: str) -> Callable[[_Function], _Function]:
-    """A decorator that puts a span around each call."""
-    return _native.span(scope)
+    """A decorator that puts a `Trace` around each call."""
+
+    def decorate(function: _Function) -> _Function:
+        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+            return _native.span(scope)(function)  # a scope must not outlast a yield
+
+        @functools.wraps(function)
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            with Trace(scope):
+                return function(*args, **kwargs)
+
+        return cast(_Function, traced)
+
+    return decorate

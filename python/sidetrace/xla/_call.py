@@ -11,12 +11,10 @@ from collections.abc import Callable
 
 from sidetrace import _remote
 from sidetrace._capture import CaptureError
-from sidetrace.xla import _layout, _messages
+from sidetrace._xla import messages
+from sidetrace.xla import _layout
 from sidetrace.xla._log import printable, warn
 
-# A gRPC server answers this with its settings, and sidetrace's own with an error in JSON.
-_EMPTY_SETTINGS = b"\0\0\0\4\0\0\0\0\0"
-_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + _EMPTY_SETTINGS
 _GREETING_SECONDS = 5
 _REPLY_SECONDS = 60
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):([0-9]{1,5})")
@@ -49,7 +47,7 @@ def _save(xspace: memoryview, path: str) -> None:
 
 
 class Call:
-    def __init__(self, address: str, run: str, request: _messages.Request) -> None:
+    def __init__(self, address: str, run: str, request: messages.Request) -> None:
         self._address = address
         self._run = run
         self._request = request
@@ -71,14 +69,15 @@ class Call:
         try:
             with socket.create_connection(split_address(self._address), _GREETING_SECONDS) as link:
                 peer = link.getpeername()
-                link.sendall(_HTTP2_GREETING)
+                # gRPC answers this with its settings, and sidetrace with an error in JSON.
+                link.sendall(messages.HTTP2_GREETING)
                 with link.makefile("rb") as replies:
-                    answer = replies.read(len(_EMPTY_SETTINGS))
+                    answer = replies.read(len(messages.EMPTY_SETTINGS))
         except (OSError, UnicodeError) as error:
             raise CallError(f"cannot be reached: {error}", may_pass=True) from None
         if answer.startswith(b"{"):
             return self._capture_natively()
-        if answer[3:] == _EMPTY_SETTINGS[3:]:
+        if answer[3:] == messages.EMPTY_SETTINGS[3:]:
             return self._capture_by_grpc(f"[{peer[0]}]" if ":" in peer[0] else peer[0], peer[1])
         if not answer:  # as a tunnel does whose far end is not up yet
             raise CallError("closed the connection without an answer", may_pass=True)
@@ -110,16 +109,16 @@ class Call:
             raise CallError("speaks gRPC, which needs: pip install 'sidetrace[xla]'") from None
         repository, session = os.path.split(os.fsencode(self._run))
         request = self._request._replace(session=session, wants_xspace=True)
-        # The paths are for an older server, which writes the file itself. They must be UTF-8.
+        # The paths are for a server that writes the file itself. They must be UTF-8.
         repository = repository.decode(errors="replace").encode()
-        message = _messages.encode_request(request, repository, self._address.encode())
+        message = messages.encode_request(request, repository, self._address.encode())
         timeout = self._seconds_to_start() + 2 * request.duration_ms / 1000 + _REPLY_SECONDS
         options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
         try:
             with grpc.insecure_channel(f"{host}:{port}", options) as channel:
-                profile = channel.unary_unary(f"/{_messages.SERVICE}/Profile")
+                profile = channel.unary_unary(f"/{messages.SERVICE}/Profile")
                 self._end_with(channel.close)
-                xspace = _messages.decode_response(profile(message, timeout=timeout))
+                xspace = messages.decode_response(profile(message, timeout=timeout))
         except grpc.RpcError as error:
             # XLA's server says INTERNAL while it has a capture under way.
             may_pass = error.code().name in ("UNAVAILABLE", "INTERNAL")
@@ -132,6 +131,6 @@ class Call:
             _save(xspace, self._path)
         elif not os.path.exists(self._path):
             raise CallError(
-                f"sent no trace; an older XLA writes it on its own host, in {self._run}"
+                f"sent no trace; torch_xla's server and an older XLA write it on their host, in {self._run}"
             )
         return [self._path]

@@ -12,7 +12,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 
 from sidetrace import _exit
-from sidetrace.xla import _layout, _messages
+from sidetrace._xla import messages
+from sidetrace.xla import _layout
 from sidetrace.xla._call import Call, CallError, split_address
 from sidetrace.xla._log import warn
 
@@ -59,7 +60,7 @@ class _Trace:
         for address in self._addresses:
             split_address(address)
         self._directory = _layout.profile_directory(logdir)
-        self._request = _messages.Request(
+        self._request = messages.Request(
             _checked("duration_ms", duration_ms, 1, 1000 * _YEAR_S),
             _checked("host_tracer_level", host_tracer_level, 0, 3),
             _checked("device_tracer_level", device_tracer_level, 0, 1),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
 
 from sidetrace._capture import Capture, CaptureError, record
@@ -23,6 +24,12 @@ def _forget_in_child() -> None:
 os.register_at_fork(after_in_child=_forget_in_child)
 
 
+def _start_backend() -> None:
+    """XLA's profiler sees only the devices that are there when it starts."""
+    if torch_xla := sys.modules.get("torch_xla"):
+        torch_xla.device()
+
+
 def start_trace(log_dir: str | os.PathLike[str]) -> None:
     """Record this process until `stop_trace`. Raises RuntimeError if that cannot begin."""
     stem = _layout.file_stem(os.uname().nodename)
@@ -30,8 +37,11 @@ def start_trace(log_dir: str | os.PathLike[str]) -> None:
         stem += _layout.file_stem(f".rank{rank}")
     with _lock:
         if _running:
-            raise RuntimeError("a trace has been started already; call stop_trace first")
+            raise RuntimeError(
+                "a trace has been started already. Only one profile may be run at a time."
+            )
         run = _layout.new_run(_layout.profile_directory(log_dir), [stem])
+        _start_backend()
         block = contextlib.ExitStack()
         output = os.path.join(run, stem + _layout.ENDING)
         _running.append((block, block.enter_context(record(output=output))))
@@ -41,7 +51,7 @@ def stop_trace() -> None:
     """End the trace and wait for its file. Raises RuntimeError if there is none."""
     with _lock:
         if not _running:
-            raise RuntimeError("no trace has been started")
+            raise RuntimeError("No profile started: no trace is under way")
         block, capture = _running.pop()
     block.close()
     if (report := capture.wait()).output is None:

@@ -16,13 +16,19 @@ class ProfilerServer:
         self.port = port
 
 
+_servers: weakref.WeakValueDictionary[tuple[str, int], ProfilerServer] = (
+    weakref.WeakValueDictionary()
+)
+os.register_at_fork(after_in_child=_servers.clear)
+
+
 def start_server(
     port: int, only_on_master: bool = True, *, address: str = "127.0.0.1"
 ) -> ProfilerServer | None:
     """Let XProf and `trace` capture this process. Raises OSError if the port cannot be had.
 
     With `only_on_master`, processes other than a node's first get None. Without grpcio this is
-    `sidetrace.start_server`.
+    `sidetrace.start_server`. A second call for one port gives the same server.
     """
     if not 0 <= port <= 65535:
         raise ValueError(f"port: must be from 0 to 65535, but is {port}")
@@ -34,9 +40,11 @@ def start_server(
         return None
     if not has_grpc:
         return ProfilerServer(_process.start_server(port, address))
+    if server := _servers.get((address, port)):
+        return server
     from sidetrace.xla._service import Service
 
     service = Service(address, port)
-    server = ProfilerServer(service.port)
+    server = _servers[address, service.port] = ProfilerServer(service.port)
     weakref.finalize(server, service.close).atexit = False
     return server

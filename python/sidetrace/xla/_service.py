@@ -7,6 +7,7 @@ import contextlib
 import os
 import shutil
 import socket
+import sys
 import tempfile
 import threading
 import time
@@ -17,7 +18,8 @@ from typing import Any, TypeVar
 import grpc
 
 from sidetrace._capture import Capture, CaptureError, capture
-from sidetrace.xla import _layout, _messages
+from sidetrace._xla import messages
+from sidetrace.xla import _layout
 
 _Result = TypeVar("_Result")
 
@@ -25,6 +27,7 @@ _MOST_CALLS = 8
 _LARGEST_REQUEST = 64 * 1024
 # A reply is held in memory. This journal makes about 3 million events, near what XProf shows.
 _LARGEST_JOURNAL = "32MiB"
+_LARGEST_JOURNAL_WITH_XSPACE = "256MiB"  # XLA's events take more room in it
 _CLOSING_SECONDS = 10
 _HOST_LEVELS: tuple[list[str], ...] = ([], ["user_annotation"], ["cpu"])
 
@@ -62,16 +65,17 @@ def _private_directory() -> Iterator[str]:
         shutil.rmtree(directory, ignore_errors=True)
 
 
-def _start_capture(request: _messages.Request, output: str) -> Capture:
+def _start_capture(request: messages.Request, output: str) -> Capture:
     activities = _HOST_LEVELS[min(request.host_tracer_level, 2)]
     activities = activities + ["gpu"] * (request.device_tracer_level > 0)
     if request.duration_ms == 0 or not activities:
         raise ValueError("it asks for no duration, or for neither the host nor a device")
+    uses_xla = "jax" in sys.modules or "torch_xla" in sys.modules
     return capture(
         duration=f"{request.duration_ms}ms",
         start_at=request.start_ns / 1e9 if request.start_ns > time.time_ns() else None,
         activities=activities,
-        max_size=_LARGEST_JOURNAL,
+        max_size=_LARGEST_JOURNAL_WITH_XSPACE if uses_xla else _LARGEST_JOURNAL,
         output=output,
     )
 
@@ -96,7 +100,7 @@ class Service:
         handlers = {name: grpc.unary_unary_rpc_method_handler(call) for name, call in calls.items()}
         self._server = grpc.server(
             _DaemonExecutor(),
-            [grpc.method_handlers_generic_handler(_messages.SERVICE, handlers)],
+            [grpc.method_handlers_generic_handler(messages.SERVICE, handlers)],
             options=[
                 ("grpc.so_reuseport", 0),
                 ("grpc.max_receive_message_length", _LARGEST_REQUEST),
@@ -127,7 +131,7 @@ class Service:
     def _profile(self, data: bytes, context: grpc.ServicerContext) -> bytes:
         try:
             with _private_directory() as directory:
-                return self._record(_messages.decode_request(data), directory, context)
+                return self._record(messages.decode_request(data), directory, context)
         except CaptureError as error:
             is_busy = error.report.reason == "busy"
             code = grpc.StatusCode.UNAVAILABLE if is_busy else grpc.StatusCode.FAILED_PRECONDITION
@@ -141,7 +145,7 @@ class Service:
         return b""
 
     def _record(
-        self, request: _messages.Request, directory: str, context: grpc.ServicerContext
+        self, request: messages.Request, directory: str, context: grpc.ServicerContext
     ) -> bytes:
         started = _start_capture(request, os.path.join(directory, "trace" + _layout.ENDING))
         self._sessions[started] = request.session
@@ -154,15 +158,15 @@ class Service:
         if report.output is None:
             raise CaptureError(report)
         if report.events == 0 and report.first_step is None:
-            return _messages.EMPTY_RESPONSE
+            return messages.EMPTY_RESPONSE
         with open(report.output, "rb") as file:
             xspace = file.read()
         # Unlike +, a large join lets go of the GIL.
-        return b"".join([_messages.response_head(request, len(xspace)), xspace])
+        return b"".join([messages.response_head(request, len(xspace)), xspace])
 
     def _terminate(self, data: bytes, context: grpc.ServicerContext) -> bytes:
         try:
-            wanted = _messages.decode_terminate(data)
+            wanted = messages.decode_terminate(data)
         except ValueError as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"the request is invalid: {error}")
         for started, session in self._sessions.copy().items():

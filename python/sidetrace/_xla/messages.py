@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 SERVICE = "tensorflow.ProfilerService"
+EMPTY_SETTINGS = b"\0\0\0\4\0\0\0\0\0"
+HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + EMPTY_SETTINGS
 
 _VARINT, _FIXED64, _LENGTH, _FIXED32 = 0, 1, 2, 5
 # Far more than these messages have. Parsing holds the GIL, so a peer cannot make it long.
@@ -116,6 +118,10 @@ def decode_request(data: bytes) -> Request:
         return request
     device_level = 0 if options.integer(6) == _DEVICE_TYPE_CPU else options.integer(3)
     return request._replace(host_tracer_level=options.integer(2), device_tracer_level=device_level)
+
+
+def encode_terminate(session: bytes) -> bytes:
+    return _encode({1: session})
 
 
 def decode_terminate(data: bytes) -> bytes:

@@ -1,0 +1,1 @@
+"""Records jobs that run on XLA: its profiler's session, and their steps."""
