@@ -12,6 +12,7 @@
 #define HLO_OP_KEY "hlo_op"
 #define HLO_MODULE_KEY "hlo_module"
 #define STEP_ROOT_KEY "_r"
+#define PRODUCER_KEY "_p"
 
 #define XLA_SOURCE "xla"
 

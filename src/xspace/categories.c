@@ -24,8 +24,9 @@ static bool restore(struct trace_event *event, struct xspace_args *args)
     event->is_unfinished = event_integer(event, "unfinished", 0) != 0;
     static const char *const added[] = {CATEGORY_STAT, "External id", "clipped", "unfinished"};
     static const char *const links[] = {"_pt", "_p", "_ct", "_c"};
-    bool keeps_links =
-        text_is(event->category, XLA_OP_CATEGORY) || text_is(event->category, XLA_RUNTIME_CATEGORY);
+    bool keeps_links = text_is(event->category, XLA_OP_CATEGORY) ||
+                       text_is(event->category, XLA_RUNTIME_CATEGORY) ||
+                       text_contains(event->name, "::Await");
     bool is_step = text_starts(event->name, STEP_NAME_PREFIX);
     size_t kept = 0;
     for (size_t at = 0; at < args->count; at++) {

@@ -81,6 +81,8 @@ struct pass {
     bool sends_pieces;
     bool has_named_device;
     bool has_named_row;
+    const void *last_call; /* the metadata of the last jitted call */
+    int64_t last_call_end_ns;
     int64_t pid;
     int64_t tid;
 };
@@ -138,6 +140,20 @@ static void name_row(struct pass *pass)
     pass->has_named_device = pass->has_named_row = true;
 }
 
+/* JAX has two spans for each call, one inside the other. Only the outer counts as the call. */
+static void demote_second_span(struct pass *pass, const struct xspace_event *from,
+                               struct trace_event *event)
+{
+    if (pass->origin.is_by_sidetrace || jitted_function(event->name).length == 0)
+        return;
+    if (from->metadata == pass->last_call && event->start_ns < pass->last_call_end_ns) {
+        event->category = TEXT(XLA_RUNTIME_CATEGORY);
+        return;
+    }
+    pass->last_call = from->metadata;
+    pass->last_call_end_ns = event->start_ns + event->duration_ns;
+}
+
 static void send_event(struct pass *pass, const struct xspace_event *from)
 {
     const struct xspace_window *window = pass->reader->window;
@@ -147,6 +163,7 @@ static void send_event(struct pass *pass, const struct xspace_event *from)
     xspace_describe(origin, from, &event, &args);
     event.start_ns = pass->reader->start_ns + from->start_ns;
     event.duration_ns = from->duration_ns;
+    demote_second_span(pass, from, &event);
     enum xspace_row row = origin->kind != PLANE_HOST    ? ROW_OF_DEVICE
                           : is_xla_thread(origin->line) ? ROW_OF_XLA
                                                         : ROW_OF_PROGRAM;
@@ -182,6 +199,7 @@ static void read_line(struct pass *pass, struct xspace_line *line)
 {
     struct event_consumer *consumer = pass->consumer;
     pass->has_named_row = false;
+    pass->last_call = NULL;
     choose_row(pass, line);
     send_own_fields(pass, line->rest, XLINE_EVENT, XLINE_TIME_NS);
     for (struct xspace_event event;

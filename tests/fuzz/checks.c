@@ -64,7 +64,7 @@ void check_summary(struct summary *summary, const struct trace_info *info)
     for (size_t phase = 0; phase < PHASES; phase++)
         phases_ns = saturating_add(phases_ns, summary->model.phases_ns[phase]);
     CHECK(phases_ns == summary->measured_ns);
-    summary_add_table(&out, summary, SIZE_MAX);
+    trace_add_table(&out, &trace, SIZE_MAX);
     job_add_headlines(&out, &job);
     check_printable(buffer_text(&out));
     out.length = 0;

@@ -459,7 +459,8 @@ def test_the_last_moment_of_a_crashed_job_is_read_back(how, status, said):
     assert (trace.steps()[-1], trace.report["flight"]["trigger"]) == (50, "crash")
     assert trace.spans("last words")[0]["args"]["unfinished"]
     assert names()[0][1:] == ("crash", 50, 0)
-    assert os.listdir(os.environ["SIDETRACE_DIR"]) == []
+    # A dead job's socket goes when a client finds it dead.
+    wait_until(lambda: cli("ls", status=None) and not os.listdir(os.environ["SIDETRACE_DIR"]))
 
 
 def test_an_exit_status_is_no_crash():

@@ -16,6 +16,8 @@ const char *call_kind_name(enum call_kind kind)
         [CALL_MEMORY] = "memory",
         [CALL_DEVICE_WORK] = "device_work",
         [CALL_DEVICE_ANNOTATION] = "gpu_user_annotation",
+        [CALL_XLA_OP] = XLA_OP_CATEGORY,
+        [CALL_XLA_HOST] = XLA_HOST_CATEGORY,
         [CALL_OTHER] = "other",
         [CALL_SAMPLE] = SAMPLE_CATEGORY,
         [CALL_GC] = "gc",
@@ -47,6 +49,8 @@ enum call_kind call_kind_of(const struct trace_event *event)
         {"gpu_user_annotation", CALL_DEVICE_ANNOTATION},
         {SAMPLE_CATEGORY, CALL_SAMPLE},
         {"gc", CALL_GC},
+        {XLA_OP_CATEGORY, CALL_XLA_OP},
+        {XLA_HOST_CATEGORY, CALL_XLA_HOST},
     };
     if (event->kind == EVENT_INSTANT && text_is(event->name, "[memory]"))
         return CALL_MEMORY;

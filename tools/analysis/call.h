@@ -4,6 +4,7 @@
 #include "analysis/intervals.h"
 #include "base/string_table.h"
 #include "model/trace.h"
+#include "model/xla.h"
 
 #define SHAPES_KEY "Input Dims"
 #define COMPILE_SPAN "torch.compile"
@@ -17,6 +18,8 @@ enum call_kind {
     CALL_MEMORY,
     CALL_DEVICE_WORK,
     CALL_DEVICE_ANNOTATION,
+    CALL_XLA_OP,
+    CALL_XLA_HOST, /* on a row of XLA's, which cannot be matched with a thread */
     CALL_OTHER,
     /* No table of calls has these. */
     CALL_SAMPLE,
@@ -46,6 +49,7 @@ struct call {
     bool is_hidden; /* what it used counts as its parent's */
     const struct text *name;
     const struct text *shapes; /* JSON, or empty */
+    const struct text *module; /* of an HLO operation; else NULL */
     int64_t pid;
     int64_t tid;
     int64_t start_ns;

@@ -6,7 +6,8 @@
 static struct operator_total *counterpart(struct total_list *list,
                                           const struct operator_total *total)
 {
-    const struct call call = {.kind = total->kind, .name = total->name, .shapes = total->shapes};
+    const struct call call = {
+        .kind = total->kind, .name = total->name, .shapes = total->shapes, .module = total->module};
     return totals_group(list, &call, total->stack);
 }
 
@@ -30,6 +31,7 @@ static int add_changes(struct diff *diff, struct total_list *before, struct tota
             return -ENOMEM;
         change->kind = totals[AFTER]->kind;
         change->name = totals[AFTER]->name;
+        change->module = totals[AFTER]->module;
         for (enum side side = BEFORE; side < SIDES; side++) {
             double self_ns = (double)MAX(totals[side]->self.time_ns, 0) / units[side];
             change->self_ns[side] = llround(MIN(self_ns, 0x1p62));

@@ -8,6 +8,7 @@ enum side { BEFORE, AFTER, SIDES };
 struct change {
     enum call_kind kind;
     const struct text *name;
+    const struct text *module; /* of an HLO operation; else NULL */
     double calls[SIDES];
     int64_t self_ns[SIDES];
 };

@@ -19,10 +19,12 @@ static int add_compilation(struct model *model, const struct trace_event *event)
     struct compilation *added = ARRAY_PUSH(&model->compilations);
     if (!added)
         return -ENOMEM;
-    *added = (struct compilation){
-        interval_of_event(event), .function = text_arg(model, event, "function"),
-        .file = text_arg(model, event, "file"), .line = event_integer(event, "line", 0),
-        .guard = text_arg(model, event, "guard")};
+    *added = (struct compilation){interval_of_event(event),
+                                  COMPILER_DYNAMO,
+                                  .function = text_arg(model, event, "function"),
+                                  .file = text_arg(model, event, "file"),
+                                  .line = event_integer(event, "line", 0),
+                                  .guard = text_arg(model, event, "guard")};
     added->is_repeated = added->guard || is_later_attempt(text_arg(model, event, "compile_id"));
     return 0;
 }
@@ -51,6 +53,9 @@ int model_add(struct model *model, const struct trace_event *event, enum call_ki
     if (may_be_named && (text_starts(event->name, "gloo:") || text_starts(event->name, "nccl:") ||
                          text_starts(event->name, "mpi:")))
         note_collective(model, event);
+    if (kind >= CALL_DEVICE_WORK && kind <= CALL_OTHER &&
+        xla_add(&model->xla, &model->threads.strings, event, kind) != 0)
+        return -ENOMEM;
     return threads_add(&model->threads, event, kind);
 }
 
@@ -128,25 +133,48 @@ static void free_runs_of_calls(struct threads *threads)
     }
 }
 
+/* XLA may serve only the inputs of a model that PyTorch trains. */
+static bool trains_with_xla(const struct model *model)
+{
+    const struct thread *training = model->training;
+    return model->xla.is_lazy || !training || training->marks[MARK_OPTIMIZER].count == 0;
+}
+
+static void measure_xla(struct model *model, const struct step_time *steps, size_t count)
+{
+    for (size_t at = 0; at < count; at++)
+        if (steps[at].is_whole)
+            model->xla_work_ns = saturating_add(
+                model->xla_work_ns,
+                intervals_length_within(&model->xla.times[XLA_WORKS], step_interval(&steps[at])));
+}
+
 int model_finish(struct model *model, step_list *steps, struct interval extent)
 {
     struct threads *threads = &model->threads;
-    if (threads_finish(threads) != 0)
+    if (threads_finish(threads) != 0 || xla_finish(&model->xla, &model->compilations) != 0)
         return -ENOMEM;
     const struct thread *training = model->training = threads_find_training(threads);
-    model->has_operators = training && (training->marks[MARK_KERNEL_OPERATOR].count > 0 ||
-                                        training->marks[MARK_OPERATOR].count > 0);
-    int err = slices_cut(&model->slices, threads, training, steps->items, steps->count);
+    if (!trains_with_xla(model))
+        xla_free(&model->xla);
+    model->has_operators = model->xla.times[XLA_WORKS].count > 0 ||
+                           (training && (training->marks[MARK_KERNEL_OPERATOR].count > 0 ||
+                                         training->marks[MARK_OPERATOR].count > 0));
+    int err =
+        slices_cut(&model->slices, threads, training, &model->xla, steps->items, steps->count);
+    measure_xla(model, steps->items, steps->count);
     if (err == 0 && !has_whole_step(steps)) {
         model->whole_trace = malloc(sizeof *model->whole_trace);
         if (!model->whole_trace)
             return -ENOMEM;
         *model->whole_trace = (struct step_time){
             .start_ns = extent.start_ns, .duration_ns = interval_length(extent), .is_whole = true};
-        err = slices_cut(&model->slices, threads, training, model->whole_trace, 1);
+        err = slices_cut(&model->slices, threads, training, &model->xla, model->whole_trace, 1);
+        measure_xla(model, model->whole_trace, 1);
     }
     add_up(model, steps);
     threads_free_marks(threads);
+    xla_free(&model->xla);
     free_runs_of_calls(threads);
     return err ? err : find_lines(model);
 }
@@ -154,6 +182,7 @@ int model_finish(struct model *model, step_list *steps, struct interval extent)
 void model_free(struct model *model)
 {
     threads_free(&model->threads);
+    xla_free(&model->xla);
     free(model->compilations.items);
     free(model->whole_trace);
     free(model->slices.items);

@@ -3,16 +3,6 @@
 
 #include "analysis/slices.h"
 
-/* Each text is NULL where the trace does not say. */
-struct compilation {
-    struct interval time;
-    bool is_repeated;
-    const struct text *function;
-    const struct text *file;
-    int64_t line;
-    const struct text *guard; /* that failed */
-};
-
 struct collective {
     struct interval time;
     bool is_unfinished;
@@ -24,7 +14,8 @@ struct collective {
 /* A zeroed one is empty. */
 struct model {
     struct threads threads;
-    ARRAY(struct compilation) compilations;
+    struct xla_activity xla; /* only until model_finish */
+    compilation_list compilations;
     struct collective last_collective; /* the oldest that is unfinished, or else the newest */
 
     /* Set by model_finish. */
@@ -33,12 +24,13 @@ struct model {
     struct step_time *whole_trace; /* in place of the steps if none is whole; else NULL */
     slice_list slices;             /* of the whole steps, or of that */
     int64_t phases_ns[PHASES];
+    int64_t xla_work_ns; /* within the same steps */
 };
 
 /* The keys that model_add reads. */
 #define MODEL_ARGS                                                                                \
     SAMPLES_KEY, DISCARDED_KEY, HOLDS_GIL_KEY, "compile_id", "function", "file", "line", "guard", \
-        "Process Group Name", "Process Group Description", "Seq"
+        "Process Group Name", "Process Group Description", "Seq", XLA_ARGS
 
 /* Both return 0 or -ENOMEM. The steps must stay where they are; each gets its data_wait_ns. */
 int model_add(struct model *model, const struct trace_event *event, enum call_kind kind);

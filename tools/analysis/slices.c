@@ -4,13 +4,14 @@
 #define SHORT_GAP_NS (200 * MICROSECOND)
 
 /* Sets of moments beyond the marks. */
-enum { CLOSURE = MARKS, SETS };
+enum { CLOSURE = MARKS, XLA_SETS, SETS = XLA_SETS + XLA_TIMES };
 
 struct cutter {
     slice_list *slices;
     struct map positions; /* from a hash of a slice to its position plus one, within a step */
     const struct thread *thread;
-    interval_set sets[SETS];
+    interval_set sets[SETS]; /* XLA's are borrowed */
+    size_t set_count;
     size_t next[SETS]; /* of each set, the first interval that has not ended */
     size_t next_run;
     int64_t last_backward_ns;  /* when the step's last backward pass ends */
@@ -30,8 +31,9 @@ struct moment {
 
 const char *phase_name(enum phase phase)
 {
-    static const char *const names[PHASES] = {"data",       "forward", "backward", "optimizer",
-                                              "collective", "compile", "python",   "other"};
+    static const char *const names[PHASES] = {"data",      "forward",    "backward",
+                                              "optimizer", "collective", "compile",
+                                              "xla",       "python",     "other"};
     return names[phase];
 }
 
@@ -91,7 +93,7 @@ static bool is_in_short_gap(const struct cutter *cutter, enum mark mark)
 
 static void look(struct cutter *cutter, struct moment *moment)
 {
-    for (size_t at = 0; at < SETS; at++) {
+    for (size_t at = 0; at < cutter->set_count; at++) {
         const interval_set *set = &cutter->sets[at];
         size_t *next = &cutter->next[at];
         while (*next < set->count && set->items[*next].end_ns <= moment->time_ns)
@@ -148,8 +150,12 @@ static enum phase phase_of(const struct cutter *cutter, const struct moment *mom
         [CONTEXT_BACKWARD] = PHASE_BACKWARD,     [CONTEXT_DATA] = PHASE_DATA,
         [CONTEXT_COLLECTIVE] = PHASE_COLLECTIVE, [CONTEXT_COMPILE] = PHASE_COMPILE};
     const bool *is_in = moment->is_in;
-    if (is_in[MARK_COMPILE])
+    const bool *xla = is_in + XLA_SETS;
+    if (is_in[MARK_COMPILE] || xla[XLA_COMPILES])
         return PHASE_COMPILE;
+    /* What the thread does while XLA has work does not lengthen the step. */
+    if (xla[XLA_WORKS] || xla[XLA_IS_CALLED] || xla[XLA_IS_AWAITED])
+        return PHASE_XLA;
     if (is_in[MARK_DATA])
         return PHASE_DATA;
     if (is_in_collective(moment))
@@ -180,6 +186,10 @@ static enum cause cause_of(const struct moment *moment, enum phase phase)
     enum thread_state state = moment->run ? moment->run->state : THREAD_RUNS;
     if (phase == PHASE_COMPILE)
         return CAUSE_COMPILE;
+    const bool *xla = moment->is_in + XLA_SETS;
+    if (phase == PHASE_XLA)
+        return xla[XLA_IS_AWAITED] && xla[XLA_WORKS] && !xla[XLA_IS_CALLED] ? CAUSE_SYNC
+                                                                            : CAUSE_OPERATORS;
     if (moment->is_in[MARK_GC])
         return CAUSE_GC;
     if (state == THREAD_AWAITS_GIL)
@@ -243,14 +253,15 @@ static int cut_step(struct cutter *cutter, const struct step_time *step)
         look(cutter, &moment);
         interpret(cutter, &moment);
         enum phase phase = phase_of(cutter, &moment);
-        if (moment.is_operator && phase != PHASE_DATA && phase != PHASE_COMPILE)
+        if (moment.is_operator && phase != PHASE_DATA && phase != PHASE_COMPILE &&
+            phase != PHASE_XLA)
             cutter->operator_phase = phase;
         struct slice slice = {step, .phase = phase, .cause = cause_of(&moment, phase),
                               .time_ns = saturating_subtract(moment.until_ns, now_ns)};
         if (moment.run) {
             slice.stack = moment.run->stack;
             slice.state = moment.run->state;
-            slice.is_python = !moment.is_operator && !moment.is_dispatch &&
+            slice.is_python = !moment.is_operator && !moment.is_dispatch && phase != PHASE_XLA &&
                               slice.cause != CAUSE_OPERATORS && slice.cause != CAUSE_COLLECTIVE;
         }
         err = add_slice(cutter, slice);
@@ -260,14 +271,18 @@ static int cut_step(struct cutter *cutter, const struct step_time *step)
 }
 
 int slices_cut(slice_list *slices, const struct threads *threads, const struct thread *training,
-               const struct step_time *steps, size_t step_count)
+               const struct xla_activity *xla, const struct step_time *steps, size_t step_count)
 {
     static const struct thread nobody;
-    struct cutter cutter = {slices, .thread = training ? training : &nobody};
+    struct cutter cutter = {slices, .thread = training ? training : &nobody, .set_count = XLA_SETS};
+    for (enum xla_time time = 0; time < XLA_TIMES; time++) {
+        cutter.sets[XLA_SETS + time] = xla->times[time];
+        cutter.set_count = xla->times[time].count > 0 ? SETS : cutter.set_count;
+    }
     int err = gather_sets(&cutter, threads);
     for (size_t at = 0; err == 0 && at < step_count; at++)
         err = cut_step(&cutter, &steps[at]);
-    for (size_t at = 0; at < SETS; at++)
+    for (size_t at = 0; at < XLA_SETS; at++)
         free(cutter.sets[at].items);
     map_free(&cutter.positions);
     return err;

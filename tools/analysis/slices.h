@@ -4,6 +4,7 @@
 
 #include "analysis/steps.h"
 #include "analysis/threads.h"
+#include "analysis/xla.h"
 
 enum phase {
     PHASE_DATA,
@@ -12,6 +13,7 @@ enum phase {
     PHASE_OPTIMIZER,
     PHASE_COLLECTIVE,
     PHASE_COMPILE,
+    PHASE_XLA, /* it works, or the thread calls it or waits for it */
     PHASE_PYTHON,
     PHASE_OTHER,
     PHASES
@@ -27,6 +29,7 @@ enum cause {
     CAUSE_GC,
     CAUSE_CPU,
     CAUSE_COMPILE,
+    CAUSE_SYNC, /* a wait for a result that XLA is computing */
     CAUSE_COLLECTIVE,
     CAUSE_UNKNOWN,
 };
@@ -50,4 +53,4 @@ typedef ARRAY(struct slice) slice_list;
 const char *phase_name(enum phase phase);
 /* The slices of each step add up to its duration. `training` may be NULL. 0 or -ENOMEM. */
 int slices_cut(slice_list *slices, const struct threads *threads, const struct thread *training,
-               const struct step_time *steps, size_t step_count);
+               const struct xla_activity *xla, const struct step_time *steps, size_t step_count);

@@ -48,6 +48,32 @@ static int add_to_tree(struct summary *summary, const struct trace_event *event)
     return call_tree_add(&summary->tree, &call, event);
 }
 
+/* A kernel or a copy of XLA's also counts for the operation that it is a part of. */
+static struct operator_total *add_hlo(struct summary *summary, const struct trace_event *event)
+{
+    struct string_table *strings = &summary->strings;
+    bool is_kernel = !text_is(event->category, XLA_OP_CATEGORY);
+    struct call call = {.kind = CALL_XLA_OP,
+                        .name = string_table_intern(
+                            strings, is_kernel ? event_text(event, HLO_OP_KEY) : event->name),
+                        .shapes = string_table_intern(strings, TEXT("")),
+                        .module = string_table_intern(strings, event_text(event, HLO_MODULE_KEY)),
+                        .start_ns = event->start_ns,
+                        .total.time_ns = event->duration_ns,
+                        .self.time_ns = event->duration_ns};
+    return call.name && call.shapes && call.module ? add_call(summary, &summary->operators, &call)
+                                                   : NULL;
+}
+
+/* A loop's span is around those of its body. */
+static int add_xla_op(struct summary *summary, const struct trace_event *event)
+{
+    struct operator_total *total = add_hlo(summary, event);
+    return total ? span_list_add(&summary->unnested, event,
+                                 (size_t)(total - summary->operators.items))
+                 : -ENOMEM;
+}
+
 static int add_kernel(struct summary *summary, const struct trace_event *event)
 {
     struct call call;
@@ -58,6 +84,8 @@ static int add_kernel(struct summary *summary, const struct trace_event *event)
     if (!total)
         return -ENOMEM;
     total->work_class = work_class_of(event);
+    if (event_text(event, HLO_OP_KEY).length > 0 && !add_hlo(summary, event))
+        return -ENOMEM;
     return gpu_work_add(&summary->gpu_work, event, total->work_class);
 }
 
@@ -116,7 +144,7 @@ static int add_event(struct event_consumer *consumer, const struct trace_event *
     if (!summary->options.links_calls && model_add(&summary->model, event, kind) != 0)
         return -ENOMEM;
     if (kind == CALL_OTHER || kind == CALL_GC ||
-        (kind == CALL_SAMPLE && summary->options.links_calls))
+        (kind >= CALL_XLA_OP && summary->options.links_calls))
         return 0;
     summary->extent.start_ns = MIN(summary->extent.start_ns, event->start_ns);
     summary->extent.end_ns = MAX(summary->extent.end_ns, interval_of_event(event).end_ns);
@@ -126,6 +154,10 @@ static int add_event(struct event_consumer *consumer, const struct trace_event *
         return add_to_tree(summary, event);
     if (kind == CALL_DEVICE_WORK)
         return add_kernel(summary, event);
+    if (kind == CALL_XLA_OP)
+        return add_xla_op(summary, event);
+    if (kind == CALL_XLA_HOST)
+        return add_operator(summary, event);
     if (kind == CALL_VENDOR && event->self_ns == SIDETRACE_UNSET) /* not its parent's own time */
         return span_list_add(&summary->unnested, event, NO_OWNER);
     if (kind != CALL_OPERATOR && kind != CALL_ANNOTATION)
@@ -177,6 +209,24 @@ static int64_t sort_and_sum(struct total_list *list)
         self_ns = saturating_add(self_ns, list->items[at].self.time_ns);
     totals_sort(list, BY_SELF_TIME);
     return self_ns;
+}
+
+static int add_up_modules(struct summary *summary)
+{
+    ARRAY_EACH (operation, &summary->operators) {
+        if (operation->kind != CALL_XLA_OP)
+            continue;
+        struct call call = {CALL_XLA_OP, .name = operation->module, .shapes = operation->shapes};
+        struct operator_total *module = totals_group(&summary->modules, &call, operation->stack);
+        if (!module)
+            return -ENOMEM;
+        module->calls += operation->calls;
+        cost_add(&module->self, operation->self);
+        cost_add(&module->total, operation->self);
+    }
+    summary->hlo_ns = sort_and_sum(&summary->modules);
+    summary->self_ns = saturating_subtract(summary->self_ns, summary->hlo_ns);
+    return 0;
 }
 
 static void measure_waits(struct summary *summary, const interval_set *collectives)
@@ -240,6 +290,8 @@ int summary_finish(struct summary *summary)
     summary->self_ns = sort_and_sum(&summary->operators);
     summary->kernel_ns = sort_and_sum(&summary->kernels);
     if (err == 0)
+        err = add_up_modules(summary);
+    if (err == 0)
         err = measure_time(summary);
     free_events(summary);
     return err;
@@ -249,8 +301,12 @@ int summary_absorb_totals(struct summary *sum, const struct summary *more)
 {
     sum->self_ns = saturating_add(sum->self_ns, more->self_ns);
     sum->kernel_ns = saturating_add(sum->kernel_ns, more->kernel_ns);
-    int err = totals_absorb(&sum->operators, &sum->strings, &more->operators);
-    return err ? err : totals_absorb(&sum->kernels, &sum->strings, &more->kernels);
+    sum->hlo_ns = saturating_add(sum->hlo_ns, more->hlo_ns);
+    return totals_absorb(&sum->operators, &sum->strings, &more->operators) ||
+                   totals_absorb(&sum->kernels, &sum->strings, &more->kernels) ||
+                   totals_absorb(&sum->modules, &sum->strings, &more->modules)
+               ? -ENOMEM
+               : 0;
 }
 
 void summary_free(struct summary *summary)
@@ -260,6 +316,7 @@ void summary_free(struct summary *summary)
     string_table_free(&summary->strings);
     totals_free(&summary->operators);
     totals_free(&summary->kernels);
+    totals_free(&summary->modules);
     free(summary->steps.items);
     free(summary->devices.items);
 }

@@ -30,6 +30,7 @@ struct summary {
     struct summary_options options; /* the caller's to set before the first event */
     struct total_list operators;
     struct total_list kernels; /* with copies and fills; `time_ns` is their time on the device */
+    struct total_list modules; /* XLA's; `calls` counts operations. Set by summary_finish. */
     step_list steps;
     ARRAY(struct device) devices;
     struct string_table strings;
@@ -43,7 +44,8 @@ struct summary {
     interval_set host_collectives;
 
     /* Set by summary_finish. */
-    int64_t self_ns;   /* of all operators */
+    int64_t self_ns;   /* of all operators but XLA's */
+    int64_t hlo_ns;    /* of XLA's */
     int64_t kernel_ns; /* of all kernels, so that work on two streams at once counts twice */
     bool infers_steps; /* none was marked, so an optimizer's calls bound them */
     struct step_spread spread;

@@ -3,21 +3,21 @@
 struct operator_total *totals_group(struct total_list *list, const struct call *call,
                                     const struct text *stack)
 {
-    const void *const strings[] = {call->name, call->shapes, stack};
+    const void *const strings[] = {call->name, call->shapes, stack, call->module};
     uint64_t key = call->kind;
     for (size_t at = 0; at < COUNT_OF(strings); at++)
         key = (key ^ key >> 32 ^ (uintptr_t)strings[at]) * UINT64_C(0x9e3779b97f4a7c15);
     for (uint64_t position; (position = map_get(&list->positions, key)) != 0; key++) {
         struct operator_total *total = &list->items[position - 1];
         if (total->kind == call->kind && total->name == call->name &&
-            total->shapes == call->shapes && total->stack == stack)
+            total->shapes == call->shapes && total->stack == stack && total->module == call->module)
             return total;
     }
     struct operator_total *total = ARRAY_PUSH(list);
     if (!total)
         return NULL;
-    *total =
-        (struct operator_total){call->kind, call->name, call->shapes, stack, .first_ns = NEVER};
+    *total = (struct operator_total){call->kind, call->name,   call->shapes,
+                                     stack,      call->module, .first_ns = NEVER};
     return map_put(&list->positions, key, list->count) ? total : NULL;
 }
 
@@ -29,6 +29,8 @@ int totals_absorb(struct total_list *list, struct string_table *strings,
         struct call call = {.kind = part->kind,
                             .name = string_table_intern(strings, *part->name),
                             .shapes = string_table_intern(strings, *part->shapes)};
+        if (part->module && !(call.module = string_table_intern(strings, *part->module)))
+            return -ENOMEM;
         const struct text *stack = string_table_intern(strings, *part->stack);
         struct operator_total *total =
             call.name && call.shapes && stack ? totals_group(list, &call, stack) : NULL;
@@ -73,6 +75,8 @@ static int in_order(const void *left, const void *right, void *context)
     int order = compare_integers(figure_of(other, by), figure_of(one, by));
     if (order == 0)
         order = compare_texts(one->name, other->name);
+    if (order == 0 && one->module && other->module)
+        order = compare_texts(one->module, other->module);
     return order != 0 ? order : compare_texts(one->shapes, other->shapes);
 }
 

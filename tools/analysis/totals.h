@@ -8,7 +8,8 @@ struct operator_total {
     enum call_kind kind;
     const struct text *name;
     const struct text *shapes;
-    const struct text *stack; /* as call_add_stack gives it */
+    const struct text *stack;  /* as call_add_stack gives it */
+    const struct text *module; /* of an HLO operation; else NULL */
     int64_t calls;
     int64_t flops;
     int64_t first_ns;

@@ -8,8 +8,9 @@ const char *view_name(enum view view)
 
 bool selection_has(const struct selection *selection, const struct slice *slice)
 {
-    bool has_cause = selection->cause == CAUSE_CPU ? slice->state == THREAD_AWAITS_CPU
-                                                   : slice->cause == selection->cause;
+    bool has_cause = selection->cause == CAUSE_CPU
+                         ? slice->state == THREAD_AWAITS_CPU && slice->phase != PHASE_XLA
+                         : slice->cause == selection->cause;
     return (!selection->has_cause || has_cause) &&
            (!selection->step || slice->step == selection->step) &&
            (selection->line_key == 0 || frame_on_line(slice->stack, selection->line_key, NULL));
@@ -126,9 +127,21 @@ static void join_functions(struct view_table *lines)
     sort_rows(lines);
 }
 
+/* Only an XLA job has that phase. */
+static void drop_unused_xla_row(struct view_table *table)
+{
+    struct view_row *rows = table->rows.items;
+    if (table->rows.count < PHASES || rows[PHASE_XLA].time_ns > 0)
+        return;
+    table->rows.count--;
+    memmove(&rows[PHASE_XLA], &rows[PHASE_XLA + 1], (table->rows.count - PHASE_XLA) * sizeof *rows);
+}
+
 void view_finish(struct view_table *table, enum view view)
 {
-    if (view != VIEW_PHASE)
+    if (view == VIEW_PHASE)
+        drop_unused_xla_row(table);
+    else
         sort_rows(table);
     if (view == VIEW_FUNCTION)
         join_functions(table);

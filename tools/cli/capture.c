@@ -222,7 +222,7 @@ static void print_results(struct capture_run *run)
     if (run->targets.count > 1)
         buffer_printf(&text, "On rank %" PRId64 " (pid %" PRId64 "):\n", leading->info.report.rank,
                       leading->info.report.pid);
-    summary_add_table(&text, &leading->summary, TOP_OPERATORS);
+    trace_add_table(&text, leading, TOP_OPERATORS);
     print_buffer(&text);
 }
 

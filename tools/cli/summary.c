@@ -36,9 +36,9 @@ static void print_help(void)
 {
     puts("Usage: sidetrace summary TRACE... [options]\n\n"
          "Says what is slow or stuck and at which line, and then gives step times, the top lines,\n"
-         "operators and kernels, and which rank the others waited for. A trace is a journal, or "
-         "JSON\n"
-         "from sidetrace or Kineto, plain or gzipped. A directory stands for the traces in it.\n\n"
+         "operators and kernels, and which rank the others waited for. A trace is a journal, JSON\n"
+         "from sidetrace or Kineto (plain or gzipped), or an .xplane.pb file. A directory stands\n"
+         "for the traces in it.\n\n"
          "  --by VIEW             one table of the training thread's time: " VIEW_NAMES
          "\n" MINE_HELP "  --top N               how many rows (15; with --json or --csv, all)\n"
          "  --sort KEY            self (the default), total, calls, mean or name\n"
@@ -194,6 +194,7 @@ static void arrange(struct summary *summary, const struct options *options)
         totals_keep(lists[at], passes_filters, options);
         totals_sort(lists[at], options->order);
     }
+    totals_sort(&summary->modules, BY_SELF_TIME);
 }
 
 static bool is_shown(const struct job_trace *trace, const struct options *options)
@@ -213,7 +214,7 @@ static void print_trace(const struct job *job, const struct job_trace *trace,
         say("%s (rank %" PRId64 ")", trace->path, trace->info.report.rank);
         if (trace != job_leading_trace(job))
             summary_add_phase_line(&out, &trace->summary, "");
-        summary_add_table(&out, &trace->summary, (size_t)options->top);
+        trace_add_table(&out, trace, (size_t)options->top);
         buffer_add_byte(&out, '\n');
     }
     print_buffer(&out);

@@ -236,6 +236,26 @@ static const struct compilation *worst_compilation(const struct subject *subject
     return worst;
 }
 
+static void explain_sync(struct subject *subject)
+{
+    finding_say(subject->finding, "spent waiting for XLA's result");
+    say_own_line(subject, " at ");
+    finding_say(subject->finding, ".");
+}
+
+static const char *remedy_for_recompiling(enum compiler compiler)
+{
+    static const char *const remedies[] = {
+        [COMPILER_DYNAMO] = "Keep that input the same, pass it as a tensor, or mark its sizes "
+                            "dynamic.",
+        [COMPILER_JAX] = "Keep its arguments' shapes, types and static values the same, and call "
+                         "jit only once. JAX_EXPLAIN_CACHE_MISSES=1 says what changed.",
+        [COMPILER_TORCH_XLA] = "Keep the tensors' shapes the same, and the operators between two "
+                               "syncs. PT_XLA_DEBUG_LEVEL=1 says what set it off.",
+    };
+    return remedies[compiler];
+}
+
 static void explain_compile(struct subject *subject)
 {
     struct finding *finding = subject->finding;
@@ -247,6 +267,12 @@ static void explain_compile(struct subject *subject)
         function.place = (struct code_place){*worst->function, *worst->file, worst->line};
         function.is_users =
             file_counts_as_users(*worst->file, false, subject->model->threads.frames.mine);
+    }
+    if (worst && worst->compiler == COMPILER_JAX && worst->function) {
+        finding_say(finding, " the jitted function ");
+        finding_say_name(finding, *worst->function);
+    } else if (worst && worst->compiler == COMPILER_TORCH_XLA) {
+        finding_say(finding, " torch_xla's graph");
     }
     finding_say(finding, "%s", is_repeated ? " again" : "");
     if (function.is_users || (function.place.file.length > 0 && !subject->frame)) {
@@ -263,10 +289,9 @@ static void explain_compile(struct subject *subject)
         finding_say_name(finding, *worst->guard);
         finding_say(finding, "`");
     }
-    finding_say(finding, ".%s",
-                is_repeated ? " Keep that input the same, pass it as a tensor, or mark its sizes "
-                              "dynamic."
-                            : "");
+    finding_say(finding, ".");
+    if (is_repeated)
+        finding_say(finding, " %s", remedy_for_recompiling(worst->compiler));
 }
 
 void finding_explain(struct finding *finding, struct selection selection, const struct frame *frame)
@@ -280,6 +305,7 @@ void finding_explain(struct finding *finding, struct selection selection, const 
         [CAUSE_GC] = explain_gc,
         [CAUSE_CPU] = explain_cpu,
         [CAUSE_COMPILE] = explain_compile,
+        [CAUSE_SYNC] = explain_sync,
     };
     struct subject subject = {finding, &finding->trace->summary.model, selection, frame};
     if (frame)

@@ -22,6 +22,7 @@ const char *finding_kind_name(enum finding_kind kind)
         [FINDING_GARBAGE_COLLECTION] = "garbage_collection",
         [FINDING_DESCHEDULED] = "descheduled",
         [FINDING_RECOMPILATION] = "recompilation",
+        [FINDING_HOST_SYNC] = "host_sync",
         [FINDING_GPU_IDLE] = "gpu_idle",
         [FINDING_EXPOSED_COMMUNICATION] = "exposed_communication",
         [FINDING_MEMORY_COPIES] = "memory_copies",

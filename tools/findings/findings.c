@@ -18,7 +18,7 @@ static void say_where(struct finding *finding, const struct job *job)
 
 static bool is_lost_time(const struct finding *finding)
 {
-    return finding->kind >= FINDING_PYTHON_TIME && finding->kind <= FINDING_RECOMPILATION;
+    return finding->kind >= FINDING_PYTHON_TIME && finding->kind <= FINDING_HOST_SYNC;
 }
 
 static bool share_a_cause(const struct finding *one, const struct finding *other)
@@ -91,6 +91,7 @@ int findings_draw(struct job *job)
     int err = find_hang(job) || find_slow_ranks(job) || find_slow_step(job);
     for (size_t at = 0; err == 0 && at < job->traces.count; at++)
         err = find_lost_time(job, &job->traces.items[at]) ||
+              find_host_sync(job, &job->traces.items[at]) ||
               find_gpu_waste(job, &job->traces.items[at]);
     if (err == 0 && job->findings.count > 0)
         arrange(job);

@@ -11,4 +11,5 @@ int find_slow_ranks(struct job *job);
 int find_slow_step(struct job *job);
 /* These are asked of each trace. */
 int find_lost_time(struct job *job, const struct job_trace *trace);
+int find_host_sync(struct job *job, const struct job_trace *trace);
 int find_gpu_waste(struct job *job, const struct job_trace *trace);

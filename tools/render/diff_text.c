@@ -55,8 +55,11 @@ static void add_row(struct buffer *out, const struct change *change)
     for (enum side side = BEFORE; side < SIDES; side++)
         buffer_printf(out, " %10s",
                       change->calls[side] > 0 ? duration_text(change->self_ns[side]).text : "-");
-    buffer_printf(out, " %16s  %-4s  ", calls, change->kind == CALL_DEVICE_WORK ? "GPU" : "host");
-    table_add_name(out, *change->name);
+    buffer_printf(out, " %16s  %-4s  ", calls,
+                  change->kind == CALL_DEVICE_WORK ? "GPU"
+                  : change->kind == CALL_XLA_OP    ? "XLA"
+                                                   : "host");
+    table_add_operation(out, *change->name, change->module);
     buffer_add_byte(out, '\n');
 }
 
@@ -97,6 +100,8 @@ static void add_change_json(struct json_emitter *json, const struct change *chan
 {
     json_emit_object(json, NULL);
     json_emit_text(json, "name", *change->name);
+    if (change->module)
+        json_emit_text(json, "module", *change->module);
     json_emit_string(json, "category", call_kind_name(change->kind));
     json_emit_string(json, "status", status_of(change));
     add_times_json(json, change->self_ns);

@@ -187,6 +187,8 @@ static void add_totals(struct json_emitter *json, const char *key, const struct 
             continue;
         json_emit_object(json, NULL);
         add_name(json, "name", *total->name);
+        if (total->module)
+            add_name(json, "module", *total->module);
         if (total->kind == CALL_DEVICE_WORK)
             json_emit_string(json, "kind", work_class_name(total->work_class));
         json_emit_integer(json, "calls", total->calls);

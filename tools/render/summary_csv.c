@@ -103,6 +103,22 @@ static void add_operators_and_kernels(const struct rows *rows)
     add_kernels(rows);
 }
 
+static void add_hlo(const struct rows *rows)
+{
+    size_t count = 0;
+    ARRAY_EACH (total, &rows->trace->summary.operators) {
+        if (total->kind != CALL_XLA_OP || count++ >= rows->top)
+            continue;
+        begin_row(rows);
+        add_text(rows->out, *total->name);
+        add_text(rows->out, *total->module);
+        buffer_printf(rows->out, ",%" PRId64, total->calls);
+        add_seconds(rows->out, true, total->self.time_ns);
+        add_seconds(rows->out, true, total->total.time_ns);
+        buffer_add_byte(rows->out, '\n');
+    }
+}
+
 static void add_steps(const struct rows *rows)
 {
     const step_list *steps = &rows->trace->summary.steps;
@@ -184,6 +200,7 @@ const struct csv_table *csv_table_named(const char *name)
         {"", TOTAL_COLUMNS, add_operators_and_kernels},
         {"operators", TOTAL_COLUMNS, add_operators},
         {"kernels", TOTAL_COLUMNS, add_kernels},
+        {"hlo", "name,module,calls,self_seconds,total_seconds", add_hlo},
         {"steps", "step,whole,seconds,data_wait_seconds,collective_seconds", add_steps},
         {"ranks",
          "steps,median_seconds,deviation_seconds,measured_seconds,data_wait_seconds,"

@@ -6,7 +6,7 @@
 
 struct csv_table;
 
-#define CSV_TABLE_NAMES "operators, kernels, steps, ranks or findings"
+#define CSV_TABLE_NAMES "operators, kernels, hlo, steps, ranks or findings"
 
 /* NULL if there is none of that name. The empty name gives operators and kernels together. */
 const struct csv_table *csv_table_named(const char *name);

@@ -95,6 +95,8 @@ static void add_totals(struct json_emitter *json, const char *key, const struct 
         json_emit_text(json, "name", *total->name);
         if (total->shapes->length > 0)
             json_emit_text(json, "shapes", *total->shapes);
+        if (total->module)
+            json_emit_text(json, "module", *total->module);
         json_emit_string(json, "category", total_category(total));
         json_emit_integer(json, "calls", total->calls);
         add_seconds(json, "self_seconds", total->self.time_ns);
@@ -115,6 +117,22 @@ static void add_place(struct json_emitter *json, const struct code_place *place)
     json_emit_integer(json, "line", place->line);
     json_emit_text(json, "function", place->function);
     json_end_object(json);
+}
+
+static void add_compilations(struct json_emitter *json, const compilation_list *compilations)
+{
+    json_emit_array(json, "compilations");
+    ARRAY_EACH (one, compilations) {
+        json_emit_object(json, NULL);
+        if (one->function)
+            json_emit_text(json, "function", *one->function);
+        else
+            json_emit_null(json, "function");
+        add_seconds(json, "seconds", interval_length(one->time));
+        json_emit_bool(json, "repeated", one->is_repeated);
+        json_end_object(json);
+    }
+    json_end_array(json);
 }
 
 static void add_rows(struct json_emitter *json, const struct model *model, enum view view,
@@ -197,6 +215,8 @@ void summary_add_json(struct buffer *out, const struct job *job, const struct jo
     add_lateness(&json, &trace->lateness, job->compared_steps);
     add_totals(&json, "operators", &summary->operators, top);
     add_totals(&json, "kernels", &summary->kernels, top);
+    add_totals(&json, "hlo_modules", &summary->modules, top);
+    add_compilations(&json, &summary->model.compilations);
     add_samples(&json, &summary->model.threads);
     if (view != VIEWS)
         add_rows(&json, &summary->model, view, top);

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/escape.h"
+
 enum { TOP_LINES = 5 };
 
 static void add_step_line(struct buffer *out, const struct summary *summary)
@@ -69,26 +71,47 @@ static void add_gpu_lines(struct buffer *out, const struct gpu_time *gpu)
                       duration_text(gpu->overlap_ns).text, 100 * gpu_overlap_share(gpu));
 }
 
-static void add_operators(struct buffer *out, const struct summary *summary, size_t top)
+/* XLA's operations run beside the program's threads, so they have a table of their own. */
+static size_t add_operators(struct buffer *out, const struct summary *summary, bool are_xlas,
+                            size_t top)
 {
-    buffer_printf(out, "\n%10s %7s %10s %10s %9s  %s\n", "SELF", "SELF %", "TOTAL", "MEAN", "CALLS",
-                  "OPERATOR");
-    for (size_t at = 0; at < MIN(top, summary->operators.count); at++) {
+    int64_t all_ns = are_xlas ? summary->hlo_ns : summary->self_ns;
+    size_t rows = 0;
+    for (size_t at = 0; at < summary->operators.count && rows < top; at++) {
         const struct operator_total *total = &summary->operators.items[at];
+        if ((total->kind == CALL_XLA_OP) != are_xlas)
+            continue;
+        if (rows++ == 0)
+            buffer_printf(out, "\n%10s %7s %10s %10s %9s  %s\n", "SELF", "SELF %", "TOTAL", "MEAN",
+                          "CALLS", are_xlas ? "HLO OPERATION (MODULE)" : "OPERATOR");
         buffer_printf(out, "%10s %6.1f%% %10s %10s %9" PRId64 "  ",
-                      duration_text(total->self.time_ns).text,
-                      percent(total->self.time_ns, summary->self_ns),
+                      duration_text(total->self.time_ns).text, percent(total->self.time_ns, all_ns),
                       duration_text(total->total.time_ns).text,
                       duration_text(total_mean_ns(total)).text, total->calls);
-        table_add_name(out, *total->name);
+        table_add_operation(out, *total->name, total->module);
         if (total->shapes->length > 0) {
             buffer_add_byte(out, ' ');
             table_add_name(out, *total->shapes);
         }
         buffer_add_byte(out, '\n');
     }
-    buffer_printf(out, "SELF %% is of all operators' and spans' own time, %s.\n",
-                  duration_text(summary->self_ns).text);
+    if (rows > 0)
+        buffer_printf(out, "SELF %% is of all %s own time, %s.\n",
+                      are_xlas ? "HLO operations'" : "operators' and spans'",
+                      duration_text(all_ns).text);
+    return rows;
+}
+
+static void add_modules(struct buffer *out, const struct summary *summary, size_t top)
+{
+    buffer_printf(out, "\n%10s %7s %10s  %s\n", "SELF", "SELF %", "OPERATIONS", "HLO MODULE");
+    for (size_t at = 0; at < MIN(top, summary->modules.count); at++) {
+        const struct operator_total *total = &summary->modules.items[at];
+        buffer_printf(out, "%10s %6.1f%% %10" PRId64 "  ", duration_text(total->self.time_ns).text,
+                      percent(total->self.time_ns, summary->hlo_ns), total->calls);
+        table_add_name(out, total->name->length > 0 ? *total->name : TEXT("(unnamed)"));
+        buffer_add_byte(out, '\n');
+    }
 }
 
 static void add_kernels(struct buffer *out, const struct summary *summary, size_t top)
@@ -111,19 +134,74 @@ static void add_kernels(struct buffer *out, const struct summary *summary, size_
 
 void summary_add_totals(struct buffer *out, const struct summary *summary, size_t top)
 {
-    if (summary->operators.count > 0)
-        add_operators(out, summary, top);
+    if (add_operators(out, summary, true, top) > 0)
+        add_modules(out, summary, top);
+    add_operators(out, summary, false, top);
     if (summary->kernels.count > 0)
         add_kernels(out, summary, top);
     if (summary->operators.count == 0 && summary->kernels.count == 0)
         buffer_add_string(out, "No operators or spans.\n");
 }
 
-void summary_add_table(struct buffer *out, const struct summary *summary, size_t top)
+static void add_compilation_line(struct buffer *out, const compilation_list *compilations)
 {
+    if (compilations->count == 0)
+        return;
+    const struct compilation *longest = compilations->items;
+    int64_t all_ns = 0;
+    size_t repeated = 0;
+    ARRAY_EACH (one, compilations) {
+        all_ns = saturating_add(all_ns, interval_length(one->time));
+        repeated += one->is_repeated;
+        longest = interval_length(one->time) > interval_length(longest->time) ? one : longest;
+    }
+    buffer_printf(out, "Compilations: %zu (%zu repeated), %s in all", compilations->count, repeated,
+                  duration_text(all_ns).text);
+    if (longest->function) {
+        buffer_add_string(out, "; the longest is of ");
+        table_add_name(out, *longest->function);
+    }
+    buffer_add_byte(out, '\n');
+}
+
+/* What each framework's source says of a capture that has none of its events. */
+static void add_why_empty(struct buffer *out, const struct sidetrace_report *report)
+{
+    static const struct {
+        const char *name;
+        const char *if_ok;
+    } frameworks[] = {{"pytorch", "It ran no operator in the window."},
+                      {XLA_SOURCE, "It ran no operation in the window."}};
+    bool has_framework = false;
+    for (size_t at = 0; at < MIN(report->source_count, COUNT_OF(report->sources)); at++) {
+        const struct sidetrace_source_report *source = &report->sources[at];
+        for (size_t known = 0; known < COUNT_OF(frameworks); known++) {
+            if (strcmp(source->name, frameworks[known].name) != 0)
+                continue;
+            buffer_printf(out, "  %s: ", frameworks[known].name);
+            terminal_add_text(out, text_of(source->status == SIDETRACE_STATUS_OK
+                                               ? frameworks[known].if_ok
+                                               : source->message));
+            buffer_add_byte(out, '\n');
+            has_framework = true;
+        }
+    }
+    if (!has_framework && report->id[0])
+        buffer_add_string(out, "  The capture had no source for PyTorch, JAX or torch_xla, and the "
+                               "job marked no span in the window.\n");
+}
+
+void trace_add_table(struct buffer *out, const struct job_trace *trace, size_t top)
+{
+    const struct summary *summary = &trace->summary;
+    struct selection waits = selection_of(CAUSE_SYNC);
     add_step_line(out, summary);
     add_wait_line(out, "Waiting for data", summary->data_wait_ns, summary);
     add_wait_line(out, "In collectives", summary->communication_ns, summary);
+    add_wait_line(out, "XLA at work", summary->model.xla_work_ns, summary);
+    add_wait_line(out, "Waiting for its results", selection_time_ns(&waits, &summary->model),
+                  summary);
+    add_compilation_line(out, &summary->model.compilations);
     add_gpu_lines(out, &summary->gpu);
     struct view_table lines = view_of(&summary->model, VIEW_LINE);
     if (lines.rows.count > 0) {
@@ -132,6 +210,9 @@ void summary_add_table(struct buffer *out, const struct summary *summary, size_t
     }
     view_free(&lines);
     summary_add_totals(out, summary, top);
+    if (summary->operators.count + summary->kernels.count == 0 && summary->self_ns == 0 &&
+        summary->hlo_ns == 0 && summary->kernel_ns == 0) /* not filtered out */
+        add_why_empty(out, &trace->info.report);
 }
 
 static void add_cell(struct buffer *out, bool is_known, int64_t duration_ns)

@@ -15,6 +15,16 @@ void table_add_name(struct buffer *out, struct text name)
         buffer_add_string(out, "...");
 }
 
+void table_add_operation(struct buffer *out, struct text name, const struct text *module)
+{
+    table_add_name(out, name);
+    if (!module || module->length == 0)
+        return;
+    buffer_add_string(out, " (");
+    table_add_name(out, *module);
+    buffer_add_byte(out, ')');
+}
+
 static void add_place(struct buffer *out, const struct frame *frame)
 {
     struct buffer line = {0};

@@ -9,7 +9,7 @@ const gpuTime = (...parts) => sum(gpuTraces.flatMap(({ gpu }) => parts.map((part
 
 const PHASE_COLOURS = {
   data: "#cf4a30", forward: "#3b6fd4", backward: "#27499a", optimizer: "#23855a",
-  collective: "#b8740f", compile: "#8459c4", python: "#b5367f", other: "#737e8c",
+  collective: "#b8740f", compile: "#8459c4", xla: "#14808c", python: "#b5367f", other: "#737e8c",
 };
 const STEP_PARTS = Object.entries(PHASE_COLOURS)
   .map(([phase, colour]) => [phase, colour, (trace) => trace.phases[phase]])
@@ -105,6 +105,7 @@ function totals(list, isOnGpu) {
   if (list.count === 0) return [];
   const columns = [
     { title: "Name", value: (row) => row.name, isWide: true },
+    ...(list.rows.some((row) => row.module) ? [{ title: "HLO module", value: (row) => row.module ?? "" }] : []),
     { title: isOnGpu ? "Time" : "Self", value: (row) => row.self, show: duration },
     { title: "Share", value: (row) => row.self / (list.self || 1), show: percent },
     isOnGpu ? { title: "Kind", value: (row) => row.kind } : { title: "Total", value: (row) => row.total, show: duration },
@@ -112,7 +113,7 @@ function totals(list, isOnGpu) {
     { title: "Mean", value: (row) => row.total / row.calls, show: duration },
   ];
   return [
-    ...sortableTable(columns, list.rows, 1, true),
+    ...sortableTable(columns, list.rows, columns.length - 5, true),
     note(`A share is of all ${isOnGpu ? "kernels' and copies' time" : "operators' and spans' own time"}, ${duration(list.self)}.` +
       (isJob ? ` Times are summed over all ${report.noun}s.` : "")),
     list.rows.length < list.count && note(`These are the largest ${count(list.rows.length)} of ${count(list.count)}.`),

@@ -1,0 +1,51 @@
+/* A training thread that waits for each step's result before it queues the next. */
+#include "findings/causes.h"
+#include "findings/rules.h"
+
+#define MIN_WAIT_SHARE 0.05
+
+static size_t steps_that_wait(const struct model *model)
+{
+    size_t steps = 0;
+    const struct step_time *step = NULL;
+    int64_t wait_ns = 0;
+    bool has_counted = false;
+    for (size_t at = 0; at < model->slices.count; at++) {
+        const struct slice *slice = &model->slices.items[at];
+        if (slice->step != step) {
+            step = slice->step;
+            wait_ns = 0;
+            has_counted = false;
+        }
+        if (slice->cause == CAUSE_SYNC)
+            wait_ns = saturating_add(wait_ns, slice->time_ns);
+        if (!has_counted && share_of(wait_ns, step->duration_ns) >= MIN_WAIT_SHARE) {
+            steps++;
+            has_counted = true;
+        }
+    }
+    return steps;
+}
+
+/* The wait itself costs nothing, since XLA works. What it costs is XLA's idle time after it. */
+int find_host_sync(struct job *job, const struct job_trace *trace)
+{
+    const struct summary *summary = &trace->summary;
+    const struct model *model = &summary->model;
+    int64_t steps = (int64_t)summary->spread.count;
+    if (steps < 2 || 4 * (int64_t)steps_that_wait(model) < 3 * steps)
+        return 0;
+    struct selection selection = selection_of(CAUSE_SYNC);
+    int64_t wait_ns = selection_time_ns(&selection, model);
+    int64_t idle_ns = saturating_subtract(summary->measured_ns, model->xla_work_ns);
+    struct finding finding = {FINDING_HOST_SYNC, .trace = trace};
+    finding_set_cost(&finding, MAX(MIN(wait_ns, idle_ns), 0) / steps, summary->measured_ns / steps);
+    finding_say(&finding, "%s of each step (%.0f%%) is ", duration_text(wait_ns / steps).text,
+                100 * share_of(wait_ns, summary->measured_ns));
+    finding_explain(&finding, selection, NULL);
+    finding_say(&finding,
+                " XLA then idles until the next step is queued. Read results less often, or a step "
+                "later, to save up to %s a step (%.0f%%).",
+                duration_text(finding.cost_ns).text, 100 * finding.share);
+    return finding_merge(job, &finding);
+}
