@@ -93,6 +93,14 @@ test-matrix: .venv-0.1.0/release.done $(foreach name,torch27 xla,.venv-$(name)/p
 		tests/python/test_hooks.py
 	.venv-xla/bin/pytest -q tests/python/test_hooks.py
 
+test-matrix: test-torch-xla
+
+# The tests run beside JAX and XProf, which read the traces, and their jobs beside torch_xla.
+.PHONY: test-torch-xla
+test-torch-xla: .venv/package.done .venv/test.done .venv-xla/package.done .venv-xla/test.done
+	TORCH_XLA_ENVIRONMENT=$(CURDIR)/.venv-xla $(BIN)/pytest -q $(IN_PARALLEL) -k torch_xla \
+		tests/python/test_xla_source.py tests/python/test_xla_findings.py
+
 # With the machine's own Python and PyTorch, and no network. It needs CMake and the compilers.
 test-gpu:
 	cmake -S . -B build/gpu -DSIDETRACE_PYTHON=ON -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON \

@@ -11,6 +11,7 @@
 
 #define HLO_OP_KEY "hlo_op"
 #define HLO_MODULE_KEY "hlo_module"
+#define RUN_ID_KEY "run_id"
 #define STEP_ROOT_KEY "_r"
 #define PRODUCER_KEY "_p"
 

@@ -40,7 +40,7 @@ static int note_progress(struct event_consumer *consumer, double fraction)
     return progress->progress ? progress->progress(progress, 0) : 0;
 }
 
-int attachment_survey(struct attachment *attachment, int64_t pid, struct xspace_window window,
+int attachment_survey(struct attachment *attachment, int64_t pid, struct work_window window,
                       struct event_consumer *progress)
 {
     struct xspace_reader *reader = &attachment->reader;
@@ -49,9 +49,10 @@ int attachment_survey(struct attachment *attachment, int64_t pid, struct xspace_
     struct survey survey = {{.event = note_event, .progress = note_progress}, attachment, progress};
     xspace_read_info(reader, &(struct trace_info){0});
     reader->pid = pid;
-    attachment->window = window;
+    attachment->window.program = window;
     int err = xspace_read_events(reader, &survey.consumer);
-    xspace_window_settle(&attachment->window);
+    if (err == 0)
+        err = xspace_window_settle(&attachment->window);
     reader->window = &attachment->window;
     survey.consumer.event = count_event;
     return err ? err : xspace_read_events(reader, &survey.consumer);
@@ -64,5 +65,6 @@ int attachment_send(struct attachment *attachment, struct event_consumer *consum
 
 void attachment_free(struct attachment *attachment)
 {
+    xspace_window_free(&attachment->window);
     proto_file_free(&attachment->reader.file);
 }

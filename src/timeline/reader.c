@@ -284,7 +284,7 @@ static int assemble(struct reader *reader, const struct sidetrace_report *known)
                    &reader->event_counts, reader->clock_shift.shifts_ns);
     reader->info->start_ns = assembler.spans.window_start_ns;
     emitter_fail(emitter, read_children(reader, &assembler.spans, NULL));
-    struct xspace_window window = {
+    struct work_window window = {
         assembler.spans.window_start_ns, assembler.spans.window_end_ns,
         .has_whole_steps = reader->event_counts.first.ticks == reader->clock_map.opened_ticks &&
                            reader->event_counts.last.ticks == reader->clock_map.closed_ticks};

@@ -188,8 +188,7 @@ static enum cause cause_of(const struct moment *moment, enum phase phase)
         return CAUSE_COMPILE;
     const bool *xla = moment->is_in + XLA_SETS;
     if (phase == PHASE_XLA)
-        return xla[XLA_IS_AWAITED] && xla[XLA_WORKS] && !xla[XLA_IS_CALLED] ? CAUSE_SYNC
-                                                                            : CAUSE_OPERATORS;
+        return xla[XLA_IS_AWAITED] && !xla[XLA_IS_CALLED] ? CAUSE_SYNC : CAUSE_OPERATORS;
     if (moment->is_in[MARK_GC])
         return CAUSE_GC;
     if (state == THREAD_AWAITS_GIL)

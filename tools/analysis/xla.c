@@ -35,18 +35,18 @@ static enum role role_of(const struct trace_event *event)
     return ROLE_NONE;
 }
 
-static bool is_work(const struct trace_event *event, enum call_kind kind)
+static bool is_operation(const struct trace_event *event, enum call_kind kind)
 {
     return kind == CALL_XLA_OP ||
-           (kind == CALL_DEVICE_WORK && event_text(event, HLO_OP_KEY).length > 0) ||
-           (kind >= CALL_XLA_HOST && kind <= CALL_OTHER && event->kind == EVENT_SPAN &&
-            text_starts(event->name, "ThunkExecutor::Execute"));
+           (kind == CALL_DEVICE_WORK && event_text(event, HLO_OP_KEY).length > 0);
 }
 
 int xla_add(struct xla_activity *xla, struct string_table *strings, const struct trace_event *event,
             enum call_kind kind)
 {
-    if (is_work(event, kind))
+    if (is_operation(event, kind))
+        return intervals_add(&xla->operations, interval_of_event(event));
+    if (text_starts(event->name, "ThunkExecutor::Execute")) /* also between its operations */
         return intervals_add(&xla->times[XLA_WORKS], interval_of_event(event));
     enum role role = role_of(event);
     if (role == ROLE_NONE)
@@ -157,23 +157,52 @@ static int walk_row(struct walk *walk, struct row row)
     return err;
 }
 
+/* A wait for an older result leaves XLA with work. It only keeps the thread from running further
+ * ahead, as a call does whose queue is full. */
+static int keep_draining_waits(struct xla_activity *xla)
+{
+    interval_set *waits = &xla->times[XLA_IS_AWAITED];
+    const interval_set *calls = &xla->times[XLA_IS_CALLED];
+    interval_set harmless = {0};
+    size_t kept = 0;
+    int err = 0;
+    for (size_t at = 0; err == 0 && at < waits->count; at++) {
+        struct interval wait = waits->items[at];
+        size_t next = intervals_first_after(calls, wait.end_ns);
+        struct interval gap = {wait.end_ns,
+                               next < calls->count ? calls->items[next].start_ns : wait.end_ns};
+        if (interval_length(gap) > 0 &&
+            intervals_length_within(&xla->operations, gap) > interval_length(gap) / 4)
+            err = intervals_add(&harmless, wait);
+        else
+            waits->items[kept++] = wait;
+    }
+    waits->count = kept;
+    err = err ? err : intervals_add_all(&xla->times[XLA_IS_CALLED], &harmless);
+    intervals_merge(&xla->times[XLA_IS_CALLED]);
+    free(harmless.items);
+    return err;
+}
+
 int xla_finish(struct xla_activity *xla, compilation_list *compilations)
 {
     struct walk walk = {xla, compilations, .compiled_until_ns = INT64_MIN};
-    int err = 0;
-    if (xla->spans.count > 0) {
+    intervals_merge(&xla->operations);
+    int err = intervals_add_all(&xla->times[XLA_WORKS], &xla->operations);
+    if (err == 0 && xla->spans.count > 0) {
         qsort(xla->spans.items, xla->spans.count, sizeof *xla->spans.items, outer_first_by_row);
         err = walk_row(&walk, busiest_row(xla));
     }
     map_free(&walk.called);
     for (enum xla_time time = 0; time < XLA_TIMES; time++)
         intervals_merge(&xla->times[time]);
-    return err;
+    return err ? err : keep_draining_waits(xla);
 }
 
 void xla_free(struct xla_activity *xla)
 {
     free(xla->spans.items);
+    free(xla->operations.items);
     for (enum xla_time time = 0; time < XLA_TIMES; time++)
         free(xla->times[time].items);
     *xla = (struct xla_activity){0};

@@ -8,20 +8,11 @@ static size_t steps_that_wait(const struct model *model)
 {
     size_t steps = 0;
     const struct step_time *step = NULL;
-    int64_t wait_ns = 0;
-    bool has_counted = false;
     for (size_t at = 0; at < model->slices.count; at++) {
         const struct slice *slice = &model->slices.items[at];
-        if (slice->step != step) {
+        if (slice->cause == CAUSE_SYNC && slice->step != step) {
             step = slice->step;
-            wait_ns = 0;
-            has_counted = false;
-        }
-        if (slice->cause == CAUSE_SYNC)
-            wait_ns = saturating_add(wait_ns, slice->time_ns);
-        if (!has_counted && share_of(wait_ns, step->duration_ns) >= MIN_WAIT_SHARE) {
             steps++;
-            has_counted = true;
         }
     }
     return steps;
@@ -37,6 +28,8 @@ int find_host_sync(struct job *job, const struct job_trace *trace)
         return 0;
     struct selection selection = selection_of(CAUSE_SYNC);
     int64_t wait_ns = selection_time_ns(&selection, model);
+    if (share_of(wait_ns, summary->measured_ns) < MIN_WAIT_SHARE)
+        return 0;
     int64_t idle_ns = saturating_subtract(summary->measured_ns, model->xla_work_ns);
     struct finding finding = {FINDING_HOST_SYNC, .trace = trace};
     finding_set_cost(&finding, MAX(MIN(wait_ns, idle_ns), 0) / steps, summary->measured_ns / steps);

@@ -62,7 +62,7 @@ class AnnotatedSteps:
 
 
 def _follow(kind: Any, label: str, read: Callable[..., Any], enter: Any, leave: Any) -> None:
-    """Keeps what `read` makes of an annotation's arguments, and tells it on entry and after exit."""
+    """Keeps what `read` makes of an annotation's arguments, and tells it at entry and exit."""
     own_init, own_enter, own_exit = kind.__init__, kind.__enter__, kind.__exit__
 
     @functools.wraps(own_init)

@@ -131,6 +131,7 @@ class Call:
             _save(xspace, self._path)
         elif not os.path.exists(self._path):
             raise CallError(
-                f"sent no trace; torch_xla's server and an older XLA write it on their host, in {self._run}"
+                f"sent no trace; torch_xla's server and an older XLA write it on their host, "
+                f"in {self._run}"
             )
         return [self._path]
