@@ -14,6 +14,7 @@ BENCHMARKS = (
     "samples",
     "distilgpt2",
     "ends",
+    "xla",
     "latency",
     "gpu_decoding",
     "ranks",

@@ -85,7 +85,8 @@ static int pass_begin(struct event_consumer *sink, const struct trace_info *info
 static int pass_event(struct event_consumer *sink, const struct trace_event *event)
 {
     struct outputs *outputs = (struct outputs *)sink;
-    CHECK(event->self_ns >= 0 && event->self_ns <= event->duration_ns);
+    CHECK(event->self_ns == SIDETRACE_UNSET || /* XLA's */
+          (event->self_ns >= 0 && event->self_ns <= event->duration_ns));
     CHECK(outputs->summary.sink.event(&outputs->summary.sink, event) == 0);
     CHECK(xspace_format.event(outputs->xspace, event) == 0);
     outputs->event_count +=
