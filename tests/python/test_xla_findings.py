@@ -82,7 +82,7 @@ def test_the_frameworks_own_file_is_read_by_every_command(loop):
     assert {(row["module"], row["name"]): int(row["calls"]) for row in rows} == expected
 
     (summary,) = cli_json("summary", path)
-    assert summary["step_time"]["steps"] >= 2
+    assert summary["step_time"]["steps"] == 3
     modules = {each["name"]: each["calls"] for each in summary["hlo_modules"]}
     assert modules.keys() == {module for module, _ in expected}
     assert sum(modules.values()) == expected.total()

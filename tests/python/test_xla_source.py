@@ -95,6 +95,33 @@ def test_step_on_chooses_a_jitted_function_or_a_span(begin, name, calls):
     assert len(load("t.json").spans("PjitFunction(train_step)", "xla_host")) == calls
 
 
+@pytest.mark.parametrize(
+    ("wrap", "source"),
+    [
+        ("jax.pmap(update)", "jit(update)"),
+        ("jax.jit(update).lower(x).compile()", "jit(update)"),
+        ("jax.grad(lambda x: update(x).sum())", None),
+    ],
+)
+def test_other_ways_to_call_a_function(begin, wrap, source):
+    job = begin(obedient_jax)
+    tell(job, "def update(x): return jax.numpy.tanh(x)")
+    tell(job, f"x = jax.numpy.ones((1, 3)); call = {wrap}; call(x); call(x); call(x)")
+    report = tell(job, "begin(); call(x); call(x); call(x); end()")
+    assert report["step_source"] == source
+    assert len(load("t.json").steps()) == (4 if source else 0)
+
+
+def test_steps_that_are_only_queued_are_timed_by_their_runs(begin):
+    job = begin(obedient_jax)
+    tell(job, "x = jax.numpy.eye(1200); slow = jax.jit(lambda x: x @ x @ x @ x)")
+    tell(job, "x = slow(slow(slow(x))).block_until_ready()")
+    tell(job, "capture = sidetrace.capture(output='t.json', steps=3); capture.wait_for('ready')")
+    tell(job, "x = slow(x).block_until_ready(); x = slow(slow(slow(x))); capture.wait()")
+    (summary,) = cli_json("summary", "t.json")
+    assert summary["measured_seconds"] >= summary["hlo_modules"][0]["self_seconds"] / 2
+
+
 @each_obedient
 def test_the_jobs_own_profile_wins_and_the_next_capture_is_whole(begin, obedient):
     job = begin(obedient)
@@ -175,6 +202,33 @@ def test_a_fork_inside_the_window_harms_neither_side(begin, obedient):
     assert tell(job, "result = os.waitpid(os.fork() or os._exit(0), 0)[1]") == 0
     assert tell(job, "work(1); end()")["sources"]["xla"]["status"] == "ok"
     assert set(operations(load("t.json")).values()) == {2}
+
+
+def test_work_is_awaited_behind_a_small_result(begin):
+    job = begin(obedient_jax)
+    tell(job, "import numpy; big = jax.device_put(numpy.ones((1000, 1000), 'float32'))")
+    tell(job, "first = jax.jit(lambda x: (x @ x).sum())")
+    tell(job, "second = jax.jit(lambda x, k: jax.numpy.sin(x @ x @ x @ x @ x * k))")
+    tell(job, "second(big, first(big)).block_until_ready()")
+    report = tell(job, "begin(); k = first(big); y = second(big, k); end()")
+    assert report["outcome"] == "complete"
+    assert any("sin" in name for _, name in operations(load("t.json")))
+
+
+@needs_torch_xla
+def test_work_is_awaited_after_the_job_clears_its_metrics(begin):
+    job = begin(obedient_torch_xla)
+    tell(job, "import torch, torch_xla, torch_xla.debug.metrics as met; work(3)")
+    tell(job, "x = torch.ones(1500, 1500).to('xla'); met.clear_counters(); begin()")
+    assert tell(job, "y = torch.sin(x @ x @ x); torch_xla.sync(); end()")["outcome"] == "complete"
+    assert any("sin" in name for _, name in operations(load("t.json")))
+
+
+def test_steps_in_a_later_exit_handler_are_not_called_complete(begin):
+    job = begin(obedient_jax)
+    tell(job, "import atexit; work(3); atexit.register(lambda: (work(2), end())); begin(); work(1)")
+    finish(job)
+    assert load("t.json").report["outcome"] == "truncated"
 
 
 def test_debug_nans_still_raises_and_steps_go_on(begin):

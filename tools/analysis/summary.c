@@ -68,6 +68,8 @@ static struct operator_total *add_hlo(struct summary *summary, const struct trac
 /* A loop's span is around those of its body. */
 static int add_xla_op(struct summary *summary, const struct trace_event *event)
 {
+    if (xla_runs_add(&summary->xla_runs, &summary->strings, event) != 0)
+        return -ENOMEM;
     struct operator_total *total = add_hlo(summary, event);
     return total ? span_list_add(&summary->unnested, event,
                                  (size_t)(total - summary->operators.items))
@@ -256,6 +258,7 @@ static int measure_time(struct summary *summary)
             return -ENOMEM;
         summary->infers_steps = summary->steps.count > 0;
     }
+    summary->runs_ahead = xla_runs_time_steps(&summary->xla_runs, &summary->steps);
     summary->spread = steps_measure(&summary->steps);
     interval_set collectives = {0};
     int err = gpu_work_measure(&summary->gpu_work, &summary->gpu, &collectives);
@@ -276,6 +279,7 @@ static void free_events(struct summary *summary)
 {
     call_tree_free(&summary->tree);
     gpu_work_free(&summary->gpu_work);
+    xla_runs_free(&summary->xla_runs);
     free(summary->unnested.items);
     free(summary->host_collectives.items);
     free(summary->updates.items);

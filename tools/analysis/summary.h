@@ -5,6 +5,7 @@
 #include "analysis/gpu_time.h"
 #include "analysis/model.h"
 #include "analysis/totals.h"
+#include "analysis/xla_runs.h"
 
 /* Without `links_calls`, a trace is summed up as it streams by. Operators and annotations are
  * listed with host time and flops, and the GPU's work apart from them. */
@@ -42,12 +43,14 @@ struct summary {
     struct gpu_intervals gpu_work;
     ARRAY(struct update) updates;
     interval_set host_collectives;
+    struct xla_runs xla_runs;
 
     /* Set by summary_finish. */
     int64_t self_ns;   /* of all operators but XLA's */
     int64_t hlo_ns;    /* of XLA's */
     int64_t kernel_ns; /* of all kernels, so that work on two streams at once counts twice */
     bool infers_steps; /* none was marked, so an optimizer's calls bound them */
+    bool runs_ahead;   /* of XLA, whose runs then bound the steps */
     struct step_spread spread;
     struct gpu_time gpu;
     bool communicates_on_gpu;

@@ -54,6 +54,8 @@ static void add_time(struct view_table *table, struct view_row *row, const struc
     row->time_ns = saturating_add(row->time_ns, slice->time_ns);
     row->pieces++;
     row->states_ns[slice->state] = saturating_add(row->states_ns[slice->state], slice->time_ns);
+    if (slice->phase == PHASE_XLA && slice->state == THREAD_AWAITS_LOCK)
+        row->xla_ns = saturating_add(row->xla_ns, slice->time_ns);
     if (slice->is_python)
         row->python_ns = saturating_add(row->python_ns, slice->time_ns);
     if (slice->time_ns > row->stack_ns) {
@@ -119,6 +121,7 @@ static void join_functions(struct view_table *lines)
             break;
         row->time_ns = saturating_add(row->time_ns, line->time_ns);
         row->python_ns = saturating_add(row->python_ns, line->python_ns);
+        row->xla_ns = saturating_add(row->xla_ns, line->xla_ns);
         for (size_t state = 0; state < THREAD_STATES; state++)
             row->states_ns[state] = saturating_add(row->states_ns[state], line->states_ns[state]);
     }

@@ -18,6 +18,7 @@ struct view_row {
     int64_t time_ns;
     int64_t pieces;    /* the slices or runs that it adds up */
     int64_t python_ns; /* outside any operator, running or waiting */
+    int64_t xla_ns;    /* blocked on XLA */
     int64_t states_ns[THREAD_STATES];
 };
 

@@ -28,8 +28,8 @@ struct xla_activity {
     interval_set times[XLA_TIMES];
 };
 
-/* The keys that xla_add reads. */
-#define XLA_ARGS HLO_OP_KEY, HLO_MODULE_KEY, PRODUCER_KEY
+/* The keys that are read of XLA's events. */
+#define XLA_ARGS HLO_OP_KEY, HLO_MODULE_KEY, RUN_ID_KEY, PRODUCER_KEY
 
 /* Both return 0 or -ENOMEM. Finishing adds XLA's compilations to the list. */
 int xla_add(struct xla_activity *xla, struct string_table *strings, const struct trace_event *event,

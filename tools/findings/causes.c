@@ -238,7 +238,7 @@ static const struct compilation *worst_compilation(const struct subject *subject
 
 static void explain_sync(struct subject *subject)
 {
-    finding_say(subject->finding, "spent waiting for XLA's result");
+    finding_say(subject->finding, "lost by waiting for XLA's result");
     say_own_line(subject, " at ");
     finding_say(subject->finding, ".");
 }
@@ -248,8 +248,8 @@ static const char *remedy_for_recompiling(enum compiler compiler)
     static const char *const remedies[] = {
         [COMPILER_DYNAMO] = "Keep that input the same, pass it as a tensor, or mark its sizes "
                             "dynamic.",
-        [COMPILER_JAX] = "Keep its arguments' shapes, types and static values the same, and call "
-                         "jit only once. JAX_EXPLAIN_CACHE_MISSES=1 says what changed.",
+        [COMPILER_JAX] = "Keep its arguments' shapes, types and static values the same, and define "
+                         "it outside the loop. JAX_EXPLAIN_CACHE_MISSES=1 says what changed.",
         [COMPILER_TORCH_XLA] = "Keep the tensors' shapes the same, and the operators between two "
                                "syncs. PT_XLA_DEBUG_LEVEL=1 says what set it off.",
     };

@@ -24,7 +24,7 @@ int find_host_sync(struct job *job, const struct job_trace *trace)
     const struct summary *summary = &trace->summary;
     const struct model *model = &summary->model;
     int64_t steps = (int64_t)summary->spread.count;
-    if (steps < 2 || 4 * (int64_t)steps_that_wait(model) < 3 * steps)
+    if (steps < 2 || 10 * (int64_t)steps_that_wait(model) < 9 * steps)
         return 0;
     struct selection selection = selection_of(CAUSE_SYNC);
     int64_t wait_ns = selection_time_ns(&selection, model);
@@ -33,12 +33,10 @@ int find_host_sync(struct job *job, const struct job_trace *trace)
     int64_t idle_ns = saturating_subtract(summary->measured_ns, model->xla_work_ns);
     struct finding finding = {FINDING_HOST_SYNC, .trace = trace};
     finding_set_cost(&finding, MAX(MIN(wait_ns, idle_ns), 0) / steps, summary->measured_ns / steps);
-    finding_say(&finding, "%s of each step (%.0f%%) is ", duration_text(wait_ns / steps).text,
-                100 * share_of(wait_ns, summary->measured_ns));
+    finding_say(&finding, "Up to %s of each step (%.0f%%) is ", duration_text(finding.cost_ns).text,
+                100 * finding.share);
     finding_explain(&finding, selection, NULL);
-    finding_say(&finding,
-                " XLA then idles until the next step is queued. Read results less often, or a step "
-                "later, to save up to %s a step (%.0f%%).",
-                duration_text(finding.cost_ns).text, 100 * finding.share);
+    finding_say(&finding, " XLA then idles until the next step is queued. Read results less often, "
+                          "or a step later.");
     return finding_merge(job, &finding);
 }

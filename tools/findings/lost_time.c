@@ -140,10 +140,20 @@ static bool has_recompiled(const struct model *model)
     return false;
 }
 
-static bool applies(const struct rule *rule, const struct summary *summary)
+static bool lacks_xla_events(const struct sidetrace_report *report)
 {
+    for (size_t at = 0; at < MIN(report->source_count, COUNT_OF(report->sources)); at++)
+        if (strcmp(report->sources[at].name, XLA_SOURCE) == 0)
+            return report->sources[at].status == SIDETRACE_STATUS_ERROR;
+    return false;
+}
+
+static bool applies(const struct rule *rule, const struct job_trace *trace)
+{
+    const struct summary *summary = &trace->summary;
     /* Without operators all is Python, and without steps a program may rightly be waiting. */
-    if (rule->goes_by_line && !summary->model.has_operators)
+    if (rule->goes_by_line &&
+        (!summary->model.has_operators || lacks_xla_events(&trace->info.report)))
         return false;
     if (rule->cause == CAUSE_WAIT)
         return summary->spread.count > 0;
@@ -158,7 +168,7 @@ int find_lost_time(struct job *job, const struct job_trace *trace)
         return 0;
     int err = 0;
     for (const struct rule *rule = rules; err == 0 && rule < rules + COUNT_OF(rules); rule++)
-        if (applies(rule, &trace->summary))
+        if (applies(rule, trace))
             err = (rule->goes_by_line ? apply_by_line : apply_to_all)(job, trace, rule);
     return err;
 }

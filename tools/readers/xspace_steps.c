@@ -30,6 +30,8 @@ int xspace_steps_add(struct xspace_steps *steps, const struct trace_event *event
     if (text_is(event->category, "user_annotation"))
         return add_mark(&steps->annotations, event, NULL);
     struct text module = event_text(event, HLO_MODULE_KEY);
+    if (module.length > 0)
+        steps->work_end_ns = MAX(steps->work_end_ns, event->start_ns + event->duration_ns);
     if (text_starts(module, "jit_"))
         return add_to(steps, SCOPE_MODULE_NS,
                       (struct text){module.bytes + strlen("jit_"), module.length - strlen("jit_")},
@@ -91,17 +93,18 @@ int xspace_steps_send(struct xspace_steps *steps, int64_t pid, struct event_cons
                                STEPS_ROW,      .self_ns = SIDETRACE_UNSET};
     int err = consumer->event(consumer, &step);
     step.kind = EVENT_SPAN;
-    /* A step runs from the end of one mark to the end of the next. */
-    for (size_t at = !is_annotated; err == 0 && at < marks->count; at++) {
+    /* An annotation ends its step. A call begins one, so that each run of XLA's has a step. */
+    for (size_t at = 0; err == 0 && at < marks->count; at++) {
         const struct step_mark *mark = &marks->items[at];
         char name[48];
         snprintf(name, sizeof name, STEP_NAME_PREFIX "%" PRId64,
-                 mark->number >= 0 ? mark->number : (int64_t)at);
+                 mark->number >= 0 ? mark->number : (int64_t)at + !is_annotated);
         step.name = text_of(name);
         step.start_ns = at > 0 ? step.start_ns + step.duration_ns : mark->start_ns;
-        if (at == 1 && !is_annotated)
-            step.start_ns = mark[-1].end_ns;
-        step.duration_ns = mark->end_ns > step.start_ns ? mark->end_ns - step.start_ns : 0;
+        int64_t end_ns = is_annotated            ? mark->end_ns
+                         : at + 1 < marks->count ? mark[1].start_ns
+                                                 : MAX(mark->end_ns, steps->work_end_ns);
+        step.duration_ns = end_ns > step.start_ns ? end_ns - step.start_ns : 0;
         err = step.duration_ns > 0 ? consumer->event(consumer, &step) : 0;
     }
     return err;

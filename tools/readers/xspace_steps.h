@@ -18,6 +18,7 @@ struct xspace_steps {
     step_marks annotations;
     step_marks syncs;
     step_marks calls;
+    int64_t work_end_ns;
     struct string_table names; /* with each function's calls, and each module's time */
 };
 

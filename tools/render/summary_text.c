@@ -21,6 +21,8 @@ static void add_step_line(struct buffer *out, const struct summary *summary)
         last--;
     if (summary->infers_steps)
         buffer_add_string(out, "No steps are marked, so the optimizer's calls stand for them.\n");
+    if (summary->runs_ahead)
+        buffer_add_string(out, "The loop runs ahead of XLA, so XLA's runs time the steps.\n");
     if (first == last) {
         buffer_printf(out, "Step %" PRId64 ": %s\n", first->number,
                       duration_text(first->duration_ns).text);
@@ -149,13 +151,11 @@ static void add_compilation_line(struct buffer *out, const compilation_list *com
         return;
     const struct compilation *longest = compilations->items;
     int64_t all_ns = 0;
-    size_t repeated = 0;
     ARRAY_EACH (one, compilations) {
         all_ns = saturating_add(all_ns, interval_length(one->time));
-        repeated += one->is_repeated;
         longest = interval_length(one->time) > interval_length(longest->time) ? one : longest;
     }
-    buffer_printf(out, "Compilations: %zu (%zu repeated), %s in all", compilations->count, repeated,
+    buffer_printf(out, "Compilations: %zu, taking %s", compilations->count,
                   duration_text(all_ns).text);
     if (longest->function) {
         buffer_add_string(out, "; the longest is of ");
@@ -195,6 +195,11 @@ void trace_add_table(struct buffer *out, const struct job_trace *trace, size_t t
 {
     const struct summary *summary = &trace->summary;
     struct selection waits = selection_of(CAUSE_SYNC);
+    if (text_starts(text_of(trace->info.report.step_source), "jit(")) {
+        buffer_add_string(out, "A step is a call of ");
+        table_add_name(out, text_of(trace->info.report.step_source));
+        buffer_add_string(out, ". 'sidetrace run --step-on NAME' counts another function.\n");
+    }
     add_step_line(out, summary);
     add_wait_line(out, "Waiting for data", summary->data_wait_ns, summary);
     add_wait_line(out, "In collectives", summary->communication_ns, summary);

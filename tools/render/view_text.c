@@ -73,7 +73,9 @@ static void add_row(struct buffer *out, const struct view_row *row, enum view vi
         buffer_add_string(out, ", most at ");
         add_place(out, row->frame);
     }
-    if (view_row_state(row) != THREAD_RUNS)
+    if (row->xla_ns > row->time_ns / 2)
+        buffer_add_string(out, " (waiting for XLA)");
+    else if (view_row_state(row) != THREAD_RUNS)
         buffer_printf(out, " (%s)", thread_state_text(view_row_state(row)));
 }
 

@@ -12,15 +12,16 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from sidetrace import _native
+from sidetrace import _exit, _native
 
 _SECOND = 10**9
 _CHECK_EVERY_NS = 5 * _SECOND
 _MIN_WORK_TIMEOUT_NS = 2 * _SECOND
+_MIN_KNOWN_WORK_TIMEOUT_NS = 10 * _SECOND
 _MAX_WORK_TIMEOUT_NS = 30 * _SECOND
 _POLL_SECONDS = 0.005
 
@@ -47,8 +48,8 @@ class Framework(Protocol):
     def is_live(self) -> bool: ...
     def is_profiling(self) -> bool: ...
     def start(self, levels: Levels, longest_ns: int) -> Profile: ...
-    def watch_work(self) -> Callable[[], bool]:
-        """A function that tells whether the work that is queued now has been done."""
+    def watch_work(self) -> Callable[[], bool | None]:
+        """A function that tells whether the work queued now has been done; None if it cannot."""
 
 
 @dataclass
@@ -171,21 +172,29 @@ def note_live(framework: Framework, *, has_run_work: bool = False) -> None:
                 _note_if_late(_capture)
 
 
-def give_way() -> None:
-    """On the job's thread, before it starts a session of its own."""
+@contextlib.contextmanager
+def giving_way() -> Iterator[None]:
+    """On the job's thread, while it starts a session of its own."""
     with _lock:
         if _capture and _capture.profile:
+            began = time.monotonic()
+            _end(_capture)
             message = (
                 "The job started an XLA profile of its own, and XLA allows one. The trace has "
-                "XLA's events until then."
+                f"XLA's events until then. Stopping took the job {time.monotonic() - began:.3f} s."
             )
-            _end(_capture, Verdict(errno.EBUSY, "job_profiling", message))
+            _judge(_capture, Verdict(errno.EBUSY, "job_profiling", message))
+        yield
 
 
 def _end_at_exit() -> None:
-    with _lock:
-        if _capture:
-            _end(_capture)
+    """The window ends here too, since later handlers' work would not be in the session."""
+    capture = _capture
+    if capture and capture.profile:
+        verdict = _await_work(capture)
+        with _lock:
+            _end(capture, verdict)
+        _exit.finish()
 
 
 def check() -> int:
@@ -212,31 +221,38 @@ def check() -> int:
     return time.monotonic_ns() + min(max(_limit_ns, _SECOND // 10), _CHECK_EVERY_NS)
 
 
-def _await_work(framework: Framework, opened_ns: int) -> Verdict | None:
+def _await_work(capture: _Capture) -> Verdict | None:
     """XLA runs a step after the call that launched it has returned."""
-    now_ns = time.monotonic_ns()
-    timeout_ns = min(max(now_ns - opened_ns, _MIN_WORK_TIMEOUT_NS), _MAX_WORK_TIMEOUT_NS)
-    with contextlib.suppress(Exception):  # the events so far are still worth having
-        is_done = framework.watch_work()
-        while not is_done():
-            if time.monotonic_ns() > now_ns + timeout_ns:
-                seconds = timeout_ns / _SECOND
-                message = f"XLA may have been at the window's work still, {seconds:.0f} s after it."
-                return Verdict(0, "", message)
+    opened_ns, began_ns = _native.xla_window_opened_ns(), time.monotonic_ns()
+    if not (capture.profile and capture.framework and opened_ns):
+        return None
+    timeout_ns = min(max(began_ns - opened_ns, _MIN_WORK_TIMEOUT_NS), _MAX_WORK_TIMEOUT_NS)
+    try:
+        is_done = capture.framework.watch_work()
+        while capture.profile and not (state := is_done()):
+            waited_ns = time.monotonic_ns() - began_ns
+            if state is None and waited_ns > timeout_ns:
+                return Verdict(0, "", "Whether XLA had done all of the window's work is not known.")
+            if waited_ns > max(timeout_ns, _MIN_KNOWN_WORK_TIMEOUT_NS):
+                message = (
+                    f"XLA had not done the window's work {waited_ns / _SECOND:.0f} s after it. "
+                    "The job may be stuck; otherwise capture more steps, which waits longer."
+                )
+                return Verdict(errno.ETIME, "unfinished", message)
             time.sleep(_POLL_SECONDS)
+    except Exception as error:  # the events so far are still worth having
+        return _describe(capture.framework, error)
     return None
 
 
 def stop() -> tuple[bytes, int, bytes, bytes]:
     """The XSpace, if there is one, and the verdict."""
     global _capture
-    capture, opened_ns = _capture, _native.xla_window_opened_ns()
+    capture = _capture
     assert capture
-    remark = None
-    if capture.profile and capture.framework and opened_ns:
-        remark = _await_work(capture.framework, opened_ns)
+    verdict = _await_work(capture)
     with _lock:
         _capture = None
-        _end(capture, remark)
+        _end(capture, verdict)
     code, reason, message = capture.verdict or ((0, "", "") if capture.framework else _NOT_USED)
     return capture.xspace, code, reason.encode(), message.encode(errors="backslashreplace")

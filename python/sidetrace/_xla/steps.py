@@ -11,9 +11,16 @@ from typing import Any
 
 from sidetrace import _native
 
-CHOSEN = os.environ.get("SIDETRACE_STEP_ON")
+
+def function_in(name: str) -> str:
+    """JAX, and so `step_source`, call the function f "jit(f)"."""
+    return name[4:-1] if name.startswith("jit(") and name.endswith(")") else name
+
+
+CHOSEN = function_in(os.environ.get("SIDETRACE_STEP_ON", ""))
 
 _FIRST_MAX_RUN = 8
+_MAX_MICRO_BATCHES = 64
 _MAX_FUNCTIONS = 4096
 
 
@@ -37,28 +44,40 @@ def step_number(value: Any) -> int | None:
 
 
 class AnnotatedSteps:
-    """A step ends with its annotation, so the next one's number is a guess until that begins."""
+    """A step ends with its annotation, so the next one's number is a guess until that begins.
+
+    Once two in a row have had one number, as micro-batches do, a step ends when the number changes.
+    """
 
     def __init__(self, stepper: int, source: str) -> None:
         self._stepper, self._source = stepper, _encode(source)
-        self._last = self._increase = 0
-        self._guess: int | None = None
+        self._last: int | None = None
+        self._increase = 0
+        self._current: int | None = None
+        self._repeats = self._has_changed = False
 
     def enter(self, number: int | None) -> None:
         if number is None:
             _native.claim_steps(self._stepper)
-        elif number != self._guess:
+            return
+        self._repeats |= number == self._last
+        if number != self._current:
+            self._current = number
             _native.step_by(self._stepper, self._source, number)
 
     def exit(self, number: int | None) -> None:
         if number is None:
-            self._guess = None
+            self._current = None
             _native.step_by(self._stepper, self._source)
             return
-        increase = number - self._last
-        self._guess = number + (increase if increase == self._increase > 0 else 1)
+        increase = number - (self._last or 0)
+        # A number that never changes would never end a step.
+        self._has_changed |= self._last is not None and increase != 0
+        if not (self._repeats and self._has_changed):
+            stride = increase if increase == self._increase > 0 else 1
+            self._current = number if self._repeats else number + stride
+            _native.step_by(self._stepper, self._source, self._current)
         self._last, self._increase = number, increase
-        _native.step_by(self._stepper, self._source, self._guess)
 
 
 def _follow(kind: Any, label: str, read: Callable[..., Any], enter: Any, leave: Any) -> None:
@@ -119,13 +138,14 @@ class _Function:
 class JittedSteps:
     """Of the functions that recur, the one with most outputs counts: it returns the model's state.
 
-    Another takes over when it goes on alone for much longer than it has before.
+    Another stands in when it goes on alone for much longer than it has before.
     """
 
     def __init__(self, count_outputs: Callable[[object], int]) -> None:
         self._count_outputs = count_outputs
         self._functions: dict[object, _Function] = {}
         self._counting: _Function | None = None
+        self._absent: _Function | None = None  # the one that another stands in for
         self._steps = 0
 
     def note_call(self, key: object, name: str, outputs: object) -> None:
@@ -148,15 +168,25 @@ class JittedSteps:
             _native.step_by(_native.BY_JIT, function.source, function.calls)
 
     def _takes_over(self, function: _Function) -> bool:
-        if function.run_began != self._steps:
+        steps_between = self._steps - function.run_began
+        last_run = function.run
+        if steps_between:
             function.longest_run = max(function.longest_run, function.run)
             function.run, function.run_began = 0, self._steps
         function.run += 1
-        return function.calls > 1 and (
-            not self._counting
-            or function.outputs > self._counting.outputs
-            or function.run > max(2 * function.longest_run + 1, _FIRST_MAX_RUN)
-        )
+        counting = self._counting
+        if function.calls == 1 or not counting:
+            return function.calls > 1
+        # An evaluation or a snapshot may have more outputs too, but comes in runs, or seldom.
+        is_regular = last_run <= 1 and 0 < steps_between <= _MAX_MICRO_BATCHES
+        if function is self._absent or (is_regular and function.outputs > counting.outputs):
+            self._absent = None
+            return True
+        if function.run > max(2 * function.longest_run + 1, _FIRST_MAX_RUN):
+            is_lesser = function.outputs < counting.outputs or function.calls < counting.calls
+            self._absent = counting if is_lesser else None
+            return True
+        return False
 
 
 if CHOSEN:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
+import inspect
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -32,9 +35,9 @@ class _Profile:
 
 
 def _is_ready(array: Any) -> bool | None:
-    """None once it has been donated to a later call."""
+    """None once it has been dropped, or donated to a later call."""
     try:
-        return None if array.is_deleted() else bool(array.is_ready())
+        return None if array is None or array.is_deleted() else bool(array.is_ready())
     except RuntimeError:
         return None
 
@@ -58,24 +61,33 @@ class _Jax:
         options.host_tracer_level, options.python_tracer_level = levels.host, 0
         return _Profile(self.session_class(options))
 
-    def _unfinished_arrays(self) -> list[Any]:
-        """Only small ones, or the smallest, since holding them keeps their memory."""
+    def watch_work(self) -> Callable[[], bool | None]:
+        return _QueuedWork().is_done
+
+
+class _QueuedWork:
+    """Follows the arrays that are not ready. If one goes out of sight, later ones bound it."""
+
+    def __init__(self) -> None:
+        self._is_later = False
+        self._scan()
+
+    def _scan(self) -> None:
         backend = _private("xla_bridge")._default_backend
         arrays = [each for each in backend.live_arrays() if _is_ready(each) is False]
-        small = [each for each in arrays if each.nbytes <= _SMALL_BYTES]
-        return small or sorted(arrays, key=lambda each: each.nbytes)[:1]
+        self._small = [each for each in arrays if each.nbytes <= _SMALL_BYTES]
+        # Holding a large one would keep its memory.
+        self._large = [weakref.ref(each) for each in arrays if each.nbytes > _SMALL_BYTES]
 
-    def watch_work(self) -> Callable[[], bool]:
-        arrays = self._unfinished_arrays()
-
-        def is_done() -> bool:
-            states = list(map(_is_ready, arrays))
-            if states and all(state is None for state in states):
-                arrays[:] = self._unfinished_arrays()  # later work, which bounds it
-                return not arrays
-            return False not in states
-
-        return is_done
+    def is_done(self) -> bool | None:
+        states = [*map(_is_ready, self._small), *(_is_ready(each()) for each in self._large)]
+        if all(states) or (self._is_later and True in states):
+            return True
+        if False in states:
+            return None if self._is_later else False
+        self._is_later = True
+        self._scan()
+        return None
 
 
 def _give_way_to_job(framework: _Jax) -> None:
@@ -84,8 +96,8 @@ def _give_way_to_job(framework: _Jax) -> None:
 
     class ProfilerSession(own_class):  # type: ignore[misc,valid-type]
         def __init__(self, *args: Any, **kwargs: Any) -> None:
-            session.give_way()
-            super().__init__(*args, **kwargs)
+            with session.giving_way():
+                super().__init__(*args, **kwargs)
 
     profiler.ProfilerSession = ProfilerSession
     framework.session_class = own_class
@@ -143,6 +155,30 @@ class _SharedHook:
         return getattr(self._slot, name)
 
 
+def _users_function(function: Any) -> Any:
+    if getattr(function, "__module__", None) == "jax._src.pmap":  # it jits a wrapper of its own
+        wrapper = inspect.unwrap(function)
+        function = wrapper.__closure__[wrapper.__code__.co_freevars.index("fun")].cell_contents.f
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function
+
+
+def _name_compiled_calls(jax: Any) -> None:
+    """What is compiled ahead of time has no name that the hook can see, like JAX's own pieces."""
+    executable = _private("interpreters.pxla").MeshExecutable
+    own_create = executable.create_cpp_call
+
+    @functools.wraps(own_create)
+    def create_cpp_call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        call = own_create(self, *args, **kwargs)
+        with contextlib.suppress(AttributeError):
+            call._sidetrace_name = steps.function_in(self.unsafe_call.name)
+        return call
+
+    executable.create_cpp_call = create_cpp_call
+
+
 def _count_calls(jax: Any) -> None:
     api, pjit = _private("api"), _private("pjit")
     slot, own_run = api._post_hook_state, pjit._run_python_pjit
@@ -153,11 +189,10 @@ def _count_calls(jax: Any) -> None:
 
     def note(function: Any, outputs: object) -> None:
         try:
-            while isinstance(function, functools.partial):
-                function = function.func
+            function = _users_function(function)
             if not (getattr(function, "__module__", None) or "").startswith("jax."):
                 name = str(getattr(function, "__name__", type(function).__name__))
-                counter.note_call(name, name, outputs)
+                counter.note_call((name, id(getattr(function, "__code__", None))), name, outputs)
         except Exception as error:
             turn_off(_COUNTING, error)
 
@@ -166,8 +201,8 @@ def _count_calls(jax: Any) -> None:
             turn_off(_COUNTING, "JAX's hook has other arguments")
         elif (function := getattr(args[0], "_fun", None)) is not None:
             note(function, args[3])
-        else:  # it was compiled ahead of time, and has lost its name
-            counter.note_call(id(args[0]), "compiled", args[3])
+        elif name := getattr(args[0], "_sidetrace_name", None):
+            counter.note_call(name, name, args[3])
 
     @functools.wraps(own_run)
     def run_uncached(*args: Any, **kwargs: Any) -> Any:
@@ -192,5 +227,6 @@ def attach(jax: Any) -> None:
     when_imported("jax", "Sharing JAX's profiler", lambda jax: _give_way_to_job(framework))
     when_imported("jax", _FOLLOWING, lambda jax: _follow_backends(framework))
     when_imported("jax", _COUNTING, _count_calls)
+    when_imported("jax", "Counting calls that were compiled ahead of time", _name_compiled_calls)
     when_imported("jax", "Counting StepTraceAnnotation's steps", _follow_annotations)
     session.add(framework)

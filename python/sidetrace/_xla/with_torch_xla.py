@@ -45,6 +45,7 @@ class _TorchXla:
         self.title = f"torch_xla {torch_xla.__version__}"
         self.session_class: Any = None  # torch_xla's own, once the job cannot start one unseen
         self.servers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.cleared_launches = self.cleared_executions = 0  # the job may reset its metrics
         self._binding = torch_xla._XLAC
 
     def is_live(self) -> bool:
@@ -67,17 +68,32 @@ class _TorchXla:
 
     def launches(self) -> int:
         read = self._binding._xla_counter_value
-        return int((read("CachedCompile") or 0) + (read("UncachedCompile") or 0))
+        return self.cleared_launches + int(
+            (read("CachedCompile") or 0) + (read("UncachedCompile") or 0)
+        )
 
-    def watch_work(self) -> Callable[[], bool]:
+    def executions(self) -> int:
+        names = ("ExecuteTime", "ExecuteReplicatedTime")
+        counts = ((self._binding._xla_metric_data(name) or (0,))[0] for name in names)
+        return self.cleared_executions + int(sum(counts))
+
+    def watch_work(self) -> Callable[[], bool | None]:
         launches = self.launches()
+        return lambda: self.executions() >= launches or None  # the counts could be out of step
 
-        def is_done() -> bool:
-            executions = self._binding._xla_metric_data("ExecuteTime") or (0,)
-            spread = self._binding._xla_metric_data("ExecuteReplicatedTime") or (0,)
-            return bool(executions[0] + spread[0] >= min(launches, self.launches()))
 
-        return is_done
+def _outlast_clearing(framework: _TorchXla, binding: Any) -> None:
+    own_clear_counters, own_clear_metrics = binding._clear_xla_counters, binding._clear_xla_metrics
+
+    def clear_counters() -> None:
+        framework.cleared_launches = framework.launches()
+        own_clear_counters()
+
+    def clear_metrics() -> None:
+        framework.cleared_executions = framework.executions()
+        own_clear_metrics()
+
+    binding._clear_xla_counters, binding._clear_xla_metrics = clear_counters, clear_metrics
 
 
 def _give_way_to_job(framework: _TorchXla, profiler: Any) -> None:
@@ -85,13 +101,14 @@ def _give_way_to_job(framework: _TorchXla, profiler: Any) -> None:
 
     class TslProfilerSessionWrapper(own_class):  # type: ignore[misc,valid-type]
         def __init__(self, *args: Any, **kwargs: Any) -> None:
-            session.give_way()
-            super().__init__(*args, **kwargs)
+            with session.giving_way():
+                super().__init__(*args, **kwargs)
 
     @functools.wraps(own_trace)
     def trace(*args: Any, **kwargs: Any) -> Any:
         if framework.servers:  # it may be about to capture itself
-            session.give_way()
+            with session.giving_way():
+                pass
         return own_trace(*args, **kwargs)
 
     profiler.TslProfilerSessionWrapper, profiler.trace = TslProfilerSessionWrapper, trace
@@ -136,6 +153,7 @@ def attach(torch_xla: Any) -> None:
     hooks: dict[str, Callable[[Any], None]] = {
         "Sharing torch_xla's profiler": lambda _: _give_way_to_job(framework, binding.profiler),
         "Using torch_xla's server": lambda _: _follow_servers(framework, binding.profiler),
+        "Following torch_xla's metrics": lambda _: _outlast_clearing(framework, binding),
         "Counting torch_xla's syncs as steps": lambda _: _count_syncs(framework, binding),
     }
     for purpose, install in hooks.items():
