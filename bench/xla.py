@@ -50,7 +50,7 @@ def train(profiler: str, steps: int) -> dict[str, float]:
     longest = 0.0
     began = time.perf_counter()
     if profiler == "jax":
-        jax.profiler.stop_trace()
+        jax.profiler.stop_trace()  # type: ignore[no-untyped-call]
         step()
         (path,) = glob.glob("logs/**/*.xplane.pb", recursive=True)
     elif profiler == "sidetrace":

@@ -12,22 +12,23 @@ struct execution {
     int64_t start_ns;
     int64_t end_ns;
     int64_t operations;
-    int64_t run_id; /* 0 in an older XLA */
+    int64_t run_id;
 };
 
-typedef ARRAY(int64_t) time_list;
+typedef ARRAY(struct execution) execution_list;
 
 /* A zeroed one is empty. */
 struct executions {
-    ARRAY(struct execution) all;
+    execution_list all;
     struct map runs;     /* from a run_id to a position plus one; once chosen, to a verdict */
     struct map launches; /* from a function to its calls in the window */
     int64_t row;
     int64_t call_end_ns; /* of the last jitted call on that row */
 
-    /* Without run ids, one run is told from the next by time. */
-    time_list operations;
-    time_list completions;
+    /* An older XLA has no run ids. Its runs are kept or left out by time. */
+    execution_list timed;
+    struct execution start; /* the last outermost span that may have begun one */
+    int64_t start_row;
 };
 
 struct work_window {

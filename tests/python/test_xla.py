@@ -239,6 +239,7 @@ def test_the_server_ignores_paths_and_survives_its_callers(serve):
 
 def owner_of_a_server():
     import os
+    import socket
 
     import psutil
     import pytest
@@ -254,8 +255,11 @@ def owner_of_a_server():
     assert not listening()
     server = xp.start_server(0, only_on_master=False)
     assert listening() == {"127.0.0.1"}
-    with pytest.raises(OSError, match=f"127.0.0.1:{server.port}: Address already in use"):
-        xp.start_server(server.port, False)
+    assert xp.start_server(server.port, False) is server
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        with pytest.raises(OSError, match=f"127.0.0.1:{port}: Address already in use"):
+            xp.start_server(port, False)
     with pytest.raises(RuntimeError, match="recorded nothing"):
         xp.trace(f"127.0.0.1:{server.port}", "logs", 1, timeout_s=0)
     del server

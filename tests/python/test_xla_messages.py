@@ -14,14 +14,14 @@ requests = st.builds(
     messages.Request, numbers, numbers, numbers, numbers, st.booleans(), st.binary()
 )
 # Well-formed, but with any type in any field.
-messages = st.recursive(
+shapes = st.recursive(
     st.binary(max_size=12),
     lambda inner: st.dictionaries(st.integers(1, 10), numbers | inner).map(messages._encode),
     max_leaves=12,
 )
 
 
-@given(messages, st.integers(0, 60), st.integers(0, 3), st.binary(max_size=3))
+@given(shapes, st.integers(0, 60), st.integers(0, 3), st.binary(max_size=3))
 def test_any_bytes_give_a_value_or_a_value_error(message, at, removed, added):
     for decode in DECODERS:
         with contextlib.suppress(ValueError):

@@ -107,9 +107,9 @@ def test_other_ways_to_call_a_function(begin, wrap, source):
     job = begin(obedient_jax)
     tell(job, "def update(x): return jax.numpy.tanh(x)")
     tell(job, f"x = jax.numpy.ones((1, 3)); call = {wrap}; call(x); call(x); call(x)")
-    report = tell(job, "begin(); call(x); call(x); call(x); end()")
-    assert report["step_source"] == source
-    assert len(load("t.json").steps()) == (4 if source else 0)
+    before = status_of(job)["step"] or 0
+    assert tell(job, "begin(); call(x); call(x); call(x); end()")["step_source"] == source
+    assert (status_of(job)["step"] or 0) - before == (3 if source else 0)
 
 
 def test_steps_that_are_only_queued_are_timed_by_their_runs(begin):
