@@ -65,12 +65,12 @@ test-python: .venv/package.done .venv/test.done | tools-test
 # The second build of PyTorch, on the oldest supported Python that this machine has.
 test-oldest: .venv-oldest/package.done .venv-oldest/test.done
 	.venv-oldest/bin/pytest -q $(IN_PARALLEL) -m "not peers" tests/python/test_pytorch*.py \
-		tests/python/test_events.py tests/python/test_stacks.py tests/python/test_samples.py
+		tests/python/test_events.py tests/python/test_stacks.py tests/python/test_samples*.py
 
 # From 3.12 on, Python reports its calls in another way.
 test-newest: .venv-newest/package.done .venv-newest/test.done
 	.venv-newest/bin/pytest -q -m "not peers" tests/python/test_stacks.py tests/python/test_interpreter.py \
-		tests/python/test_samples.py
+		tests/python/test_samples*.py
 
 # Each Python keeps its stacks in another way, and the last in one that sidetrace does not know.
 SAMPLED_PYTHONS := 3.14 3.14t 3.15
@@ -80,7 +80,7 @@ test-samples-%: | tools-build
 		set -ex; [ -d .venv-$* ] || $$python -m venv .venv-$*; \
 		.venv-$*/bin/pip install -q -r requirements/test-newest.txt; \
 		.venv-$*/bin/pip install -q --force-reinstall .; \
-		.venv-$*/bin/pytest -q -m "not peers" tests/python/test_samples.py; \
+		.venv-$*/bin/pytest -q -m "not peers" tests/python/test_samples*.py; \
 	else \
 		echo "SKIPPED: samples on Python $*. Put python$* or micromamba on PATH."; \
 	fi

@@ -1,4 +1,4 @@
-"""Small traces in Kineto's form, written by hand, and the real ones beside the repository."""
+"""Small traces in Kineto's form, made for the tests, and the real ones beside the repository."""
 
 import json
 from pathlib import Path

@@ -1,7 +1,5 @@
-"""Samples of Python's stacks. No test needs PyTorch, and none depends on the machine's speed."""
+"""The sampler: threads' states, shares of time, rates, and Pythons that it cannot read."""
 
-import _thread
-import asyncio
 import contextlib
 import importlib.util
 import json
@@ -10,7 +8,6 @@ import signal
 import socket
 import subprocess
 import sys
-import sysconfig
 import threading
 import time
 from collections import Counter
@@ -20,218 +17,19 @@ import pytest
 
 import sidetrace
 from jobs import SIDETRACE, cli, cli_json, result_of, run, script, wait_until
-from sampled import ROW_OFFSET, Frame, counts_in, stretches
-from traces import SAMPLE, Trace, end, load, start
-
-IS_KNOWN = sys.version_info < (3, 15)
-IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
-known = pytest.mark.skipif(not IS_KNOWN, reason="this Python's stacks cannot be read")
-with_gil = pytest.mark.skipif(IS_FREE_THREADED, reason="this Python has no GIL")
-
-
-def trace_of(function, output="t.json", **request):
-    with sidetrace.record(output=output, **request) as capture:
-        function()
-    assert capture.wait().outcome == "complete"
-    return load(output) if output.endswith(".json") else None
-
-
-def nap():
-    time.sleep(0.05)
-
-
-def sampled_until(is_wanted, function=nap):
-    """Captures again and again, and gives the first stretch that is wanted."""
-    return wait_until(lambda: next(filter(is_wanted, stretches(trace_of(function).samples)), None))
-
-
-def spin(seconds):
-    until = time.perf_counter() + seconds
-    while time.perf_counter() < until:
-        pass
-
-
-@contextlib.contextmanager
-def running(function, release, **options):
-    thread = threading.Thread(target=function, daemon=True, **options)
-    thread.start()
-    try:
-        yield thread
-    finally:
-        release()
-        thread.join()
-
-
-def both_stacks(function):
-    """The sampled stack and Python's own, of a thread that runs `function(wait)`."""
-    gate = _thread.allocate_lock()
-    gate.acquire()
-
-    def wait():
-        gate.acquire()
-
-    with running(lambda: function(wait), gate.release) as thread:
-        found = sampled_until(
-            lambda each: (
-                (each.tid, each.state, each.functions[-1])
-                == (thread.native_id, "waiting for a lock", "wait")
-                and each.frames[-1].file == __file__
-            )
-        )
-        frame, own = sys._current_frames()[thread.ident], []
-        while frame:
-            own.insert(0, Frame(frame.f_code.co_name, frame.f_code.co_filename, frame.f_lineno))
-            frame = frame.f_back
-    return list(found.frames), own
-
-
-def generators(wait):
-    def inner():
-        yield 1
-        yield wait()
-
-    def outer():
-        yield from inner()
-
-    for _ in outer():
-        pass
-
-
-def thrown_into(wait):
-    def inner():
-        try:
-            yield
-        except KeyError:
-            yield wait()
-
-    def outer():
-        yield from inner()
-
-    generator = outer()
-    next(generator)
-    generator.throw(KeyError())
-
-
-def coroutines(wait):
-    async def items():
-        await asyncio.sleep(0)
-        yield wait()
-
-    async def inner():
-        async for _ in items():
-            pass
-
-    async def outer():
-        await inner()
-
-    asyncio.run(outer())
-
-
-def comprehensions(wait):
-    return [{key: sum(wait() or 0 for _ in "a") for key in "b"} for _ in "c"]
-
-
-def initialisers(wait):
-    class Made:
-        def __init__(self, last):
-            if last:
-                wait()
-
-    for number in range(1000):  # a call that Python has specialised gets a frame more
-        Made(number == 999)
-
-
-def exceptions(wait):
-    @contextlib.contextmanager
-    def leaving():
-        try:
-            yield
-        except KeyError:
-            wait()
-
-    try:
-        raise ValueError
-    except ValueError:
-        with leaving():
-            raise KeyError from None
-
-
-def calls_from_c(wait):
-    class Holder:
-        @property
-        def value(self):
-            return sorted(
-                [1],
-                key=lambda _: wait(),
-            )
-
-    return Holder().value
-
-
-def distant_lines(wait):
-    source = "def far(wait):\n" + "    x = 1\n" * 3000 + "    list(" + "\n" * 5000 + "wait() or ())"
-    exec(source + "\nfar(wait)", {"wait": wait})
-
-
-def traced(wait):
-    sys.settrace(lambda *_: None)
-    try:
-        generators(wait)
-    finally:
-        sys.settrace(None)
-
-
-def other_alphabets(wait):
-    source = "def größe(): 重み()\ndef 重み(): 𠀀()\ndef 𠀀(): wait()\ngröße()"
-    exec(compile(source, "é/训练/🙂.py", "exec"), {"wait": wait})
-
-
-def recursion(wait, depth=200):
-    return recursion(wait, depth - 1) if depth else wait()
-
-
-@known
-@pytest.mark.parametrize(
-    "function",
-    [
-        generators,
-        thrown_into,
-        coroutines,
-        comprehensions,
-        initialisers,
-        exceptions,
-        calls_from_c,
-        distant_lines,
-        traced,
-        other_alphabets,
-        recursion,
-    ],
+from sampled import counts_in, stretches
+from sampling import (
+    IS_FREE_THREADED,
+    IS_KNOWN,
+    known,
+    nap,
+    running,
+    sampled_until,
+    spin,
+    trace_of,
+    with_gil,
 )
-def test_a_stack_is_the_one_that_python_gives(function):
-    sampled, own = both_stacks(function)
-    assert sampled == own
-
-
-@known
-def test_a_very_deep_stack_keeps_both_its_ends():
-    sampled, own = both_stacks(lambda wait: recursion(wait, 900))
-    assert sampled == [*own[:159], ("(frames left out)", "", 0), *own[-80:]]
-
-
-@known
-def test_names_that_are_not_text_leave_the_trace_valid():
-    def odd(wait):
-        for file in (os.fsdecode(b"bad\xff.py"), "lone\ud800\n.py", "x" * 5000 + "/end.py"):
-            wait = eval(compile("lambda: inner()", "", "eval"), {"inner": wait})
-            wait.__code__ = wait.__code__.replace(co_filename=file)
-        wait()
-
-    sampled, own = both_stacks(odd)
-    long, lone, bad = (frame.file for frame in sampled[-4:-1])
-    assert [(each.function, each.line) for each in sampled] == [(f, line) for f, _, line in own]
-    assert (long[-8:], lone[:4], lone[-3:], bad[:3], bad[-3:]) == (
-        *("x/end.py", "lone", ".py", "bad", ".py"),
-    )
+from traces import end, load, start
 
 
 @known
@@ -648,81 +446,3 @@ def test_a_free_threaded_job_stays_free_of_the_gil():
 @known
 def test_hard_work_for_the_sampler_breaks_nothing():
     run([sys.executable, Path(__file__).with_name("sampler_stress.py"), 3])
-
-
-@pytest.fixture
-def journal():
-    """One with samples and a step, which is also in t.json."""
-
-    def work():
-        for _ in range(3):
-            with sidetrace.span("work"):
-                recursion(nap, 3)
-            sidetrace.step()
-
-    def has_samples():
-        trace_of(work, "t.sidetrace")
-        cli("convert", "t.sidetrace", "-o", "t.json")
-        return any(each.state == "sleeping" for each in stretches(load("t.json").samples))
-
-    wait_until(has_samples)
-    return "t.sidetrace"
-
-
-@known
-@pytest.mark.peers
-@pytest.mark.parametrize("output", ["p.json", "p.pftrace"])
-def test_perfetto_shows_samples_as_flame_charts_on_rows_of_their_own(journal, output):
-    import perfetto_engine
-
-    cli("convert", journal, "-o", output)
-    slices, errors = perfetto_engine.query(
-        output,
-        f"""select slice.name, depth, coalesce(thread.name, track.name) as row from slice
-            join track on track.id = track_id left join thread_track on thread_track.id = track_id
-            left join thread using (utid) where category = '{SAMPLE}'""",
-        "select name from stats where severity in ('error', 'data_loss') and value > 0",
-    )
-    trace = load("t.json")
-    assert (len(slices), errors) == (len(trace.samples), [])
-    for each in stretches(trace.samples):
-        assert (each.span["name"], len(each.frames), trace.row_title(each.span)) in slices
-
-
-@known
-@pytest.mark.peers
-def test_holistic_trace_analysis_loads_a_trace_with_samples(journal):
-    from hta.trace_analysis import TraceAnalysis
-
-    cli("convert", journal, "-o", "hta/t.json")
-    loaded = TraceAnalysis(trace_dir="hta", include_last_profiler_step=True).t
-    frame, symbols = loaded.get_trace(0), loaded.symbol_table.get_sym_id_map()
-    assert (frame["name"] == symbols["work"]).sum() == 3
-
-
-@known
-def test_a_cut_through_a_stack_keeps_its_order(journal):
-    nap = next(each for each in stretches(load("t.json").samples) if each.state == "sleeping")
-    first = min(start(each) for each in load("t.json").everything if each["ph"] == "X")
-    middle = start(nap.span) + nap.span["dur"] / 2 - first
-    cli(
-        "convert",
-        "t.json",
-        "--from",
-        f"{middle:.0f}us",
-        "--to",
-        f"{middle + 20:.0f}us",
-        "-o",
-        "c.json",
-    )
-    assert nap[:4] in [each[:4] for each in stretches(Trace("c.json").samples)]
-
-
-@known
-def test_a_conversion_keeps_the_rows(journal):
-    cli("convert", "t.json", "-o", "again.json")
-    first, second = load("t.json"), load("again.json")
-    assert [each[:4] for each in stretches(second.samples)] == [
-        each[:4] for each in stretches(first.samples)
-    ]
-    assert os.getpid() + ROW_OFFSET in {span["tid"] for span in second.samples}

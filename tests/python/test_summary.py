@@ -1,4 +1,4 @@
-"""`summary`: its figures, by hand and beside other tools', and its findings on real jobs."""
+"""`summary`: its figures, on made traces and beside other tools', and its findings on real jobs."""
 
 import csv
 import io

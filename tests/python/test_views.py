@@ -1,4 +1,4 @@
-"""Phases, lines, functions and findings of traces that are made by hand, with exact figures."""
+"""Phases, lines, functions and findings of made traces, with exact figures."""
 
 import csv
 import io
