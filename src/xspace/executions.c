@@ -4,6 +4,14 @@
 
 #include "model/xla.h"
 
+static int add_time(time_list *list, int64_t time_ns)
+{
+    int64_t *added = ARRAY_PUSH(list);
+    if (added)
+        *added = time_ns;
+    return added ? 0 : -ENOMEM;
+}
+
 /* Equal for the function "<lambda>", for "jit(<lambda>)" and for their module "jit__lambda". */
 static uint64_t function_key(struct text name)
 {
@@ -31,8 +39,12 @@ static int add_launch(struct executions *executions, const struct work_window *w
 static int add_operation(struct executions *executions, const struct trace_event *event)
 {
     int64_t run_id = event_integer(event, RUN_ID_KEY, 0);
-    if (run_id == 0)
-        return 0;
+    if (run_id == 0) {
+        if (event->tid != executions->operations_row)
+            executions->row_start_ns = event->start_ns;
+        executions->operations_row = event->tid;
+        return add_time(&executions->operations, event->start_ns);
+    }
     uint64_t position = map_get(&executions->runs, (uint64_t)run_id);
     if (position == 0) {
         struct execution *added = ARRAY_PUSH(&executions->all);
@@ -50,18 +62,13 @@ static int add_operation(struct executions *executions, const struct trace_event
     return 0;
 }
 
-/* Without run ids, a run is known by two spans on one row: its start, and the wait for its end. */
+/* A run's first operation is on the row that then waits for its end. */
 static int add_completion(struct executions *executions, const struct trace_event *event)
 {
-    if (event->tid != executions->start_row || executions->start.end_ns == 0)
-        return 0; /* it began before the session */
-    struct execution *added = ARRAY_PUSH(&executions->timed);
-    if (!added)
-        return -ENOMEM;
-    *added = executions->start;
-    added->end_ns = event->start_ns + event->duration_ns;
-    executions->start.end_ns = 0;
-    return 0;
+    if (event->tid == executions->operations_row &&
+        (executions->first_run_ns == 0 || executions->row_start_ns < executions->first_run_ns))
+        executions->first_run_ns = executions->row_start_ns;
+    return add_time(&executions->completions, event->start_ns + event->duration_ns);
 }
 
 int executions_add(struct executions *executions, const struct work_window *window,
@@ -72,11 +79,6 @@ int executions_add(struct executions *executions, const struct work_window *wind
         return add_operation(executions, event);
     if (text_is(event->name, "ThunkExecutor::Execute (wait for completion)"))
         return add_completion(executions, event);
-    if (text_is(event->name, "ThunkExecutor::Execute") &&
-        (event->tid != executions->start_row || event->start_ns >= executions->start.end_ns)) {
-        executions->start_row = event->tid;
-        executions->start = (struct execution){.start_ns = event->start_ns, .end_ns = end_ns};
-    }
     if (text_is(event->name, "ScheduleSyncTensorsGraph"))
         return add_launch(executions, window, 0, event->start_ns);
     struct text function = jitted_function(event->name);
@@ -89,13 +91,50 @@ int executions_add(struct executions *executions, const struct work_window *wind
     return add_launch(executions, window, function_key(function), event->start_ns);
 }
 
+static int earliest_first(const void *left, const void *right)
+{
+    int64_t one = *(const int64_t *)left;
+    int64_t other = *(const int64_t *)right;
+    return (one > other) - (one < other);
+}
+
+static void sort_times(time_list *list)
+{
+    if (list->count > 0)
+        qsort(list->items, list->count, sizeof *list->items, earliest_first);
+}
+
+/* torch_xla runs its graphs one at a time, so a run has the operations since the last one's end. */
+static int divide_by_time(struct executions *executions)
+{
+    const time_list *operations = &executions->operations;
+    /* A wait that began before the session is not recorded, but the rest of its run is. */
+    if (add_time(&executions->completions, executions->first_run_ns - 1) != 0)
+        return -ENOMEM;
+    sort_times(&executions->operations);
+    sort_times(&executions->completions);
+    size_t next = 0;
+    ARRAY_EACH (end_ns, &executions->completions) {
+        size_t first = next;
+        while (next < operations->count && operations->items[next] <= *end_ns)
+            next++;
+        if (next == first)
+            continue;
+        struct execution *added = ARRAY_PUSH(&executions->all);
+        if (!added)
+            return -ENOMEM;
+        *added =
+            (struct execution){0, operations->items[first], *end_ns, (int64_t)(next - first), 0};
+    }
+    return 0;
+}
+
 static int by_function_and_time(const void *left, const void *right)
 {
     const struct execution *one = left;
     const struct execution *other = right;
-    return one->function != other->function
-               ? (one->function > other->function) * 2 - 1
-               : (one->start_ns > other->start_ns) - (one->start_ns < other->start_ns);
+    return one->function != other->function ? (one->function > other->function) * 2 - 1
+                                            : earliest_first(&one->start_ns, &other->start_ns);
 }
 
 struct range {
@@ -132,9 +171,10 @@ static struct range choose_runs(const struct execution *runs, size_t count, size
 int executions_choose(struct executions *executions, struct work_window *window)
 {
     bool goes_by_time = executions->all.count == 0;
-    const execution_list *list = goes_by_time ? &executions->timed : &executions->all;
-    struct execution *all = list->items;
-    size_t count = list->count;
+    if (goes_by_time && divide_by_time(executions) != 0)
+        return -ENOMEM;
+    struct execution *all = executions->all.items;
+    size_t count = executions->all.count;
     if (count == 0)
         return 0;
     qsort(all, count, sizeof *all, by_function_and_time);
@@ -152,7 +192,9 @@ int executions_choose(struct executions *executions, struct work_window *window)
         if (kept.first == kept.end)
             continue;
         bool is_exact = goes_by_time && window->has_whole_steps;
-        work.open_ns = MIN(is_exact ? NEVER : work.open_ns, runs[kept.first].start_ns);
+        int64_t before_ns = kept.first > 0 ? runs[kept.first - 1].end_ns + 1 : INT64_MIN;
+        work.open_ns = is_exact ? MAX(before_ns, MIN(work.open_ns, runs[kept.first].start_ns))
+                                : MIN(work.open_ns, runs[kept.first].start_ns);
         work.close_ns = MAX(is_exact ? INT64_MIN : work.close_ns, runs[kept.end - 1].end_ns);
     }
     *window = work;
@@ -170,7 +212,8 @@ enum run_verdict executions_judge(const struct executions *executions,
 void executions_free(struct executions *executions)
 {
     free(executions->all.items);
-    free(executions->timed.items);
+    free(executions->operations.items);
+    free(executions->completions.items);
     map_free(&executions->runs);
     map_free(&executions->launches);
     *executions = (struct executions){0};

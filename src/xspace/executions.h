@@ -12,23 +12,25 @@ struct execution {
     int64_t start_ns;
     int64_t end_ns;
     int64_t operations;
-    int64_t run_id;
+    int64_t run_id; /* 0 in an older XLA */
 };
 
-typedef ARRAY(struct execution) execution_list;
+typedef ARRAY(int64_t) time_list;
 
 /* A zeroed one is empty. */
 struct executions {
-    execution_list all;
+    ARRAY(struct execution) all;
     struct map runs;     /* from a run_id to a position plus one; once chosen, to a verdict */
     struct map launches; /* from a function to its calls in the window */
     int64_t row;
     int64_t call_end_ns; /* of the last jitted call on that row */
 
-    /* An older XLA has no run ids. Its runs are kept or left out by time. */
-    execution_list timed;
-    struct execution start; /* the last outermost span that may have begun one */
-    int64_t start_row;
+    /* Without run ids, one run is told from the next by time. */
+    time_list operations;
+    time_list completions;
+    int64_t operations_row; /* of the last operation */
+    int64_t row_start_ns;   /* of the first on that row */
+    int64_t first_run_ns;   /* the start of the first run whose end is recorded */
 };
 
 struct work_window {
