@@ -68,8 +68,9 @@ static void note_round(void *state, bool is_last)
 
 static void note_end(void *state, const struct drain *drain, const struct sidetrace_report *report)
 {
-    (void)drain;
-    if (report->output[0] && ((struct posted *)state)->serial == atomic_load(&unsaved_serial))
+    /* A journal that has failed cannot hold the report of its own failure. */
+    if (report->output[0] && drain->journal.error == 0 &&
+        ((struct posted *)state)->serial == atomic_load(&unsaved_serial))
         count_as_saved();
 }
 

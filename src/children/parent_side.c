@@ -239,7 +239,7 @@ static void judge(const struct children *children, const struct drain *drain,
     if (children->unsaved > 0)
         explain(result, true, "incomplete",
                 "%u child processes did not save their last events: each was killed, called "
-                "_exit or exec, or had a capture of its own.",
+                "_exit or exec, could not write its journal, or had a capture of its own.",
                 children->unsaved);
     if (children->cause[0])
         explain(result, true, "incomplete", "In a child process: %s", children->cause);

@@ -284,3 +284,44 @@ def test_each_step_says_what_it_cost_its_thread():
     assert faulting["minor faults"] >= 64 > busy["minor faults"]
     assert faulting["resident bytes"] - asleep["resident bytes"] > 2**26
     assert {"involuntary switches", "major faults"} < set(busy)
+
+
+def worker_whose_journal_fails(fault):
+    import contextlib
+    import multiprocessing
+    import os
+    import pathlib
+    import resource
+    import time
+
+    import sidetrace
+
+    def journals():
+        for entry in pathlib.Path("/proc/self/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if ".children/" in os.readlink(entry) and entry.stat().st_size > 0:
+                    yield int(entry.name)
+
+    def work():
+        sidetrace.instant("kept")
+        while not (found := list(journals())):
+            time.sleep(0.001)
+        if fault == "closed":
+            os.close(found[0])
+        else:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1))
+        sidetrace.instant("lost")
+
+    with sidetrace.record(output="t.json") as capture:
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        worker.join()
+    return capture.wait()
+
+
+@pytest.mark.parametrize("fault", ["closed", "too large"])
+def test_a_worker_that_cannot_write_its_journal_is_reported(fault):
+    report = result_of(worker_whose_journal_fails, fault)
+    assert "lost" not in load("t.json").names()
+    assert report["outcome"] == "partial"
+    assert "could not write its journal" in report["sources"]["children"]["message"]
