@@ -28,6 +28,17 @@ static inline bool is_plain(unsigned char byte)
     return plain[byte];
 }
 
+/* Python's splitlines() ends a line at U+0085, U+2028 and U+2029, and a terminal obeys U+0080 to
+ * U+009F. Gives the code point of those, and else 0. */
+static unsigned control_point(const unsigned char *at, size_t length)
+{
+    if (length == 2 && at[0] == 0xc2 && at[1] < 0xa0)
+        return at[1];
+    if (length == 3 && at[0] == 0xe2 && at[1] == 0x80 && (at[2] == 0xa8 || at[2] == 0xa9))
+        return 0x2028 | (at[2] & 1);
+    return 0;
+}
+
 static void add_quoted(struct buffer *out, struct text text, const char *invalid_byte_prefix)
 {
     const unsigned char *bytes = (const unsigned char *)text.bytes;
@@ -39,6 +50,12 @@ static void add_quoted(struct buffer *out, struct text text, const char *invalid
             continue;
         size_t length = utf8_sequence_length(bytes + at, text.length - at);
         if (length > 0) {
+            unsigned point = control_point(bytes + at, length);
+            if (point != 0) {
+                buffer_add(out, bytes + copied, at - copied);
+                buffer_printf(out, "\\u%04x", point);
+                copied = at + length;
+            }
             at += length - 1;
             continue;
         }
@@ -109,8 +126,7 @@ void terminal_add_text(struct buffer *out, struct text text)
     const unsigned char *bytes = (const unsigned char *)text.bytes;
     for (size_t at = 0; at < text.length;) {
         size_t length = bytes[at] < 0x80 ? 1 : utf8_sequence_length(bytes + at, text.length - at);
-        bool is_control = bytes[at] < ' ' || bytes[at] == 0x7f ||
-                          (length == 2 && bytes[at] == 0xc2 && bytes[at + 1] < 0xa0);
+        bool is_control = bytes[at] < ' ' || bytes[at] == 0x7f || control_point(bytes + at, length);
         if (length == 0 || is_control) {
             buffer_printf(out, "\\x%02x", bytes[at++]);
         } else {

@@ -72,6 +72,15 @@ static void the_escaper_serves_keys_and_values(void **state)
     assert_emitted(&json, "\"\\udcff\":\"\\udcfe\",\"a\":\"\\\\xfe\"");
 }
 
+static void a_value_stays_on_its_line(void **state)
+{
+    (void)state;
+    struct buffer out = {0};
+    struct json_emitter json = json_compact(&out, json_add_text);
+    json_emit_string(&json, NULL, "\n\xc2\x85-\xc2\xa0\xe2\x80\xa7\xe2\x80\xa8\xe2\x80\xa9");
+    assert_emitted(&json, "\"\\u000a\\u0085-\xc2\xa0\xe2\x80\xa7\\u2028\\u2029\"");
+}
+
 static void a_line_breaks_after_the_comma(void **state)
 {
     (void)state;
@@ -107,6 +116,7 @@ int main(void)
         cmocka_unit_test(separators_follow_the_style),
         cmocka_unit_test(each_kind_of_value_is_written),
         cmocka_unit_test(the_escaper_serves_keys_and_values),
+        cmocka_unit_test(a_value_stays_on_its_line),
         cmocka_unit_test(a_line_breaks_after_the_comma),
         cmocka_unit_test(a_key_stays_within_a_buffer_that_cannot_grow),
     };
