@@ -89,11 +89,41 @@ static void describe_frames(struct python_layout *layout)
 #endif
 }
 
+/* The count of a freed object is 0, or the allocator has put a pointer in its place. */
+static bool is_alive(PyObject *object)
+{
+#if defined(Py_GIL_DISABLED)
+    return Py_REFCNT(object) > 0; /* the pointer goes elsewhere */
+#elif PY_VERSION_HEX >= 0x030e0000
+    return object->ob_refcnt > 0 && object->ob_overflow == 0;
+#else
+    return object->ob_refcnt > 0 && object->ob_refcnt <= UINT32_MAX;
+#endif
+}
+
+static bool has_flag(const PyTypeObject *type, unsigned long flag)
+{
+    unsigned long flags = 0;
+    safe_read(&flags, (uintptr_t)type + offsetof(PyTypeObject, tp_flags), sizeof flags);
+    return flags & flag;
+}
+
+static bool is_object(const void *header, enum python_type wanted)
+{
+    PyObject *object = (PyObject *)header;
+    const PyTypeObject *type = Py_TYPE(object);
+    if (!is_alive(object))
+        return false;
+    if (wanted == PYTHON_STRING)
+        return type == &PyUnicode_Type || has_flag(type, Py_TPFLAGS_UNICODE_SUBCLASS);
+    if (wanted == PYTHON_BYTES)
+        return type == &PyBytes_Type || has_flag(type, Py_TPFLAGS_BYTES_SUBCLASS);
+    return type == &PyCode_Type;
+}
+
 static void describe_code(struct python_layout *layout)
 {
-    layout->code_type = (uintptr_t)&PyCode_Type;
     layout->code.header_size = sizeof(PyCodeObject);
-    layout->code.type = offsetof(PyObject, ob_type);
     layout->code.name = offsetof(PyCodeObject, co_name);
     layout->code.file = offsetof(PyCodeObject, co_filename);
     layout->code.line_table = offsetof(PyCodeObject, co_linetable);
@@ -167,6 +197,7 @@ static const struct python_layout *describe(struct python_layout *layout)
     describe_frames(layout);
     describe_code(layout);
     describe_strings(layout);
+    layout->is_object = is_object;
     layout->pthread_tid = find_tid();
     return layout;
 }

@@ -45,12 +45,39 @@ static void add_character(struct buffer *out, uint32_t point)
         buffer_add_byte(out, (char)(0x80 | (point >> 6 * following & 63)));
 }
 
+/* The start of a string or of bytes. */
+struct text_object {
+    _Alignas(max_align_t) char header[MAX_STRING_HEADER];
+    uintptr_t address;
+    size_t size; /* that could be read */
+};
+
+static bool read_text_object(struct text_object *object, const struct python_layout *layout,
+                             uintptr_t address, enum python_type type)
+{
+    int least = type == PYTHON_STRING ? layout->string.ascii_data : layout->bytes.data;
+    *object = (struct text_object){.address = address};
+    object->size = safe_read(object->header, address, sizeof object->header);
+    return object->size >= (size_t)least && layout->is_object(object->header, type);
+}
+
+/* What was copied with the header is from the moment at which the object was alive. */
+static bool read_data(char *to, const struct text_object *object, uintptr_t data, size_t size)
+{
+    size_t offset = data - object->address;
+    if (offset > object->size || size > object->size - offset)
+        return safe_read(to, data, size) == size;
+    memcpy(to, object->header + offset, size);
+    return true;
+}
+
 /* As UTF-8. Of a long one it keeps the end, which in a path says most. */
 static bool add_string(struct buffer *out, const struct python_layout *layout, uintptr_t string)
 {
-    char header[MAX_STRING_HEADER] = {0};
-    if (safe_read(header, string, sizeof header) < (size_t)layout->string.ascii_data)
+    struct text_object object;
+    if (!read_text_object(&object, layout, string, PYTHON_STRING))
         return false;
+    const char *header = object.header;
     uint32_t state = (uint32_t)int_in(header, layout->string.state);
     size_t width = (state & layout->string.kind_mask) >> __builtin_ctz(layout->string.kind_mask);
     size_t length = pointer_in(header, layout->string.length);
@@ -63,7 +90,7 @@ static bool add_string(struct buffer *out, const struct python_layout *layout, u
                                                                    : layout->string.compact_data);
     size_t count = MIN(length, MAX_CHARACTERS);
     char characters[4 * MAX_CHARACTERS];
-    if (safe_read(characters, data + (length - count) * width, count * width) != count * width)
+    if (!read_data(characters, &object, data + (length - count) * width, count * width))
         return false;
     for (size_t at = 0; at < count; at++)
         add_character(out, (uint32_t)member(characters, (int)(at * width), width));
@@ -72,13 +99,13 @@ static bool add_string(struct buffer *out, const struct python_layout *layout, u
 
 static bool add_bytes(struct buffer *out, const struct python_layout *layout, uintptr_t bytes)
 {
-    size_t length;
-    if (safe_read(&length, bytes + (uintptr_t)layout->bytes.length, sizeof length) != sizeof length)
+    struct text_object object;
+    if (!read_text_object(&object, layout, bytes, PYTHON_BYTES))
         return false;
-    length = MIN(length, MAX_LINE_TABLE);
+    size_t length = MIN(pointer_in(object.header, layout->bytes.length), MAX_LINE_TABLE);
     if (!buffer_reserve(out, length + 1) ||
-        safe_read(out->bytes + out->length, bytes + (uintptr_t)layout->bytes.data, length) !=
-            length)
+        !read_data(out->bytes + out->length, &object, bytes + (uintptr_t)layout->bytes.data,
+                   length))
         return false;
     out->length += length;
     return true;
@@ -118,6 +145,21 @@ static struct code code_of_header(const struct python_layout *layout, const char
     for (size_t at = 0; at < COUNT_OF(pointers); at++)
         code.header_hash = hash_add(code.header_hash, (int64_t)pointer_in(header, pointers[at]));
     return code;
+}
+
+static bool read_header(char *header, const struct python_layout *layout, uintptr_t address)
+{
+    size_t size = (size_t)layout->code.header_size;
+    return safe_read(header, address, size) == size && layout->is_object(header, PYTHON_CODE);
+}
+
+/* The texts are freed with the object, as a module's are once it has been imported. */
+static bool is_still_there(const struct code *code, const struct python_layout *layout,
+                           uintptr_t address)
+{
+    _Alignas(max_align_t) char header[MAX_CODE_HEADER];
+    return read_header(header, layout, address) &&
+           code_of_header(layout, header).header_hash == code->header_hash;
 }
 
 static struct code *keep(struct code_cache *cache, uintptr_t address, struct code *fresh)
@@ -162,10 +204,8 @@ struct code *code_cache_get(struct code_cache *cache, const struct python_layout
     if (is_trusted &&
         (hint == CODE_IS_SAME || (hint == CODE_MAY_DIFFER && !needs_comparing(known, now_ns))))
         return known;
-    char header[MAX_CODE_HEADER];
-    size_t size = (size_t)layout->code.header_size;
-    if (safe_read(header, address, size) != size ||
-        pointer_in(header, layout->code.type) != layout->code_type)
+    _Alignas(max_align_t) char header[MAX_CODE_HEADER];
+    if (!read_header(header, layout, address))
         return NULL;
     struct code fresh = code_of_header(layout, header);
     bool looks_same = known && known->header_hash == fresh.header_hash;
@@ -173,7 +213,7 @@ struct code *code_cache_get(struct code_cache *cache, const struct python_layout
         known->compared_ns = now_ns;
     if (is_trusted && looks_same)
         return known;
-    if (!read_texts(&fresh, layout, header)) {
+    if (!read_texts(&fresh, layout, header) || !is_still_there(&fresh, layout, address)) {
         buffer_free(&fresh.texts);
         return NULL;
     }

@@ -46,7 +46,8 @@ struct code_cache {
 /* What the caller knows of the object, compared with the one that was there last time. */
 enum code_hint { CODE_IS_SAME, CODE_MAY_DIFFER, CODE_IS_SUSPECT };
 
-/* NULL if no code object is there. The copy lasts until code_cache_trim. */
+/* NULL if no code object is there, or it is freed while it is read. The copy lasts until
+ * code_cache_trim. */
 struct code *code_cache_get(struct code_cache *cache, const struct python_layout *layout,
                             uintptr_t address, enum code_hint hint, int64_t now_ns);
 /* Empties it if it is full. */

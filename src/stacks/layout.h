@@ -7,8 +7,9 @@
 
 /* In place of the offset of a member that this version of Python lacks. */
 enum { NO_MEMBER = -1 };
-/* The members of a code object, and of a string, lie within so many bytes. */
+/* The members of a code object, and of a string or bytes, lie within so many bytes. */
 enum { MAX_CODE_HEADER = 256, MAX_STRING_HEADER = 128 };
+enum python_type { PYTHON_CODE, PYTHON_STRING, PYTHON_BYTES };
 
 struct python_layout {
     /* Addresses. */
@@ -17,8 +18,10 @@ struct python_layout {
     uintptr_t gil_end;
     uintptr_t gil_locked;
     uintptr_t gil_holder;
-    uintptr_t code_type;
     bool are_static; /* those are never freed, as from 3.11 */
+
+    /* Whether an aligned copy of a header is of an object of that type, which is not freed. */
+    bool (*is_object)(const void *header, enum python_type type);
 
     /* The rest are offsets, but for the masks. */
     struct {
@@ -40,7 +43,6 @@ struct python_layout {
     } frame;
     struct {
         int header_size;
-        int type;
         int name;
         int file;
         int line_table;

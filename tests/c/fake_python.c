@@ -8,6 +8,13 @@ enum { KIND_MASK = 7, COMPACT = 8, ASCII = 16, CODE_TYPE = 0xc0de, SHIM_OWNER = 
 #define IN(type, member) ((int)offsetof(struct fake_##type, member))
 #define IF(condition, offset) ((condition) ? (offset) : NO_MEMBER)
 
+bool fake_python_is_object(const void *header, enum python_type type)
+{
+    if (type == PYTHON_CODE)
+        return ((const struct fake_code *)header)->type == CODE_TYPE;
+    return ((const struct fake_string *)header)->length != FAKE_FREED;
+}
+
 static struct python_layout layout_of(const struct fake_python *python, enum fake_style style)
 {
     bool is_old = style == STYLE_3_10, is_new = style == STYLE_3_14_FREE_THREADED;
@@ -15,7 +22,7 @@ static struct python_layout layout_of(const struct fake_python *python, enum fak
         .first_thread = (uintptr_t)&python->first_thread,
         .gil_locked = (uintptr_t)&python->gil_locked,
         .gil_holder = (uintptr_t)&python->gil_holder,
-        .code_type = CODE_TYPE,
+        .is_object = fake_python_is_object,
         .thread = {.next = IN(thread, next),
                    .pthread = IN(thread, pthread),
                    .frame = style == STYLE_3_11 ? IN(thread, cframe) : IN(thread, frame),
@@ -30,7 +37,6 @@ static struct python_layout layout_of(const struct fake_python *python, enum fak
                   .bytecode_index = IF(is_new, IN(frame, bytecode_index)),
                   .has_shims = is_new},
         .code = {.header_size = sizeof(struct fake_code),
-                 .type = IN(code, type),
                  .name = IN(code, name),
                  .file = IN(code, file),
                  .line_table = IN(code, line_table),

@@ -5,6 +5,7 @@
 
 enum fake_style { STYLE_3_10, STYLE_3_11, STYLE_3_14_FREE_THREADED, FAKE_STYLES };
 enum { FAKE_CODES = 4, FAKE_FRAMES = 300, FAKE_DEPTH = 4, FAKE_INSTRUCTIONS = 8 };
+enum { FAKE_FREED = 15 }; /* as the length of a string or a line table */
 #define FAKE_FILE "train.py"
 
 struct fake_string {
@@ -56,4 +57,5 @@ struct fake_python {
 /* Frame n runs code n % 4 at line 10 * (n % 4 + 1) + 1. The names are "f0", "f1", "f2" and an
  * emoji. The first thread has FAKE_DEPTH frames and the caller's tid, and the second has none. */
 struct python_layout fake_python_make(struct fake_python *python, enum fake_style style);
+bool fake_python_is_object(const void *header, enum python_type type);
 void fake_python_set_depth(struct fake_python *python, size_t depth);

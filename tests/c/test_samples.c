@@ -143,6 +143,28 @@ static void a_stack_that_does_not_hold_together_is_refused(void **state)
     assert_true(read_stack());
 }
 
+static bool frees_code_once_seen(const void *header, enum python_type type)
+{
+    walk.python.codes[0].type = 0;
+    return fake_python_is_object(header, type);
+}
+
+static void code_that_is_freed_while_it_is_read_is_refused(void **state)
+{
+    (void)state;
+    size_t *lengths[] = {&walk.python.names[1].length, &walk.python.file.length,
+                         &walk.python.line_table.length};
+    for (size_t at = 0; at < COUNT_OF(lengths); at++) {
+        size_t sound = *lengths[at];
+        *lengths[at] = FAKE_FREED;
+        assert_false(read_stack());
+        *lengths[at] = sound;
+    }
+    assert_true(read_stack());
+    walk.layout.is_object = frees_code_once_seen;
+    assert_false(read_stack());
+}
+
 #define IN_STYLE(test, style)                                                \
     cmocka_unit_test_prestate_setup_teardown(test, make_python, free_walker, \
                                              &(enum fake_style){style})
@@ -158,6 +180,7 @@ int main(void)
         cmocka_unit_test(missed_rounds_are_not_made_up_for),
         IN_EACH_STYLE(a_sound_stack_is_read_and_follows_changes),
         IN_EACH_STYLE(a_stack_that_does_not_hold_together_is_refused),
+        IN_EACH_STYLE(code_that_is_freed_while_it_is_read_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

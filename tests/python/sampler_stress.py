@@ -8,6 +8,7 @@ import _thread
 import atexit
 import gc
 import json
+import marshal
 import os
 import subprocess
 import sys
@@ -22,6 +23,7 @@ ROOTS = {"<module>", "_bootstrap", "unnamed", "_shutdown", "__del__"}
 # A thread can return and call again while one cache line is copied after another. A caller is then
 # shown above what it called a few nanoseconds earlier or later.
 MAX_CROSSED_SHARE = 0.0005
+MODULES = [marshal.dumps(compile("sum(range(50));" * n, "loaded.py", "exec")) for n in (1, 8, 40)]
 
 
 def left_leaf():
@@ -87,12 +89,20 @@ def generate_code():
         exec(f"def made_{number}(): return sum(range(300))\nmade_{number}()", {})
 
 
+def load_modules():
+    """As in an import, the code and its names are freed, and their memory is used again."""
+    for module in MODULES * 20:
+        exec(marshal.loads(module), {})
+        _ = [b"\x85" * length for length in range(8, 80, 4)]
+
+
 def work():
     alternate()
     recurse()
     consume()
     catch()
     generate_code()
+    load_modules()
 
 
 def work_for_ever():
@@ -160,6 +170,8 @@ def fault_of(frames, source, lines):
     if frames[0].function not in ROOTS:
         return "impossible"
     for caller, frame in zip((None, *frames), frames, strict=False):
+        if not (frame.function + frame.file).isprintable():
+            return "garbled"
         if frame.file != __file__:
             continue
         if (frame.function, frame.line) not in lines:
@@ -206,7 +218,7 @@ def stress(seconds):
     print(json.dumps(figures))
     return (
         not figures["impossible"]
-        and figures["crossed"] <= 10 + MAX_CROSSED_SHARE * figures["samples"]
+        and figures["crossed"] + figures["garbled"] <= 10 + MAX_CROSSED_SHARE * figures["samples"]
     )
 
 

@@ -183,3 +183,26 @@ def test_names_that_are_not_text_leave_the_trace_valid():
     assert (long[-8:], lone[:4], lone[-3:], bad[:3], bad[-3:]) == (
         *("x/end.py", "lone", ".py", "bad", ".py"),
     )
+
+
+@known
+def test_code_may_hold_subclasses_of_str_and_bytes():
+    class Name(str):
+        pass
+
+    class Table(bytes):
+        pass
+
+    def odd(wait):
+        def inner():
+            wait()
+
+        code = inner.__code__
+        inner.__code__ = code.replace(
+            co_name=Name("é"), co_filename=Name("own.py"), co_linetable=Table(code.co_linetable)
+        )
+        inner()
+
+    sampled, own = both_stacks(odd)
+    assert sampled == own
+    assert sampled[-2][:2] == ("é", "own.py")
