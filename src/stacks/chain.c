@@ -117,10 +117,15 @@ static size_t count_shared(const frame_chain *one, const frame_chain *other)
 }
 
 /* Whether each call is in the last chain too, or was copied in one go with its caller. */
-static bool needs_no_confirming(const struct chain_reader *reader, const frame_chain *last)
+static bool needs_no_confirming(const struct chain_reader *reader,
+                                const struct python_layout *layout, const frame_chain *last)
 {
     const frame_chain *chain = &reader->chain;
-    for (size_t at = MAX(count_shared(chain, last), 1); at < chain->count; at++) {
+    size_t shared = count_shared(chain, last);
+    /* 3.10's last free frame has no caller. Copied while it is taken, it seems to run as well. */
+    if (layout->frame.state != NO_MEMBER && shared == 0 && chain->count > 0)
+        return false;
+    for (size_t at = MAX(shared, 1); at < chain->count; at++) {
         uintptr_t caller = chain->items[at - 1].frame, frame = chain->items[at].frame;
         if (caller / MEMORY_PAGE_SIZE != frame / MEMORY_PAGE_SIZE ||
             !memory_was_copied_together(&reader->memory, caller, frame))
@@ -143,7 +148,7 @@ bool chain_read(struct chain_reader *reader, const struct python_layout *layout,
             continue;
         if (reading == READING_RUNS && !runs) {
             chain_swap(chain, fresh);
-            if (needs_no_confirming(reader, &thread->chain))
+            if (needs_no_confirming(reader, layout, &thread->chain))
                 return true;
             runs = true;
             readings = 1;
