@@ -169,17 +169,17 @@ def lines_of_functions(code):
 def fault_of(frames, source, lines):
     if frames[0].function not in ROOTS:
         return "impossible"
+    is_garbled = False
     for caller, frame in zip((None, *frames), frames, strict=False):
-        if not (frame.function + frame.file).isprintable():
-            return "garbled"
         if frame.file != __file__:
+            is_garbled |= not (frame.function + frame.file).isprintable()
             continue
         if (frame.function, frame.line) not in lines:
             return "impossible"
         is_named = caller and caller.file == __file__ and not frame.function.startswith(("<", "_"))
         if is_named and f"{frame.function}(" not in source[caller.line - 1]:
             return "crossed"
-    return None
+    return "garbled" if is_garbled else None
 
 
 def check(output, figures):
