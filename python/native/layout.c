@@ -97,7 +97,8 @@ static bool is_alive(PyObject *object)
 #elif PY_VERSION_HEX >= 0x030e0000
     return object->ob_refcnt > 0 && object->ob_overflow == 0;
 #else
-    return object->ob_refcnt > 0 && object->ob_refcnt <= UINT32_MAX;
+    /* An extension built for 3.11 counts an immortal object on past UINT32_MAX. */
+    return object->ob_refcnt > 0 && object->ob_refcnt <= 2 * (int64_t)UINT32_MAX;
 #endif
 }
 

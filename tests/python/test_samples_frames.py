@@ -3,6 +3,7 @@
 import _thread
 import asyncio
 import contextlib
+import ctypes
 import os
 import sys
 
@@ -14,6 +15,7 @@ from sampling import (
     recursion,
     running,
     sampled_until,
+    with_gil,
 )
 
 
@@ -206,3 +208,20 @@ def test_code_may_hold_subclasses_of_str_and_bytes():
     sampled, own = both_stacks(odd)
     assert sampled == own
     assert sampled[-2][:2] == ("é", "own.py")
+
+
+@known
+@with_gil
+def test_an_immortal_name_that_an_older_extension_holds_is_read():
+    def named(wait):
+        wait()
+
+    name = "__ifloordiv__"  # one of Python's own, and immortal from 3.12
+    named.__code__ = named.__code__.replace(co_name=name)
+    count = ctypes.c_ssize_t.from_address(id(name))
+    count.value += 1000  # as Py_INCREF does in the stable ABI of 3.11
+    try:
+        sampled, own = both_stacks(named)
+    finally:
+        count.value -= 1000
+    assert sampled == own
