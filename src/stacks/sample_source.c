@@ -21,10 +21,20 @@
 static struct sampling {
     struct sampler *sampler; /* from start until release */
     uint32_t epoch;
+    int64_t interval_ns; /* that was asked for */
     int64_t rounds;
     int64_t sampled_ns; /* the time that those rounds stand for */
     int64_t round_ns;   /* of the last one, or 0 if it recorded nothing */
 } sampling;
+
+static void end_samples(int64_t end_ns)
+{
+    sampler_flush(sampling.sampler, end_ns);
+    /* The limit on CPU time may have put off the next round for most of the window. */
+    if (sampling.round_ns != 0)
+        sampling.sampled_ns += MAX(end_ns - sampling.round_ns - sampling.interval_ns, 0);
+    sampling.round_ns = 0;
+}
 
 static void take_round(int64_t before_ns, int64_t now_ns)
 {
@@ -35,8 +45,7 @@ static void take_round(int64_t before_ns, int64_t now_ns)
         sampling.round_ns = now_ns;
     } else { /* readers cut samples at the window's end, but not at a pause */
         bool is_paused = recorder_is_collecting(sampling.epoch);
-        sampler_flush(sampling.sampler, is_paused ? before_ns + (now_ns - before_ns) / 2 : now_ns);
-        sampling.round_ns = 0;
+        end_samples(is_paused ? before_ns + (now_ns - before_ns) / 2 : now_ns);
     }
 }
 
@@ -59,21 +68,18 @@ static int start(void *context, struct sidetrace_source_call *call)
     sampler->walker.layout = interpreter_layout();
     sampler->consume = record_sample;
     sampler->context = call->sink;
-    sampling = (struct sampling){sampler, .epoch = sink_epoch(call->sink)};
+    sampling = (struct sampling){sampler, .epoch = sink_epoch(call->sink),
+                                 .interval_ns = SECOND / call->request->sample_rate};
     return 0;
 }
 
 static int stop(void *context, struct sidetrace_source_call *call)
 {
     (void)context;
+    (void)call;
     HOLD(&sampling_lock);
     sampling_stop(SAMPLING_FOR_CAPTURE);
-    int64_t now_ns = monotonic_ns();
-    sampler_flush(sampling.sampler, now_ns);
-    /* The limit on CPU time may have put off the next round for most of the window. */
-    if (sampling.round_ns != 0)
-        sampling.sampled_ns +=
-            MAX(now_ns - sampling.round_ns - SECOND / call->request->sample_rate, 0);
+    end_samples(monotonic_ns());
     return 0;
 }
 
