@@ -106,7 +106,7 @@ def test_jax_reads_the_same_events_and_xprof_finds_the_steps():
     for step in range(3):
         names = steps[f"ProfilerStep#{step} {step}"]
         kinds = ("forward", "backward", "gradient", "kernel", "back_kernel")
-        ours = {name for name in names if name.startswith(kinds)}
+        ours = {name for name in names if name.rstrip("0123456789") in kinds}  # not samples
         assert ours == {f"{kind}{step}" for kind in kinds}
         assert "epoch" not in names
 
