@@ -177,8 +177,10 @@ tools-build tools-test tools-bench tools-arm:
 .venv/test.done: requirements/test.txt requirements/peers.txt requirements/cupti.txt .venv/torch.done
 	$(BIN)/pip install -q --no-compile -r requirements/test.txt
 	$(BIN)/pip install -q --no-compile --no-deps -r requirements/peers.txt
-	$(BIN)/pip install -q --no-deps --upgrade -r requirements/cupti.txt \
-		--target $$(echo .venv/lib/*/site-packages)/cupti-13.1
+	for package in $$(grep -v '^#' requirements/cupti.txt); do release=$${package#*==}; \
+		$(BIN)/pip install -q --no-deps --upgrade $$package \
+			--target $$(echo .venv/lib/*/site-packages)/cupti-$${release%.*} || exit; \
+	done
 	touch $@
 
 .venv/bench.done: requirements/bench.txt .venv/pyvenv.cfg

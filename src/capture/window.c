@@ -79,7 +79,13 @@ static void apply_toggles(struct window *window)
 {
     uint64_t wanted = window->schedule.request.activities;
     enum window_phase phase = window->schedule.phase;
-    window->recorded = wanted & ~(toggles.off | toggles.paused);
+    uint64_t recorded = wanted & ~(toggles.off | toggles.paused);
+    if (recorded != window->recorded) {
+        size_t at = window->changes++ % WINDOW_RECENT_CHANGES;
+        window->earlier[at].until_ns = monotonic_ns();
+        window->earlier[at].recorded = window->recorded;
+    }
+    window->recorded = recorded;
     if (window->mirror)
         atomic_store(window->mirror, window->recorded);
     if (window != leading() || phase == WINDOW_WAITING)
@@ -302,12 +308,34 @@ bool window_has_opened(struct window *window)
     return window->opened_ticks != 0;
 }
 
-bool window_covers(struct window *window, int64_t time_ns)
+static bool covers(const struct window *window, int64_t time_ns)
 {
-    HOLD(&lock);
     const int64_t *entered_ns = window->schedule.entered_ns;
     return entered_ns[WINDOW_OPEN] != 0 && time_ns >= entered_ns[WINDOW_OPEN] &&
            (entered_ns[WINDOW_CLOSED] == 0 || time_ns <= entered_ns[WINDOW_CLOSED]);
+}
+
+bool window_covers(struct window *window, int64_t time_ns)
+{
+    HOLD(&lock);
+    return covers(window, time_ns);
+}
+
+uint64_t window_activities_at(struct window *window, int64_t time_ns)
+{
+    HOLD(&lock);
+    if (!covers(window, time_ns))
+        return 0;
+    uint64_t recorded = window->recorded;
+    for (uint64_t back = 1; back <= window->changes; back++) {
+        size_t at = (window->changes - back) % WINDOW_RECENT_CHANGES;
+        if (back > WINDOW_RECENT_CHANGES)
+            return window->schedule.request.activities;
+        if (window->earlier[at].until_ns <= time_ns)
+            break;
+        recorded = window->earlier[at].recorded;
+    }
+    return recorded;
 }
 
 bool window_bounds(struct window *window, int64_t *opened_ns, int64_t *closed_ns)

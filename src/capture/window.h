@@ -9,6 +9,8 @@
 #include "runtime/step_rusage.h"
 #include "runtime/steps.h"
 
+enum { WINDOW_RECENT_CHANGES = 32 };
+
 /* Read it through window_advance_and_copy. */
 struct window {
     struct schedule schedule;
@@ -17,8 +19,13 @@ struct window {
     uint64_t closed_ticks;
     uint64_t step_began_ticks;
     bool step_is_clipped;
-    struct step_rusage usage;  /* at the last boundary */
-    uint64_t recorded;         /* the requested activities that are neither off nor paused */
+    struct step_rusage usage; /* at the last boundary */
+    uint64_t recorded;        /* the requested activities that are neither off nor paused */
+    struct {
+        int64_t until_ns;
+        uint64_t recorded;
+    } earlier[WINDOW_RECENT_CHANGES]; /* a ring of the values that it had before */
+    uint64_t changes;
     struct moment last_moment; /* as of the last look, or of the closing */
     char step_source[64];
     _Atomic uint64_t *mirror;
@@ -70,6 +77,9 @@ void window_close(struct window *window, enum window_end end);
 bool window_has_opened(struct window *window);
 /* Whether it was open at that monotonic time. */
 bool window_covers(struct window *window, int64_t time_ns);
+/* What it recorded at that time: 0 outside it, and all that was asked for if that is too many
+ * toggles ago. */
+uint64_t window_activities_at(struct window *window, int64_t time_ns);
 /* False unless it has opened and closed. */
 bool window_bounds(struct window *window, int64_t *opened_ns, int64_t *closed_ns);
 

@@ -25,7 +25,6 @@ enum lock_order {
     LOCK_SEGMENTS,
     /* Held across calls into a GPU's vendor, whose own locks come between these. */
     LOCK_GPU_SWITCH,
-    LOCK_ROCTRACER_SWITCH,
     LOCK_GPU_WORK,
     LOCK_SAMPLER, /* held through a round of samples */
 

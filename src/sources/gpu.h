@@ -1,9 +1,10 @@
 /* What every GPU source does alike. A vendor supplies the calls into its library, and reports API
  * calls and finished work.
  *
- * API calls are recorded on the job's threads as they happen. Work is kept if, and only if, the
- * call that launched it was made while its activity was being collected. So windows and toggles are
- * exact whatever the device's clock says, and however late the work is reported. */
+ * API calls are recorded on the job's threads as they happen. Work is kept if the call that
+ * launched it was made while its activity was being collected. So windows and toggles are exact
+ * whatever the device's clock says, and however late the work is reported. Work from before the
+ * window, or whose launch was not seen, is kept if it began at such a time. */
 #pragma once
 
 #include "base/eventcount.h"
@@ -21,7 +22,7 @@
 
 enum gpu_watch {
     WATCH_NOTHING,
-    WATCH_LAUNCHES, /* while toggled off: the roles from ROLE_QUEUES up, to resume on the first */
+    WATCH_LAUNCHES, /* the roles from ROLE_QUEUES up: to resume on the first, and to reject work */
     WATCH_ALL,      /* every role but ROLE_IGNORED */
 };
 
@@ -41,9 +42,11 @@ struct gpu_vendor {
     int (*watch)(enum gpu_watch calls, struct sidetrace_source_call *call);
     /* Traces these of GPU_WORK and SIDETRACE_OVERHEAD, and no others. */
     int (*trace)(uint64_t activities, struct sidetrace_source_call *call);
-    /* Passes on finished work; with `is_last`, all that there is. True if the vendor holds more. */
-    bool (*collect)(bool is_last);
-    /* If something has to stay attached, it explains that. */
+    /* Passes on finished work; with `is_last`, all that there is. */
+    void (*collect)(bool is_last);
+    /* Whether work that was queued by that time may yet be reported. It must not wait. */
+    bool (*may_hold_work)(int64_t queued_by_ns);
+    /* If something has to stay attached, it remarks on that. */
     void (*detach)(struct sidetrace_source_call *call);
 };
 
@@ -76,12 +79,15 @@ struct gpu {
     bool has_device_file;
     int64_t timeout_ns; /* for work that is still running at the window's end */
     bool is_inherited;  /* the process was forked from one that had attached */
+    const char *advice; /* on launches that gave no record; a vendor may change it as it attaches */
 
-    /* Guards the vendor's `watch` and `trace`, and the three members after it. The vendor's own
+    /* Guards the vendor's `watch` and `trace`, and the five members after it. The vendor's own
      * locks come after it, so its buffer callbacks must not take it. */
     struct lock switch_lock;
     enum gpu_watch watching;
-    uint64_t traced;
+    _Atomic uint64_t traced; /* a launch reads it without the lock, which orders nothing */
+    uint64_t wanted_work;
+    int64_t unwanted_since_ns;            /* when some of that last ceased to be wanted */
     struct sidetrace_source_call failure; /* the first */
 
     /* For the job's threads. Sequentially consistent; see gpu_follow. */
@@ -91,11 +97,14 @@ struct gpu {
 
     /* Counts, which order nothing. */
     _Atomic int64_t awaited;        /* launches whose work has not come */
+    _Atomic int64_t mismatched;     /* of those, the ones whose kernel came under another number */
     _Atomic int64_t vendor_dropped; /* see gpu_count_dropped */
     _Atomic int64_t untimed;
     _Atomic int64_t delivered;
-    _Atomic int graph_captures; /* under way; their launches do not run */
-    _Atomic uint32_t *launches; /* see gpu_calls.c; fixed from the first attach */
+    _Atomic int64_t unlinked;      /* work that was kept without a launch */
+    _Atomic int graph_captures;    /* under way; their launches do not run */
+    _Atomic bool has_collected;    /* a call has come inside the window */
+    struct gpu_launches *launches; /* fixed from the first attach */
 
     /* Guards the members after it, while work is added. The sink's lock comes after it. */
     struct lock work_lock;
@@ -111,7 +120,8 @@ struct gpu {
 
     /* The source's thread sets these before it starts the pump, and reads them after its end. */
     bool is_attached;
-    bool was_attached; /* ever, or tried to be */
+    bool was_attached;  /* ever, or tried to be */
+    uint64_t requested; /* the request's activities */
     int64_t began_ns;
     int64_t missing;
     struct gpu_memory memory;
@@ -129,6 +139,9 @@ void gpu_register_sources(void);
 /* Sets the call's reason and message, and returns -EIO. */
 int gpu_explain(struct sidetrace_source_call *call, const char *reason, const char *format, ...)
     PRINTF_LIKE(3);
+/* Sets the reason, and adds a sentence to the message. */
+void gpu_remark(struct sidetrace_source_call *call, const char *reason, const char *format, ...)
+    PRINTF_LIKE(3);
 /* Makes the capture partial, from any thread but one in `watch` or `trace`. */
 void gpu_fail(struct gpu *gpu, const struct sidetrace_source_call *failure);
 
@@ -137,11 +150,23 @@ void gpu_fail(struct gpu *gpu, const struct sidetrace_source_call *failure);
 enum gpu_role {
     ROLE_IGNORED, /* too frequent and too cheap to show */
     ROLE_PLAIN,
+    ROLE_POLLS,    /* it gives the record of a wait, even if it finds the device not ready */
     ROLE_QUEUES,   /* a copy, set or wait, which may give a record */
-    ROLE_LAUNCHES, /* a kernel or graph, which must give one */
+    ROLE_LAUNCHES, /* a kernel, which must give one */
+    ROLE_LAUNCHES_GRAPH,
     ROLE_BEGINS_GRAPH,
     ROLE_ENDS_GRAPH,
 };
+
+static inline bool role_launches(enum gpu_role role)
+{
+    return role == ROLE_LAUNCHES || role == ROLE_LAUNCHES_GRAPH;
+}
+
+static inline bool role_queues(enum gpu_role role)
+{
+    return role == ROLE_QUEUES || role_launches(role);
+}
 
 /* From a CUDA or HIP function's name. Too slow for each call. */
 enum gpu_role gpu_role_of(const char *function);
@@ -152,6 +177,7 @@ struct gpu_call {
     uint64_t activity; /* one of GPU_CALLS */
     uint32_t id;       /* the vendor's number for the function */
     uint64_t correlation;
+    uint64_t due_transfer; /* the activity of a copy or set that is sure to give a record, or 0 */
 };
 
 /* Either may come without the other, around a change of `watch`. */

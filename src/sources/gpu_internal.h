@@ -3,8 +3,28 @@
 
 #include "sources/gpu.h"
 
-enum { GPU_LAUNCH_PLACES = 1 << 19, GPU_SHAPES = 4096, GPU_QUEUE_SIZE = 64 };
+enum {
+    GPU_LAUNCH_PLACES = 1 << 19,
+    GPU_RECENT_GRAPHS = 4096,
+    GPU_SHAPES = 4096,
+    GPU_QUEUE_SIZE = 64
+};
 enum { GPU_MAX_ARGS = 12, SHAPE_WORDS = 7 };
+
+/* See gpu_launches.c. The atomics order nothing. */
+struct gpu_launches {
+    _Atomic uint32_t entries[GPU_LAUNCH_PLACES];
+    _Atomic uint64_t graphs[GPU_RECENT_GRAPHS]; /* the correlations of their launches, in order */
+    _Atomic uint64_t graph_count;
+    /* Under the work lock. */
+    uint64_t graphs_passed;
+    struct graph_run {
+        uint64_t correlation;
+        uint32_t graph;
+        uint64_t first_node;
+        uint32_t entry;
+    } run; /* the last whose correlation was not known */
+};
 
 struct gpu_args {
     size_t count;
@@ -60,13 +80,29 @@ void *gpu_run_pump(void *argument);
 /* Puts the devices in the trace, unless they are there. */
 void gpu_record_devices(struct gpu *gpu);
 
-/* Switches on in the vendor what is wanted or being recorded, and switches off the rest. Work stays
- * traced unless `may_untrace`. Returns whether any is traced needlessly. */
-bool gpu_follow(struct gpu *gpu, bool may_untrace);
+enum gpu_untrace { UNTRACE_NEVER, UNTRACE_WHEN_REPORTED, UNTRACE_NOW };
 
-/* The activities that were being collected at that call, or 0. The launch is no longer awaited. */
-uint64_t gpu_settle_launch(struct gpu *gpu, uint64_t correlation);
+/* Switches on in the vendor what is wanted or being recorded, and switches off the rest. Returns
+ * whether work is still traced that is no longer wanted. */
+bool gpu_follow(struct gpu *gpu, enum gpu_untrace when);
+
+void gpu_note_launch(struct gpu *gpu, const struct gpu_call *call, uint64_t activities,
+                     bool is_before_window);
+void gpu_stop_awaiting(struct gpu *gpu, uint64_t correlation);
+void gpu_stop_awaiting_all(struct gpu *gpu);
+/* The call's work is not to be kept after all. */
+void gpu_reject_work(struct gpu *gpu, uint64_t correlation);
 void gpu_forget_launches(struct gpu *gpu);
+/* The awaited launches that no loss or other record accounts for. */
+int64_t gpu_count_missing(struct gpu *gpu);
+
+struct gpu_match {
+    uint64_t activities; /* those that were being collected at its launch, or else at its start */
+    bool is_linked;      /* to a call in the trace */
+};
+
+/* Inside a batch. The launch is no longer awaited. */
+struct gpu_match gpu_match_work(struct gpu *gpu, const struct gpu_work *work, uint64_t activity);
 
 /* The share of a processor's threads that the kernel can keep busy, from 0 to 1. */
 double gpu_occupancy(const struct gpu_device *device, const struct gpu_kernel *kernel,

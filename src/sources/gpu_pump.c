@@ -9,14 +9,11 @@
 
 #define ROUND_NS (50 * MILLISECOND)
 #define HURRIED_ROUND_NS (2 * MILLISECOND)
-/* Work that is still running when its tracing is switched off can get a wrong end, so the switch
- * waits this long for it. */
-#define UNTRACE_TIMEOUT_NS SECOND
 
 int gpu_attach(struct gpu *gpu, struct sidetrace_source_call *call)
 {
     if (!gpu->launches)
-        gpu->launches = zeroed_pages(GPU_LAUNCH_PLACES * sizeof *gpu->launches);
+        gpu->launches = zeroed_pages(sizeof *gpu->launches);
     if (!gpu->devices)
         gpu->devices = zeroed_pages(GPU_MAX_DEVICES * sizeof *gpu->devices);
     if (!gpu->shapes)
@@ -41,7 +38,7 @@ static bool attach_late(struct gpu *gpu)
     if (gpu->vendor->use() == USE_NONE)
         return true;
     if (gpu_attach(gpu, &call) == 0) {
-        gpu_follow(gpu, true);
+        gpu_follow(gpu, UNTRACE_NOW);
         if (gpu->vendor->use() == USE_NO_WORK || !sink_window_has_opened(gpu->sink))
             return true;
         gpu_explain(&call, "late",
@@ -53,14 +50,8 @@ static bool attach_late(struct gpu *gpu)
     return gpu->is_attached;
 }
 
-static int64_t count_missing(struct gpu *gpu)
-{
-    return MAX(atomic_load(&gpu->awaited) - atomic_load(&gpu->vendor_dropped), 0);
-}
-
 static void follow_until_stopped(struct gpu *gpu)
 {
-    int64_t untrace_ns = NEVER;
     for (bool may_attach = true;;) {
         uint32_t seen = eventcount_read(&gpu->pump_wakeup);
         if (!gpu->is_attached && may_attach)
@@ -69,10 +60,7 @@ static void follow_until_stopped(struct gpu *gpu)
             return;
         if (gpu->is_attached) {
             gpu->vendor->collect(false);
-            bool is_lingering =
-                gpu_follow(gpu, count_missing(gpu) == 0 || monotonic_ns() >= untrace_ns);
-            untrace_ns =
-                is_lingering ? MIN(untrace_ns, monotonic_ns() + UNTRACE_TIMEOUT_NS) : NEVER;
+            gpu_follow(gpu, UNTRACE_WHEN_REPORTED);
             gpu_record_devices(gpu);
         }
         eventcount_wait(&gpu->pump_wakeup, seen, monotonic_ns() + ROUND_NS);
@@ -82,24 +70,19 @@ static void follow_until_stopped(struct gpu *gpu)
 static void await_the_last_work(struct gpu *gpu)
 {
     int64_t stopped_ns = monotonic_ns();
-    int64_t untrace_ns = stopped_ns + MIN(UNTRACE_TIMEOUT_NS, gpu->timeout_ns / 2);
-    for (int64_t now_ns = stopped_ns; now_ns < stopped_ns + gpu->timeout_ns;
-         now_ns = monotonic_ns()) {
+    for (;;) {
         uint32_t seen = eventcount_read(&gpu->pump_wakeup);
-        int64_t delivered = atomic_load(&gpu->delivered);
-        bool is_tracing = gpu_follow(gpu, count_missing(gpu) == 0 || now_ns >= untrace_ns);
-        bool holds_more = gpu->vendor->collect(false);
-        /* A round with nothing new, since a graph is awaited only until its first kernel. */
-        if (!is_tracing && !holds_more && count_missing(gpu) == 0 &&
-            delivered == atomic_load(&gpu->delivered))
+        gpu->vendor->collect(false);
+        if (!gpu_follow(gpu, UNTRACE_WHEN_REPORTED))
             break;
+        int64_t now_ns = monotonic_ns();
+        /* The job's later work is still traced, and fills the vendor's buffers. */
         eventcount_wait(&gpu->pump_wakeup, seen,
-                        now_ns + HURRIED_ROUND_NS + (now_ns - stopped_ns) / 16);
+                        now_ns + MIN(HURRIED_ROUND_NS + (now_ns - stopped_ns) / 16, ROUND_NS));
     }
-    gpu_follow(gpu, true);
     gpu->vendor->collect(true);
     gpu_record_devices(gpu);
-    gpu->missing = count_missing(gpu);
+    gpu->missing = gpu_count_missing(gpu);
 }
 
 void *gpu_run_pump(void *argument)

@@ -6,14 +6,33 @@
 #include "capture/sink_private.h"
 #include "sources/gpu.h"
 
+__attribute__((format(printf, 3, 0))) static void add_sentence(struct sidetrace_source_call *call,
+                                                               const char *reason,
+                                                               const char *format, va_list args)
+{
+    size_t length = strlen(call->message);
+    if (length > 0 && length + 1 < sizeof call->message)
+        call->message[length++] = ' ';
+    vsnprintf(call->message + length, sizeof call->message - length, format, args);
+    COPY_STRING(call->reason, reason);
+}
+
 int gpu_explain(struct sidetrace_source_call *call, const char *reason, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    vsnprintf(call->message, sizeof call->message, format, args);
+    call->message[0] = '\0';
+    add_sentence(call, reason, format, args);
     va_end(args);
-    COPY_STRING(call->reason, reason);
     return -EIO;
+}
+
+void gpu_remark(struct sidetrace_source_call *call, const char *reason, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    add_sentence(call, reason, format, args);
+    va_end(args);
 }
 
 void gpu_count_dropped(struct gpu *gpu, int64_t records)

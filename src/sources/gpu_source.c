@@ -73,9 +73,12 @@ static int prepare(void *context, struct sidetrace_source_call *call)
                          "then sidetrace again.",
                          gpu->title);
     gpu->failure = (struct sidetrace_source_call){0};
+    gpu->requested = call->request->activities;
     gpu->began_ns = monotonic_ns();
     gpu->missing = 0;
     atomic_store(&gpu->untimed, 0);
+    atomic_store(&gpu->unlinked, 0);
+    atomic_store(&gpu->delivered, 0);
     atomic_store(&gpu->vendor_dropped, 0);
     gpu->is_attached = false;
     atomic_store(&gpu->must_stop, false);
@@ -99,7 +102,7 @@ static int start(void *context, struct sidetrace_source_call *call)
 {
     struct gpu *gpu = context;
     atomic_store(&gpu->wanted, call->activities);
-    gpu_follow(gpu, true);
+    gpu_follow(gpu, UNTRACE_NOW);
     atomic_store(&gpu->is_pumping, true);
     int err = thread_start(gpu_run_pump, gpu);
     return err ? gpu_explain(call, "resources", "Its thread could not be started: %s.",
@@ -126,12 +129,19 @@ static int report_losses(struct gpu *gpu, struct sidetrace_source_call *call)
         return gpu_explain(call, gpu->failure.reason, "%s", gpu->failure.message);
     if (dropped + untimed + gpu->missing == 0)
         return gpu->is_attached ? 0 : report_unused(gpu, call);
-    return gpu_explain(
-        call, "dropped",
-        "%s dropped %" PRId64 " records, %" PRId64 " came without valid times, and %" PRId64
-        " launches gave none within %.1f s of the window's end. Record fewer "
-        "activities against drops, and raise SIDETRACE_GPU_WAIT for work that runs long.",
-        gpu->title, dropped, untimed, gpu->missing, (double)gpu->timeout_ns / SECOND);
+    if (dropped > 0)
+        gpu_remark(call, "dropped", "%s dropped %" PRId64 " records: record fewer activities.",
+                   gpu->title, dropped);
+    if (untimed > 0)
+        gpu_remark(call, "dropped", "Of the records, %" PRId64 " came without valid times.",
+                   untimed);
+    if (gpu->missing > 0)
+        gpu_remark(call, "dropped",
+                   "%" PRId64 " launches gave no record within %.1f s of the window's end.",
+                   gpu->missing, (double)gpu->timeout_ns / SECOND);
+    if (untimed + gpu->missing > 0)
+        gpu_remark(call, "dropped", "%s", gpu->advice);
+    return -EIO;
 }
 
 static int flush(void *context, struct sidetrace_source_call *call)
@@ -147,10 +157,14 @@ static int release(void *context, struct sidetrace_source_call *call)
 {
     struct gpu *gpu = context;
     atomic_store(&gpu->must_stop, true);
-    gpu_follow(gpu, true); /* for a start that failed */
+    gpu_follow(gpu, UNTRACE_NOW); /* for a start that failed */
     lock_take(&gpu->switch_lock);
     atomic_store(&gpu->epoch, 0);
     lock_give(&gpu->switch_lock);
+    int64_t unlinked = atomic_load(&gpu->unlinked);
+    if (unlinked > 0)
+        gpu_remark(call, "unlinked", "%" PRId64 " kernels or copies have no launch in the trace.",
+                   unlinked);
     if (gpu->is_attached)
         gpu->vendor->detach(call);
     set_sink(gpu, NULL);
@@ -186,6 +200,7 @@ void gpu_register_sources(void)
         for (const char *const *file = gpu->device_files; *file; file++)
             gpu->has_device_file |= access(*file, F_OK) == 0;
         gpu->timeout_ns = wait_ns;
+        gpu->advice = "Raise SIDETRACE_GPU_WAIT for work that runs long.";
         gpu->switch_lock.order = LOCK_GPU_SWITCH;
         gpu->work_lock.order = LOCK_GPU_WORK;
         struct sidetrace_source source = {

@@ -19,7 +19,37 @@ void gpu_fail(struct gpu *gpu, const struct sidetrace_source_call *failure)
     note_failure(gpu, failure);
 }
 
-bool gpu_follow(struct gpu *gpu, bool may_untrace)
+/* Work that is still running when its tracing is switched off is lost, or gets a wrong end. */
+static bool may_untrace(struct gpu *gpu, enum gpu_untrace when)
+{
+    if (when != UNTRACE_WHEN_REPORTED)
+        return when == UNTRACE_NOW;
+    bool may_come = gpu->vendor->may_hold_work(gpu->unwanted_since_ns);
+    return (!may_come && gpu_count_missing(gpu) == 0) ||
+           monotonic_ns() - gpu->unwanted_since_ns >= gpu->timeout_ns;
+}
+
+static void switch_calls(struct gpu *gpu, enum gpu_watch watching)
+{
+    struct sidetrace_source_call call = {0};
+    if (watching == gpu->watching)
+        return;
+    if (gpu->vendor->watch(watching, &call) != 0)
+        note_failure(gpu, &call);
+    /* Also when it widens: a callback that was on its way when it narrowed has the later number. */
+    atomic_fetch_add(&gpu->generation, 1);
+    gpu->watching = watching;
+}
+
+static void switch_work(struct gpu *gpu, uint64_t traced)
+{
+    struct sidetrace_source_call call = {0};
+    if (traced != atomic_load(&gpu->traced) && gpu->vendor->trace(traced, &call) != 0)
+        note_failure(gpu, &call);
+    atomic_store(&gpu->traced, traced);
+}
+
+bool gpu_follow(struct gpu *gpu, enum gpu_untrace when)
 {
     HOLD(&gpu->switch_lock);
     uint32_t epoch = atomic_load(&gpu->epoch);
@@ -31,23 +61,22 @@ bool gpu_follow(struct gpu *gpu, bool may_untrace)
     bool is_over = atomic_load(&gpu->must_stop);
     uint64_t wanted = is_over ? 0 : atomic_load(&gpu->wanted) | recorder_activities(epoch);
     uint64_t work = wanted & (GPU_WORK | SIDETRACE_OVERHEAD);
-    uint64_t traced = work | (may_untrace ? 0 : gpu->traced);
-    enum gpu_watch watching = is_over                           ? WATCH_NOTHING
-                              : wanted & (GPU_WORK | GPU_CALLS) ? WATCH_ALL
-                                                                : WATCH_LAUNCHES;
-    struct sidetrace_source_call call = {0};
+    if (gpu->wanted_work & ~work)
+        gpu->unwanted_since_ns = monotonic_ns();
+    gpu->wanted_work = work;
+    uint64_t traced = work | atomic_load(&gpu->traced);
+    if (traced != work && may_untrace(gpu, when))
+        traced = work;
+    enum gpu_watch watching = wanted & (GPU_WORK | GPU_CALLS) ? WATCH_ALL
+                              : is_over && traced == 0        ? WATCH_NOTHING
+                                                              : WATCH_LAUNCHES;
     bool were_ours = gpu_calls_are_ours;
     gpu_calls_are_ours = true; /* or a call by the vendor would come back here, for the lock */
-    if (traced != gpu->traced && gpu->vendor->trace(traced, &call) != 0)
-        note_failure(gpu, &call);
-    if (watching != gpu->watching && gpu->vendor->watch(watching, &call) != 0)
-        note_failure(gpu, &call);
+    /* In this order, no launch is traced unseen. */
+    switch_calls(gpu, MAX(gpu->watching, MIN(watching, WATCH_LAUNCHES)));
+    switch_work(gpu, traced);
+    switch_calls(gpu, watching);
     gpu_calls_are_ours = were_ours;
-    /* Also when it widens: a callback that was on its way when it narrowed has the later number. */
-    if (watching != gpu->watching)
-        atomic_fetch_add(&gpu->generation, 1);
-    gpu->traced = traced;
-    gpu->watching = watching;
     atomic_store(&gpu->resumed, is_over ? SIDETRACE_GPU : wanted);
     return traced != work;
 }

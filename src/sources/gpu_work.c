@@ -68,16 +68,19 @@ static void add_triple(struct gpu_args *args, enum gpu_key key, const uint32_t *
 /* The activities of its launch if it is to be kept, or else 0. */
 static inline uint64_t admit(struct gpu *gpu, const struct gpu_work *work, uint64_t activity)
 {
-    uint64_t activities = gpu_settle_launch(gpu, work->correlation);
-    if (!(activities & activity))
+    struct gpu_match match = gpu_match_work(gpu, work, activity);
+    if (!(match.activities & activity))
         return 0;
     gpu->queue->delivered++;
-    if (work->start_ns > 0 && work->start_ns >= gpu->began_ns - MAX_DRIFT_NS &&
-        work->end_ns >= work->start_ns && work->end_ns <= gpu->batch_ns + MAX_DRIFT_NS &&
-        work->device < GPU_MAX_DEVICES)
-        return activities;
-    gpu->untimed++;
-    return 0;
+    if (work->start_ns <= 0 || work->start_ns < gpu->began_ns - MAX_DRIFT_NS ||
+        work->end_ns < work->start_ns || work->end_ns > gpu->batch_ns + MAX_DRIFT_NS ||
+        work->device >= GPU_MAX_DEVICES) {
+        gpu->untimed++;
+        return 0;
+    }
+    if (UNLIKELY(!match.is_linked))
+        gpu->unlinked++;
+    return match.activities;
 }
 
 /* Makes room for another item, and gives its empty arguments. */

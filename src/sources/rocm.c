@@ -58,13 +58,12 @@ static int watch(enum gpu_watch calls, struct sidetrace_source_call *call)
 
 static int trace(uint64_t activities, struct sidetrace_source_call *call)
 {
-    rocm_note_traced(activities);
     return api->trace(activities, call);
 }
 
-static bool collect(bool is_last)
+static void collect(bool is_last)
 {
-    return api->collect(is_last);
+    api->collect(is_last);
 }
 
 static void detach(struct sidetrace_source_call *call)
@@ -72,6 +71,7 @@ static void detach(struct sidetrace_source_call *call)
     api->detach(call);
 }
 
-const struct gpu_vendor rocm_vendor = {rocm_use, attach, watch, trace, collect, detach};
+const struct gpu_vendor rocm_vendor = {rocm_use,           attach, watch, trace, collect,
+                                       rocm_may_hold_work, detach};
 
 #endif

@@ -20,7 +20,7 @@ static inline uint32_t rocm_blocks(uint32_t threads, uint32_t block)
     return block ? threads / block + (threads % block != 0) : 0;
 }
 
-/* ---- The two APIs. Their `use` is NULL: rocm.c answers for both. ---- */
+/* ---- The two APIs. rocm.c answers `use` and `may_hold_work` for both. ---- */
 
 extern const struct gpu_vendor roctracer_vendor, rocprofiler_vendor;
 
@@ -33,10 +33,7 @@ bool rocprofiler_explain_start(struct sidetrace_source_call *call);
 
 /* ---- rocm/pending_work.c ---- */
 
-/* Call it with each change of what is traced. */
-void rocm_note_traced(uint64_t activities);
-/* For `collect`: whether work is traced, or what was launched while it was may yet finish. */
-bool rocm_expects_work(void);
+bool rocm_may_hold_work(int64_t queued_by_ns);
 
 /* ---- rocm/runtime.c ---- */
 
@@ -56,8 +53,7 @@ struct rocm_function {
 };
 
 struct rocm_function rocm_function_named(const char *name);
-void rocm_report_call(struct rocm_function function, uint32_t id, uint64_t correlation,
-                      bool is_entry, bool has_succeeded);
+struct gpu_call rocm_call(struct rocm_function function, uint32_t id, uint64_t correlation);
 
 enum rocm_transfer {
     ROCM_HOST_TO_HOST,

@@ -96,7 +96,12 @@ static void add_launch(struct assembler *assembler, const struct flow_anchor *an
         launch.origin = thread_row_origin(anchor->thread);
         launch.is_in_a_span = thread_row_innermost(anchor->thread) != 0;
     }
-    if (!launches_add(&assembler->work.launches, &launch))
+    const struct trace_arg *args = NULL;
+    size_t count =
+        launch.origin.is_in_collective ? thread_row_operator_args(anchor->thread, &args) : 0;
+    if (count > 0)
+        launch.collective = collectives_add(&assembler->work.collectives, args, count);
+    if ((count > 0 && launch.collective == 0) || !launches_add(&assembler->work.launches, &launch))
         emitter_fail(&assembler->emitter, -ENOMEM);
 }
 

@@ -74,7 +74,7 @@ static void send_flow(struct work *work, struct launch *launch, const struct tra
 void work_add(struct work *work, const struct journal_record *record, struct trace_event *span)
 {
     const int64_t *fields = record->fields;
-    struct trace_arg args[RECORD_MAX_ARGS];
+    struct trace_arg args[RECORD_MAX_ARGS + COLLECTIVE_MAX_ARGS];
     args[0] = (struct trace_arg){TEXT("device"), SIDETRACE_ARG_INT, {fields[WORK_DEVICE]}};
     args[1] = (struct trace_arg){TEXT("stream"), SIDETRACE_ARG_INT, {fields[WORK_STREAM]}};
     args[2] =
@@ -84,6 +84,9 @@ void work_add(struct work *work, const struct journal_record *record, struct tra
     struct trace_event placed = *span;
     placed.args = args;
     placed.arg_count = 3 + record->arg_count;
+    if (launch && UINT64_C(1) << record->activity == SIDETRACE_KERNEL)
+        placed.arg_count +=
+            collectives_get(&work->collectives, launch->collective, args + placed.arg_count);
     placed.id = launch ? launch->origin.operator_id : 0;
     bool is_wait = UINT64_C(1) << record->activity == SIDETRACE_CUDA_SYNC;
     streams_send(&work->streams,
@@ -101,6 +104,7 @@ void work_finish(struct work *work)
 {
     send_annotations(work);
     free(work->annotations.items);
+    collectives_free(&work->collectives);
     launches_free(&work->launches);
     streams_free(&work->streams);
 }

@@ -1,6 +1,7 @@
 /* Links a device's work to the call, the operator and the annotation that launched it. */
 #pragma once
 
+#include "timeline/collectives.h"
 #include "timeline/launches.h"
 #include "timeline/streams.h"
 
@@ -8,6 +9,7 @@
 struct work {
     struct launches launches;
     struct streams streams;
+    struct collectives collectives;
     ARRAY(struct trace_event) annotations; /* each as wide as its work so far */
     struct map annotation_positions;       /* from an id and a row to a position plus one */
     int64_t extra_flows;

@@ -9,7 +9,8 @@ struct launch {
     int64_t time_ns;
     int64_t tid;
     struct span_origin origin;
-    bool is_in_a_span; /* so that a flow can start there */
+    uint32_t collective; /* from collectives_add, or 0 */
+    bool is_in_a_span;   /* so that a flow can start there */
     bool has_flow;
 };
 

@@ -26,11 +26,13 @@ struct thread_row {
     int64_t step_end_ns;   /* of a step that is unfinished; set by spans_finish */
 };
 
-/* The innermost span that is no vendor's call, and the innermost annotation. An id may be 0. */
+/* What a launch is credited to. An id may be 0. */
 struct span_origin {
-    int64_t operator_id;
+    int64_t operator_id; /* the innermost operator's; outside one, the innermost other span's */
     int64_t annotation_id;
     struct text annotation; /* lasts as long as the decoder */
+    bool is_in_operator;
+    bool is_in_collective; /* that operator is one */
 };
 
 struct foreign_end {

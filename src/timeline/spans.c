@@ -5,6 +5,7 @@
 
 #include "record/thread_names.h"
 #include "timeline/async_spans.h"
+#include "timeline/collectives.h"
 #include "timeline/open_span.h"
 
 /* So many of the calls that were running when the window opened get times just before it. */
@@ -71,6 +72,19 @@ struct span_origin thread_row_origin(const struct thread_row *thread)
 {
     return thread->stack.count > 0 ? thread->stack.items[thread->stack.count - 1].origin
                                    : (struct span_origin){0};
+}
+
+size_t thread_row_operator_args(const struct thread_row *thread, const struct trace_arg **args)
+{
+    int64_t id = thread_row_origin(thread).operator_id;
+    for (size_t at = thread->stack.count; at > 0; at--) {
+        const struct open_span *span = &thread->stack.items[at - 1];
+        if (span->thread && span->id == id && UINT64_C(1) << span->activity == SIDETRACE_CPU_OP) {
+            *args = span->args;
+            return span->arg_count;
+        }
+    }
+    return 0;
 }
 
 void spans_send_on_thread(struct spans *spans, struct thread_row *thread, struct trace_event *event)
@@ -222,6 +236,32 @@ static void backdate(const struct spans *spans, struct thread_row *thread, struc
             spans->window_start_ns - (int64_t)(MAX_BACKDATED - depth) * 2 * TIME_GAP_NS;
 }
 
+/* An NVTX range in a named domain is a library's own, such as NCCL's ncclGroupEnd. */
+static bool is_library_range(const struct journal_record *begin)
+{
+    return begin->arg_count > 0 && text_is(begin->args->key, "domain");
+}
+
+/* Of what is launched inside the span that begins. As in Kineto, an operator comes before any
+ * annotation inside it. */
+static struct span_origin origin_inside(struct span_origin origin,
+                                        const struct journal_record *begin, int64_t id)
+{
+    uint64_t activity = UINT64_C(1) << begin->activity;
+    if (activity == SIDETRACE_CPU_OP) {
+        origin.is_in_operator = true;
+        origin.is_in_collective = text_is(begin->name, COLLECTIVE_OPERATOR);
+    }
+    if (activity == SIDETRACE_CPU_OP || !origin.is_in_operator)
+        origin.operator_id = id;
+    if (activity == SIDETRACE_USER_ANNOTATION && begin->name_lasts &&
+        !(origin.is_in_operator && is_library_range(begin))) {
+        origin.annotation_id = id;
+        origin.annotation = begin->name;
+    }
+    return origin;
+}
+
 void spans_begin(struct spans *spans, struct thread_row *thread, const struct journal_record *begin,
                  int64_t time_ns)
 {
@@ -232,17 +272,16 @@ void spans_begin(struct spans *spans, struct thread_row *thread, const struct jo
     uint64_t activity = UINT64_C(1) << begin->activity;
     bool has_id = activity != SIDETRACE_PYTHON_FUNCTION && begin->activity != ACTIVITY_GC;
     /* A vendor's call has its operator's id, as its work will. */
-    if (has_id && !(activity & (SIDETRACE_CUDA_RUNTIME | SIDETRACE_CUDA_DRIVER)))
-        origin.operator_id = ++spans->last_id;
-    if (activity == SIDETRACE_USER_ANNOTATION && begin->name_lasts) {
-        origin.annotation_id = origin.operator_id;
-        origin.annotation = begin->name;
+    int64_t id = has_id ? origin.operator_id : 0;
+    if (has_id && !(activity & (SIDETRACE_CUDA_RUNTIME | SIDETRACE_CUDA_DRIVER))) {
+        id = ++spans->last_id;
+        origin = origin_inside(origin, begin, id);
     }
     struct open_span *span = ARRAY_PUSH(&thread->stack);
     if (span)
         *span = (struct open_span){.thread = thread,
                                    .index = thread->begun++,
-                                   .id = has_id ? origin.operator_id : 0,
+                                   .id = id,
                                    .origin = origin,
                                    .start_ns = time_ns,
                                    .name = begin->name,

@@ -17,6 +17,8 @@ int64_t thread_row_stamp(struct thread_row *thread, int64_t time_ns);
  * open. */
 uint64_t thread_row_innermost(const struct thread_row *thread);
 struct span_origin thread_row_origin(const struct thread_row *thread);
+/* Those of its origin's operator. Gives their count, which is 0 if that is no longer open. */
+size_t thread_row_operator_args(const struct thread_row *thread, const struct trace_arg **args);
 /* Notes a boundary between steps, and gives the time at which the next begins. */
 int64_t thread_row_step(struct thread_row *thread, int64_t time_ns);
 void spans_send_on_thread(struct spans *spans, struct thread_row *thread,

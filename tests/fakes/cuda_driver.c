@@ -1,4 +1,4 @@
-/* A stand-in for libcuda.so.1 with two A100s. It has no function that synchronises or launches. */
+/* A fake libcuda.so.1 with two A100s. It has no function that synchronises or launches. */
 #include <cuda.h>
 #include <stdatomic.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
-/* A stand-in for libcupti, which aborts when its documented rules are broken. cupti_callbacks.c is
- * its callback interface, and cupti_activity.c and cupti_records.c its activity interface.
- * tests/python/fake_cuda.py plays the job, and repeats the two structures. */
+/* A fake libcupti of any supported release, which aborts when its documented rules are broken.
+ * cupti_callbacks.c is its callback interface, and cupti_activity.c and cupti_records.c its
+ * activity interface. tests/python/fake_cuda.py plays the job, and repeats the two structures. */
 #pragma once
 
 #include <cupti_activity.h>
@@ -8,6 +8,18 @@
 #include <cupti_version.h>
 #include <stdbool.h>
 #include <stdint.h>
+
+/* Values of cuptiGetVersion. */
+enum {
+    CUDA_12_4 = 22,
+    CUDA_12_6 = 24,
+    CUDA_12_8 = 26,
+    CUDA_12_9 = 27,
+    CUDA_13_0 = 130000,
+    CUDA_13_1 = 130100,
+    CUDA_13_1_UPDATE_1 = 130101,
+    CUDA_13_2 = 130200,
+};
 
 /* Each member is 64 bits wide. */
 struct fake_work {
@@ -19,7 +31,7 @@ struct fake_work {
     int64_t registers, shared_memory;
     int64_t bytes;
     int64_t detail[3]; /* the kind of copy and of its two memories; or of the wait, and its event */
-    int64_t graph;
+    int64_t graph, node;
 };
 
 struct fake_state {
@@ -37,7 +49,7 @@ struct fake_state {
     _Atomic int64_t calls; /* into it, of any kind */
     _Atomic int64_t is_attached, is_subscribed;
     _Atomic int64_t kinds, callbacks; /* enabled */
-    _Atomic int64_t finalizations;
+    _Atomic int64_t subscriptions, finalizations;
     _Atomic int64_t dropped, kept; /* records of work whose kind was enabled */
     _Atomic int64_t lent_bytes, most_lent_bytes;
 };

@@ -11,6 +11,7 @@ struct unfinished {
     CUpti_Activity *record;
     uint64_t *times;
     uint64_t start, end;
+    bool is_held; /* its kind was disabled while it ran */
 };
 
 struct buffer {
@@ -45,7 +46,7 @@ static uint64_t stream_ends[64];
 
 static bool is_done(const struct unfinished *work, uint64_t now)
 {
-    return !fake_state.is_busy && work->end <= now;
+    return !fake_state.is_busy && !work->is_held && work->end <= now;
 }
 
 static void deliver(struct buffer *buffer, uint64_t now)
@@ -130,11 +131,36 @@ CUptiResult cuptiActivityGetEnabledKinds(CUpti_SubscriberHandle subscriber,
                                          uint32_t *enabledKindsCount)
 {
     require(!subscriber && !buffer && !bufferSize, "this fake only counts kinds");
+    if (fake_state.version < CUDA_13_2) /* which lacks the function */
+        return CUPTI_ERROR_NOT_SUPPORTED;
     LOCKED(*enabledKindsCount = (uint32_t)(fake_state.kinds + fake_state.foreign_kinds));
+}
+
+/* Work that is running when its kind is disabled seems to run until that is enabled again. */
+static void hold_running_work(CUpti_ActivityKind kind, bool holds)
+{
+    for (struct buffer *buffer = newest; buffer; buffer = buffer->older) {
+        for (struct unfinished *work = buffer->work; work < buffer->work + buffer->count; work++) {
+            if (work->record->kind != kind || is_done(work, clock_now()))
+                continue;
+            if (work->is_held && clock_now() > work->end)
+                work->end = clock_now();
+            work->is_held = holds;
+        }
+    }
+}
+
+/* Until CUDA 12.9, events are traced together with waits. */
+static CUpti_ActivityKind switch_of(CUpti_ActivityKind kind)
+{
+    return kind == CUPTI_ACTIVITY_KIND_CUDA_EVENT && fake_state.version < CUDA_12_9
+               ? CUPTI_ACTIVITY_KIND_SYNCHRONIZATION
+               : kind;
 }
 
 static void set_enabled(CUpti_ActivityKind kind, bool is_enabled)
 {
+    hold_running_work(kind, !is_enabled);
     require(request && clock_now && fake_state.is_attached, "register everything before enabling");
     require(record_size(kind) > 0, "enable no other kind; KERNEL serialises kernels");
     enabled = (enabled & ~(UINT64_C(1) << kind)) | (uint64_t)is_enabled << kind;
@@ -143,12 +169,16 @@ static void set_enabled(CUpti_ActivityKind kind, bool is_enabled)
 
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind)
 {
+    if (switch_of(kind) != kind)
+        return CUPTI_ERROR_INVALID_KIND;
     LOCKED(set_enabled(kind, true));
 }
 
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind)
 {
     call_the_driver();
+    if (switch_of(kind) != kind)
+        return CUPTI_ERROR_INVALID_KIND;
     LOCKED(set_enabled(kind, false));
 }
 
@@ -172,13 +202,15 @@ static struct buffer *buffer_with_room(size_t size)
     in_buffer_callback = true;
     request(&lent.bytes, &lent.size, &most_records);
     in_buffer_callback = false;
-    require(lent.bytes || fake_state.version >= 27, "never decline a buffer before CUDA 12.9");
+    require(lent.bytes || fake_state.version >= CUDA_12_9,
+            "never decline a buffer before CUDA 12.9");
     if (!lent.bytes)
         return NULL;
     require((uintptr_t)lent.bytes % 8 == 0 && lent.size >= size, "give aligned buffers with room");
     for (size_t at = 0; is_zeroed && at < lent.size; at += 8)
         require(*(const uint64_t *)(lent.bytes + at) == 0, "give zeroed buffers if so promised");
-    lent.work = malloc((lent.size / sizeof(CUpti_ActivitySynchronization) + 1) * sizeof *lent.work);
+    lent.work = malloc((lent.size / record_size(CUPTI_ACTIVITY_KIND_SYNCHRONIZATION) + 1) *
+                       sizeof *lent.work);
     newest = malloc(sizeof lent);
     require(newest && lent.work, "memory");
     *newest = lent; /* NOLINT(clang-analyzer-core.NullDereference): require aborts */
@@ -196,7 +228,7 @@ static void add_locked(const struct fake_work *work, uint32_t correlation)
         return;
     }
     struct unfinished added = {(CUpti_Activity *)(buffer->bytes + buffer->used), NULL,
-                               (uint64_t)work->start_ns, (uint64_t)work->end_ns};
+                               (uint64_t)work->start_ns, (uint64_t)work->end_ns, false};
     buffer->used += size;
     fake_state.kept++;
     if (work->start_ns == 0) {
@@ -212,8 +244,12 @@ static void add_locked(const struct fake_work *work, uint32_t correlation)
 
 void activity_add(const struct fake_work *work, uint32_t correlation)
 {
+    /* NVIDIA's release notes say that these are incorrect, but not how. */
+    if (work->graph != 0 && fake_state.subscriptions > 1 && fake_state.version >= CUDA_13_0 &&
+        fake_state.version < CUDA_13_1_UPDATE_1)
+        correlation += 1000000;
     pthread_mutex_lock(&lock);
-    if (enabled >> work->kind & 1)
+    if (enabled >> switch_of((CUpti_ActivityKind)work->kind) & 1)
         add_locked(work, correlation);
     pthread_mutex_unlock(&lock);
 }

@@ -20,6 +20,7 @@ static _Atomic bool has_exited;
 static _Atomic pid_t owner;
 static _Atomic(CUpti_CallbackFunc) client;
 static _Atomic uint32_t last_correlation;
+static _Atomic int stream_captures; /* under way */
 static struct function {
     const char *name;
     _Atomic bool is_enabled;
@@ -87,6 +88,7 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *subscriber, CUpti_CallbackFun
     require(userdata == NULL, "this fake passes no user data");
     *subscriber = (CUpti_SubscriberHandle)&fake_state;
     client = callback;
+    fake_state.subscriptions++;
     fake_state.is_subscribed = fake_state.is_attached = true;
     return CUPTI_SUCCESS;
 }
@@ -123,7 +125,8 @@ CUptiResult cuptiFinalize(void)
 {
     enter_cupti();
     require(in_exit_callback, "finalise only at the exit of a runtime call");
-    require(fake_state.version >= 24, "do not finalise before CUDA 12.6");
+    require(fake_state.version >= CUDA_12_6, "do not finalise before CUDA 12.6");
+    require(stream_captures == 0, "do not finalise inside a stream capture");
     activity_finalize();
     fake_state.is_attached = false;
     fake_state.finalizations++;
@@ -181,10 +184,23 @@ void fake_exit(CUpti_CallbackDomain domain, uint32_t id, uint32_t inner, uint32_
 {
     uint32_t device = count > 0 ? (uint32_t)work->device : 0;
     call_back(CUPTI_CB_DOMAIN_DRIVER_API, inner, CUPTI_API_ENTER, correlation, device, 0);
-    for (size_t at = 0; at < count; at++)
-        activity_add(&work[at], correlation);
+    for (size_t at = 0; at < count; at++) {
+        struct fake_work node = work[at];
+        node.node = node.graph != 0 ? (int64_t)at : 0;
+        activity_add(&node, correlation);
+    }
+    if (strstr(functions[domain][id].name, "StreamBeginCapture") && result == 0)
+        stream_captures++;
+    if (strstr(functions[domain][id].name, "StreamEndCapture"))
+        stream_captures--;
     call_back(CUPTI_CB_DOMAIN_DRIVER_API, inner, CUPTI_API_EXIT, correlation, device, result);
     call_back(domain, id, CUPTI_API_EXIT, correlation, device, result);
+}
+
+/* Work that the driver queues outside any public function, so that no callback announces it. */
+void fake_queue_unannounced(const struct fake_work *work)
+{
+    activity_add(work, ++last_correlation);
 }
 
 void fake_repeat(uint32_t id, const struct fake_work *work, size_t count, int64_t times)

@@ -23,25 +23,28 @@ void record_forget_names(void)
     }
 }
 
-/* As in CUDA 12.8 and 13.2. */
+#define SIZE_SINCE(release, type, older) (fake_state.version >= (release) ? sizeof(type) : (older))
+
 size_t record_size(CUpti_ActivityKind kind)
 {
     switch (kind) {
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
-        return fake_state.version < 130000 ? sizeof(CUpti_ActivityKernel9)
-                                           : sizeof(CUpti_ActivityKernel11);
+        return SIZE_SINCE(
+            CUDA_13_1, CUpti_ActivityKernel11,
+            SIZE_SINCE(CUDA_13_0, CUpti_ActivityKernel10, sizeof(CUpti_ActivityKernel9)));
     case CUPTI_ACTIVITY_KIND_MEMCPY:
-        return sizeof(CUpti_ActivityMemcpy6);
+        return SIZE_SINCE(CUDA_12_8, CUpti_ActivityMemcpy6, sizeof(CUpti_ActivityMemcpy5));
     case CUPTI_ACTIVITY_KIND_MEMCPY2:
         return sizeof(CUpti_ActivityMemcpyPtoP4);
     case CUPTI_ACTIVITY_KIND_MEMSET:
         return sizeof(CUpti_ActivityMemset4);
     case CUPTI_ACTIVITY_KIND_CUDA_EVENT:
-        return sizeof(CUpti_ActivityCudaEvent2);
+        return SIZE_SINCE(CUDA_12_8, CUpti_ActivityCudaEvent2, sizeof(CUpti_ActivityCudaEvent));
     case CUPTI_ACTIVITY_KIND_SYNCHRONIZATION:
-        return sizeof(CUpti_ActivitySynchronization2);
+        return SIZE_SINCE(CUDA_12_8, CUpti_ActivitySynchronization2,
+                          sizeof(CUpti_ActivitySynchronization));
     case CUPTI_ACTIVITY_KIND_OVERHEAD:
-        return sizeof(CUpti_ActivityOverhead3);
+        return SIZE_SINCE(CUDA_12_4, CUpti_ActivityOverhead3, sizeof(CUpti_ActivityOverhead));
     default:
         return 0;
     }
@@ -52,7 +55,7 @@ size_t record_size(CUpti_ActivityKind kind)
     .contextId = (uint32_t)work->device + 1, .streamId = (uint32_t)work->stream
 #define ON_DEVICE                                                                \
     PLACE, .deviceId = (uint32_t)work->device, .graphId = (uint32_t)work->graph, \
-        .graphNodeId = (uint64_t)work->graph << 32
+        .graphNodeId = (uint64_t)work->graph << 32 | (uint64_t)work->node
 #define COPY                                                                         \
     ON_DEVICE, .bytes = (uint64_t)work->bytes, .copyKind = (uint8_t)work->detail[0], \
         .srcKind = (uint8_t)work->detail[1], .dstKind = (uint8_t)work->detail[2]
@@ -87,8 +90,8 @@ uint64_t *record_write(void *record, const struct fake_work *work, uint32_t corr
         return WRITE(CUpti_ActivityOverhead3, .kind = CUPTI_ACTIVITY_KIND_OVERHEAD,
                      .overheadKind = CUPTI_ACTIVITY_OVERHEAD_LAZY_FUNCTION_LOADING);
     default:
-        *(CUpti_ActivityCudaEvent2 *)record =
-            (CUpti_ActivityCudaEvent2){PLACE, .eventId = (uint32_t)work->detail[1]};
+        memcpy(record, &(CUpti_ActivityCudaEvent2){PLACE, .eventId = (uint32_t)work->detail[1]},
+               record_size(CUPTI_ACTIVITY_KIND_CUDA_EVENT));
         return NULL;
     }
 }

@@ -1,4 +1,4 @@
-"""Builds the stand-ins for NVIDIA's libraries in tests/fakes, and plays a CUDA job on them."""
+"""Builds the fakes of NVIDIA's libraries in tests/fakes, and plays a CUDA job on them."""
 
 import ctypes
 import os
@@ -9,6 +9,10 @@ from pathlib import Path
 
 RUNTIME, DRIVER = 2, 1
 MEMCPY, MEMSET, KERNEL, OVERHEAD, MEMCPY2, EVENT, WAIT = 1, 2, 10, 17, 22, 36, 38
+# What cuptiGetVersion gives.
+RELEASES = {"12.1": 18, "12.4": 22, "12.6": 24, "12.8": 26, "12.9": 28}
+RELEASES |= {"13.0": 130001, "13.1": 130101, "13.2": 130202}
+NOT_READY = 600
 FUNCTIONS = {
     "cudaGetDevice_v3020": 17,
     "cudaMalloc_v3020": 20,
@@ -16,6 +20,7 @@ FUNCTIONS = {
     "cudaMemsetAsync_v3020": 51,
     "cudaStreamSynchronize_v3020": 131,
     "cudaEventRecord_v3020": 135,
+    "cudaEventQuery_v3020": 138,
     "cudaStreamWaitEvent_v3020": 147,
     "cudaDeviceSynchronize_v3020": 165,
     "cudaLaunchKernel_v7000": 211,
@@ -29,6 +34,11 @@ FUNCTIONS = {
 def packaged(path):
     """A file or directory of the packages that come with PyTorch."""
     return next(found for directory in sys.path if (found := Path(directory, path)).exists())
+
+
+def real_cupti(release):
+    """NVIDIA's own library. Those up to 13.1 answer some calls without a driver."""
+    return next(packaged(f"cupti-{release}").rglob("libcupti.so.1?"))
 
 
 def build(directory):
@@ -58,15 +68,15 @@ class Work(ctypes.Structure):
         ("block", ctypes.c_int64 * 3),
         *_integers("registers shared_memory bytes"),
         ("detail", ctypes.c_int64 * 3),
-        ("graph", ctypes.c_int64),
+        *_integers("graph node"),
     )
 
 
 class State(ctypes.Structure):
     _fields_ = _integers(
         "version is_taken is_busy drift_ns loses_times hides_running keeps_buffers foreign_kinds"
-        " dump_fd calls is_attached is_subscribed kinds callbacks finalizations dropped kept"
-        " lent_bytes most_lent_bytes"
+        " dump_fd calls is_attached is_subscribed kinds callbacks subscriptions finalizations"
+        " dropped kept lent_bytes most_lent_bytes"
     )
 
 
@@ -114,6 +124,9 @@ class Cuda:
 
     def launch(self, name, **fields):
         return self.call("cudaLaunchKernel", work(KERNEL, name, **fields))
+
+    def queue_unannounced(self, work):
+        self.cupti.fake_queue_unannounced(ctypes.byref(work))
 
     def repeat(self, function, works, times):
         array, count = (Work * len(works))(*works), ctypes.c_size_t(len(works))

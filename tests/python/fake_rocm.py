@@ -1,12 +1,14 @@
-"""A job's handle on the stand-ins for AMD's libraries, which are in the directory $FAKE_ROCM."""
+"""A job's handle on the fakes of AMD's libraries, which are in the directory $FAKE_ROCM."""
 
 import ctypes
 import os
 import time
 
 NO_WORK, KERNEL, TO_DEVICE, TO_HOST, ON_DEVICE, FILL = range(6)
+NO_CORRELATION = -(2**63)
 NUMBERS = (
     "kind device queue bytes blocks threads shared_memory start_ns duration_ns is_untimed fails"
+    " correlation_shift"
 )
 
 
@@ -53,5 +55,7 @@ class Rocm:
         self.submit(work(*arguments, **fields))
 
     def finish(self):
+        """As a job does that synchronises."""
         self.hold(False)
+        self.add_markers()
         wait_until(lambda: self.unfinished() == 0)

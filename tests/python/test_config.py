@@ -27,6 +27,15 @@ def test_the_command_reads_a_file_and_names_what_has_no_effect(job):
     assert (len(steps), steps[0] % 10) == (3, 0)
 
 
+def test_keys_of_kinetos_other_profilers_have_no_effect(job):
+    keys = {"CUPTI_PROFILER_METRICS": "kineto__tensor_core_insts", "ENABLE_SIGUSR2": "yes"}
+    keys |= {"REQUEST_TIMESTAMP": 1798761600000, "EVENTS": "inst_executed", "METRICS": "ipc"}
+    text = "".join(f"{key}={value}\n" for key, value in keys.items()) + "ACTIVITIES_ITERATIONS=2"
+    result = cli("capture", "--config", "-", "-o", "t.json", input=text)
+    assert f"no effect here: {', '.join(keys)}\n" in result.stderr
+    assert len(load("t.json").steps()) == 2
+
+
 def test_flags_override_the_file_in_any_order_and_also_with_zero(job):
     text = (
         "ACTIVITIES_DURATION_MSECS=1\nACTIVITIES_WARMUP_PERIOD_SECS=1\nACTIVITIES_LOG_FILE=a.json"

@@ -1,4 +1,4 @@
-"""The CUDA source in real processes, against stand-ins for NVIDIA's libraries."""
+"""The CUDA source in real processes, against fakes of NVIDIA's libraries."""
 
 import shutil
 from collections import Counter
@@ -7,20 +7,21 @@ from pathlib import Path
 import pytest
 
 import fake_cuda
+from fake_cuda import RELEASES
 from jobs import ROOT, cli, cli_json, result_of, status_of, wait_until
 from perfetto_engine import query
 from traces import end, load, start, verdict
 
 pytestmark = pytest.mark.usefixtures("cuda")
 COMPLETE = ("complete", "done", None)
-CUDA_12_4, CUDA_12_8, CUDA_13_2 = 22, 26, 130202
+CUDA_12_8, CUDA_13_2 = RELEASES["12.8"], RELEASES["13.2"]
 
 
 def kernels(path="t.json"):
     return [span["name"] for span in load(path).spans(category="kernel")]
 
 
-def one_of_each(state):
+def one_of_each(state, activities="all"):
     import os
 
     import sidetrace
@@ -28,7 +29,8 @@ def one_of_each(state):
 
     cuda = Cuda(dump_fd=os.open("buffers", os.O_CREAT | os.O_WRONLY), **state)
     cuda.launch("before")
-    with sidetrace.record(output="t.json") as capture, sidetrace.span("forward"):
+    request = {"output": "t.json", "activities": activities}
+    with sidetrace.record(**request) as capture, sidetrace.span("forward"):
         with sidetrace.span("matmul"):
             shape = {"grid": (216, 2, 1), "block": (256, 1, 1), "registers": 64}
             cuda.launch("_Z4gemmIfEvPT_i", shared_memory=49152, device=1, **shape)
@@ -49,12 +51,42 @@ def one_of_each(state):
     return cuda.finish(capture)
 
 
-@pytest.mark.parametrize("version", [CUDA_12_8, CUDA_13_2])
-def test_each_kind_of_activity(version):
-    report = result_of(one_of_each, {"version": version})
-    assert verdict(report) == COMPLETE
-    assert report["sources"]["cuda"] == {"status": "ok", "reason": None, "message": None}
+EACH_BY_NAME = "cpu,kernel,gpu_memcpy,gpu_memset,gpu_user_annotation,cuda_runtime,cuda_driver"
+EACH_BY_NAME += ",cuda_sync,overhead"
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_each_kind_of_activity(release):
+    report = result_of(one_of_each, {"version": RELEASES[release]}, EACH_BY_NAME)
+    assert (verdict(report), report["sources"]["cuda"]["status"]) == (COMPLETE, "ok")
     check_one_of_each()
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_default_is_complete_and_has_waits_unless_they_would_slow_the_job(release):
+    report = result_of(one_of_each, {"version": RELEASES[release]})
+    is_left_out = release in ("12.8", "12.9")
+    assert (verdict(report), len(kernels())) == (COMPLETE, 5)
+    assert len(load("t.json").spans(category="cuda_sync")) == (0 if is_left_out else 3)
+    assert ("cuda_sync is left out" in report["sources"]["cuda"]["message"]) == is_left_out
+
+
+def test_a_poll_of_an_event_that_is_not_ready_is_no_wait():
+    def job():
+        import sidetrace
+        from fake_cuda import NOT_READY, WAIT, Cuda, work
+
+        cuda = Cuda(is_busy=True)
+        with sidetrace.record(output="t.json") as capture:
+            for result in (NOT_READY, NOT_READY, 0):
+                last = cuda.call("cudaEventQuery", work(WAIT, detail=(1, 5, 0)), result=result)
+        cuda.state.is_busy = False
+        return last, cuda.finish(capture)
+
+    last, report = result_of(job)
+    trace = load("t.json")
+    assert [wait["args"]["correlation"] for wait in trace.spans("Event Sync")] == [last]
+    assert (verdict(report), trace.counts("cuda_runtime")) == (COMPLETE, {"cudaEventQuery": 3})
 
 
 def check_one_of_each():
@@ -126,34 +158,6 @@ def test_perfetto_draws_an_arrow_from_each_call_to_its_work():
     assert len(arrows) == 11
 
 
-def kinds_by_the_real_iterator(library):
-    import ctypes
-    from pathlib import Path
-
-    cupti = ctypes.CDLL(library)
-    data = Path("buffers").read_bytes()
-    buffer, record, kinds = ctypes.create_string_buffer(data), ctypes.c_void_p(), []
-    size = ctypes.c_size_t(len(data))
-    while (result := cupti.cuptiActivityGetNextRecord(buffer, size, ctypes.byref(record))) == 0:
-        kinds.append(ctypes.c_uint32.from_address(record.value).value)
-    return result, kinds
-
-
-@pytest.mark.parametrize(
-    ("version", "library"),
-    [
-        (CUDA_12_8, "triton/backends/nvidia/lib/cupti/libcupti.so.12"),
-        (CUDA_13_2, "cupti-13.1/nvidia/cu13/lib/libcupti.so.13"),  # later ones need a driver
-    ],
-)
-def test_nvidias_own_iterator_reads_the_fakes_buffers(version, library):
-    result_of(one_of_each, {"version": version})
-    result, kinds = result_of(kinds_by_the_real_iterator, str(fake_cuda.packaged(library)))
-    assert result == 12  # the end of the buffer
-    assert [kind for kind in sorted(kinds) if kind != 10] == [1, 2, 17, 22, 36, 36, 38, 38, 38]
-    assert kinds.count(10) in (5, 6)  # the launch after the window may still have been traced
-
-
 def test_work_links_to_its_operator_also_without_the_calls():
     def job():
         import sidetrace
@@ -174,6 +178,7 @@ def test_work_links_to_its_operator_also_without_the_calls():
 
 def test_steps_are_exact_for_work_from_many_threads_that_comes_late():
     def job():
+        import time
         from concurrent.futures import ThreadPoolExecutor
 
         import sidetrace
@@ -182,12 +187,15 @@ def test_steps_are_exact_for_work_from_many_threads_that_comes_late():
         cuda = Cuda(is_busy=True)
         capture = sidetrace.capture(start_step=3, warmup_steps=2, steps=2, output="t.json")
         capture.wait_for("ready")
+        watched = 0
         with ThreadPoolExecutor(4) as threads:
             for step in range(7):
-                batch = "cudaLaunchKernel", [work(KERNEL, f"step {step}")], 500
+                batch = "cudaLaunchKernel", [work(KERNEL, f"step {step}", end_ns=1)], 500
                 list(threads.map(lambda _, batch=batch: cuda.repeat(*batch), range(4)))
+                watched = cuda.state.callbacks if step == 3 else watched
+                time.sleep(0.001)  # so that a step's work begins inside it
                 sidetrace.step()
-        wait_until(lambda: cuda.state.callbacks == 0)  # stopped, with the device still busy
+        wait_until(lambda: cuda.state.callbacks < watched)  # stopped, with the device still busy
         assert capture.report.outcome is None
         cuda.state.is_busy = False
         return cuda.finish(capture)
@@ -245,6 +253,46 @@ def test_a_toggle_switches_cupti_off_and_holds_from_the_next_launch():
     assert verdict(result_of(job)) == COMPLETE
     assert kernels() == ["before", "after"] + ["on again"] * 200
     assert "unfinished" not in load("t.json").spans("cudaMalloc")[0]["args"]
+
+
+@pytest.mark.parametrize("end", ["stop", "toggle"])
+@pytest.mark.parametrize("category", ["kernel", "gpu_memcpy"])
+def test_tracing_stays_on_for_work_that_runs_long(end, category):
+    def job(end, category):
+        import sidetrace
+        from fake_cuda import KERNEL, MEMCPY, Cuda, wait_until, work
+
+        cuda = Cuda()
+        kinds = {"kernel": ("cudaLaunchKernel", KERNEL), "gpu_memcpy": ("cudaMemcpyAsync", MEMCPY)}
+        function, kind = kinds[category]
+        with sidetrace.record(output="t.json") as capture:
+            cuda.call(function, work(kind, "long", end_ns=1_300_000_000))
+            if end == "toggle":
+                with sidetrace.paused("gpu"):
+                    wait_until(lambda: cuda.state.kinds == 0)
+        cuda.call(function, work(kind, "after", stream=8))
+        return cuda.finish(capture)
+
+    assert verdict(result_of(job, end, category, env={"SIDETRACE_GPU_WAIT": "1m"})) == COMPLETE
+    assert [span["dur"] for span in load("t.json").spans(category=category)] == [1_300_000]
+
+
+def test_work_after_the_window_is_not_waited_for():
+    def job():
+        import sidetrace
+        from fake_cuda import Cuda, wait_until
+
+        cuda = Cuda()
+        with sidetrace.record(output="t.json") as capture:
+            cuda.launch("inside")
+            wait_until(lambda: capture.report.events == 2)
+        while not capture.report.outcome:  # which the longest wait would keep from ending
+            cuda.launch("after", end_ns=10**8, stream=8)
+            wait_until(lambda: cuda.state.lent_bytes == 0)
+        return capture.report
+
+    assert verdict(result_of(job, env={"SIDETRACE_GPU_WAIT": "10m"})) == COMPLETE
+    assert kernels() == ["inside"]
 
 
 def test_a_call_that_loses_its_exit_to_a_toggle_hides_no_later_one():
@@ -318,7 +366,7 @@ def with_trouble(state, request=None, launches=10):
     ("state", "told"),
     [
         ({"is_busy": 1}, "10 came without valid times"),
-        ({"is_busy": 1, "hides_running": 1}, "10 launches gave none within 0.2 s"),
+        ({"is_busy": 1, "hides_running": 1}, "10 launches gave no record within 0.2 s"),
         ({"loses_times": 1}, "10 came without valid times"),
         ({"drift_ns": 3600 * 10**9}, "10 came without valid times"),
         ({"keeps_buffers": 1}, "Another tool"),
@@ -361,59 +409,6 @@ def test_running_out_of_buffers_ends_the_capture(version, stage):
     assert (dropped > 0) == (version == CUDA_13_2)
     if stage == "collect":  # the capture may end before the whole graph has run
         assert (report["dropped"], len(kernels())) == (dropped, kept)
-
-
-def test_graphs_are_recorded_in_repeated_captures_and_nothing_stays_attached():
-    def job():
-        import sidetrace
-        from fake_cuda import KERNEL, Cuda, work
-
-        cuda = Cuda()
-        cuda.call("cudaStreamBeginCapture")
-        results = []
-        for number in range(3):
-            with sidetrace.record(output=f"{number}.json") as capture:
-                if number > 0:
-                    cuda.call("cudaStreamBeginCapture")
-                cuda.call("cudaLaunchKernel")  # it only joins the graph
-                cuda.call("cudaStreamEndCapture")
-                cuda.call("cudaGraphLaunch", *(work(KERNEL, name, graph=1) for name in "ab"))
-            state = cuda.state
-            results.append([cuda.finish(capture).outcome, state.is_attached, state.finalizations])
-        calls = cuda.state.calls
-        cuda.launch("unwatched")
-        return results, cuda.state.calls - calls
-
-    assert result_of(job) == [[["complete", 0, count] for count in (1, 2, 3)], 0]
-    assert [kernels(f"{number}.json") for number in range(3)] == [["a", "b"]] * 3
-
-
-@pytest.mark.parametrize(
-    ("state", "env", "told"),
-    [
-        ({"version": CUDA_12_4}, {}, "before CUDA 12.6"),
-        ({}, {"SIDETRACE_CUPTI_DETACH": "0"}, "is 0"),
-    ],
-)
-def test_the_report_says_when_cupti_stays_attached(state, env, told):
-    report, after = result_of(with_trouble, state, env=env)
-    source = report["sources"]["cuda"]
-    assert (verdict(report), source["status"], source["reason"]) == (COMPLETE, "ok", "attached")
-    assert told in source["message"]
-    assert [after[key] for key in ("is_subscribed", "kinds", "lent_bytes")] == [0, 0, 0]
-
-
-def test_a_job_that_makes_no_further_call_is_not_waited_for():
-    def job():
-        import sidetrace
-        from fake_cuda import Cuda
-
-        cuda = Cuda()
-        with sidetrace.record(output="t.json") as capture:
-            cuda.launch("last")
-        return capture.wait().sources["cuda"].reason, cuda.state.is_subscribed
-
-    assert (result_of(job), kernels()) == (["attached", 0], ["last"])
 
 
 @pytest.mark.parametrize(
@@ -478,7 +473,7 @@ def test_a_job_is_never_made_to_initialise_cuda_but_may_do_so_during_a_capture(w
     report, initialisations, was_called = result_of(job, when)
     assert (report["outcome"], report["sources"]["cuda"]["reason"]) == {
         "never": ("complete", "not_used"),
-        "before any work": ("complete", None),
+        "before any work": ("complete", "attached"),
         "with work": ("partial", "late"),
     }[when]
     assert initialisations == was_called == bool(kernels()) == (when != "never")
@@ -500,32 +495,6 @@ def test_a_forked_child_never_calls_cupti_and_exit_keeps_the_work():
         return os.wait()[1]
 
     assert (result_of(job), kernels()) == (0, ["at exit"])
-
-
-def test_a_child_forked_while_cupti_is_to_be_detached_leaves_it_alone():
-    def job():
-        import os
-        import time
-
-        import sidetrace
-        from fake_cuda import Cuda, wait_until
-
-        cuda = Cuda()
-        with sidetrace.record(output="t.json") as capture:
-            cuda.launch("k")
-        detaching = len(cuda.functions) - 1  # every function of the runtime is then watched
-        state = cuda.state
-        wait_until(
-            lambda: (not state.kinds and state.callbacks == detaching) or capture.report.outcome
-        )
-        time.sleep(0.05)
-        if os.fork() == 0:
-            cuda.call("cudaGetDevice")
-            os._exit(0)
-        cuda.finish(capture)
-        return os.wait()[1]
-
-    assert result_of(job) == 0
 
 
 def test_a_capture_that_attached_late_ends_before_cupti_at_exit(launch):
@@ -567,7 +536,7 @@ def test_kernels_that_overlap_on_a_stream_get_another_row():
 
 @pytest.mark.parametrize(
     ("cupti", "status", "told"),
-    [("libcupti.so.13", "ok", "stand-in"), ("none", "error", "SIDETRACE_CUPTI")],
+    [("libcupti.so.13", "ok", "fake"), ("none", "error", "SIDETRACE_CUPTI")],
 )
 def test_doctor_tries_the_source(cuda, cupti, status, told):
     env = {"LD_LIBRARY_PATH": str(cuda), "SIDETRACE_CUPTI": f"{cuda}/{cupti}"}

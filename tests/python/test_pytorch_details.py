@@ -61,7 +61,7 @@ def detailed_job(library):
         torch.conv2d(image, weight, None, (2, 1), (1, 0), (1, 2), 2)
         with contextlib.suppress(RuntimeError):
             torch.empty(2**60, dtype=torch.uint8)
-        ctypes.CDLL(library).announce()
+        ctypes.CDLL(library).announce(None)
 
     def theirs():
         details = {"record_shapes": True, "profile_memory": True, "with_flops": True}

@@ -1,4 +1,4 @@
-"""The AMD source, in real processes, against stand-ins for AMD's libraries."""
+"""The AMD source, in real processes, against fakes of AMD's libraries."""
 
 import importlib.util
 import os
@@ -87,6 +87,7 @@ def one_kernel(*libraries):
     rocm = fake_rocm.Rocm(*libraries)
     with sidetrace.record(output="t.json") as capture, sidetrace.span("host"):
         rocm.launch("only")
+        rocm.finish()
     capture.wait()
 
 
@@ -106,6 +107,7 @@ def test_calls_and_kernels(api):
             rocm.launch("triton_", "hipModuleLaunchKernel", device=1, queue=3, **shape)
             rocm.launch("Cijk", "hipExtModuleLaunchKernel", device=3, queue=3, **shape)
         rocm.launch("after")
+        rocm.finish()
         capture.wait()
         assert rocm.watched_functions() == rocm.traces_work() == 0
 
@@ -188,6 +190,7 @@ def test_toggling_stops_the_tracing_and_keeps_what_was_under_way(api):
             rocm.launch("off")
             sidetrace.toggle(True, "gpu")
             rocm.launch("on again")
+        rocm.finish()
         capture.wait()
 
     trace = run(job)
@@ -214,11 +217,60 @@ def test_work_that_runs_long_past_the_window_is_awaited(api):
             ]
             rocm.submit(*nodes)
         assert rocm.unfinished() > 0
+        rocm.add_markers()
         capture.wait()
 
     trace = run(job)
     assert kernels(trace) == {"long": 1, "node": 3}
     assert trace.report["outcome"] == "complete"
+
+
+@only("roctracer")
+@pytest.mark.parametrize("synchronises", [False, True])
+def test_work_that_no_marker_follows_is_counted_and_the_remedy_works(api, synchronises):
+    def job(synchronises):
+        import fake_rocm
+        import sidetrace
+
+        rocm = fake_rocm.Rocm()
+        with sidetrace.record(output="t.json") as capture:
+            rocm.launch("kernel")
+            rocm.launch(function="hipMemcpyAsync", kind=fake_rocm.TO_DEVICE, bytes=8)
+            rocm.launch(function="hipMemsetAsync", kind=fake_rocm.FILL, bytes=8)
+            rocm.launch(function="hipMemcpyAsync", kind=fake_rocm.NO_WORK, bytes=8)
+            rocm.launch(function="hipMemsetAsync", kind=fake_rocm.NO_WORK, bytes=0)
+        if synchronises:
+            rocm.finish()
+        capture.wait()
+
+    trace = run(job, synchronises, env={"SIDETRACE_GPU_WAIT": "1m" if synchronises else "100ms"})
+    found = trace.counts("kernel", "gpu_memcpy", "gpu_memset").total()
+    assert (found, trace.report["dropped"]) == ((3, 0) if synchronises else (0, 3))
+    assert synchronises or "torch.cuda.synchronize()" in trace.report["message"]
+
+
+@pytest.mark.parametrize("fault", ["none at all", "its neighbour's"])
+def test_a_kernel_with_a_wrong_correlation_is_kept_and_not_waited_for(api, fault):
+    def job(fault):
+        import time
+
+        import fake_rocm
+        import sidetrace
+
+        rocm = fake_rocm.Rocm()
+        shift = fake_rocm.NO_CORRELATION if fault == "none at all" else -1
+        with sidetrace.record(output="t.json") as capture:
+            for start_ns in (0, time.monotonic_ns() + 10**8):  # inside the window, and after it
+                rocm.launch("right", start_ns=start_ns)
+                rocm.launch("wrong", start_ns=start_ns, correlation_shift=shift, queue=2)
+        rocm.finish()
+        capture.wait()
+
+    trace = run(job, fault, env={"SIDETRACE_GPU_WAIT": "10m"})
+    assert (trace.report["outcome"], kernels(trace)) == ("complete", {"right": 2, "wrong": 2})
+    if fault == "none at all":
+        assert len(trace.of_phase("s")) == 2
+        assert "2 kernels or copies" in trace.report["sources"]["rocm"]["message"]
 
 
 def test_lost_work_is_counted_and_stays_out_of_the_next_capture(api):
@@ -288,7 +340,7 @@ def test_many_threads_fill_the_vendors_buffer_many_times(api):
                 thread.start()
             for thread in threads:
                 thread.join()
-            rocm.hold(False)
+        rocm.finish()
         capture.wait()
 
     trace = run(job)
@@ -346,6 +398,7 @@ def test_a_job_that_starts_on_the_gpu_during_the_capture(api):
             rocm.initialise()
             fake_rocm.wait_until(lambda: rocm.launch("early") or capture.report.events > 4)
             rocm.launch("later")
+        rocm.finish()
         capture.wait()
 
     trace = run(job)
@@ -372,6 +425,7 @@ def test_a_forked_child_never_calls_the_vendor(api, has_traced):
         assert os.wait()[1] == 0
         if has_traced:
             rocm.launch("parent's")
+            rocm.finish()
             parents.stop()
             parents.wait()
 
@@ -393,6 +447,7 @@ def test_a_child_that_starts_on_the_gpu_itself(api):
             rocm.initialise()
             with sidetrace.record(output="t.json") as capture:
                 rocm.launch("child's")
+            rocm.finish()
             capture.wait()
             os._exit(0)
         assert os.wait()[1] == 0
@@ -415,6 +470,7 @@ def test_sidetrace_run_joins_a_program_that_knows_nothing_of_it(api, launch):
         print("ready", flush=True)
         while not select.select([sys.stdin], [], [], 0.002)[0]:
             rocm.launch("work")
+            rocm.add_markers()
 
     job = launch(program)
     assert job.stdout.readline() == "ready\n"

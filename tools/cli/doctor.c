@@ -100,7 +100,7 @@ static void note_gpu(struct checkup *checkup, const char *name, const char *stat
 {
     char line[1024];
     snprintf(line, sizeof line,
-             "%s This source has been tested only against a stand-in, never on a real GPU.",
+             "%s This source has been tested only against a fake, never on a real GPU.",
              strcmp(status, "ok") == 0 ? "It attaches." : message);
     note(checkup, name, status, line);
     checkup->has_checked_gpus = true;

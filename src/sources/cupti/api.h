@@ -9,7 +9,14 @@
 #include "sources/libraries.h"
 
 /* Values of cuptiGetVersion. */
-enum { CUPTI_12_0 = 18, CUPTI_12_6 = 24, CUPTI_12_9 = 27, CUPTI_14_0 = 140000 };
+enum {
+    CUPTI_12_0 = 18,
+    CUPTI_12_6 = 24,
+    CUPTI_12_8 = 26,
+    CUPTI_12_9 = 27,
+    CUPTI_13_0 = 130000,
+    CUPTI_14_0 = 140000
+};
 
 #define CUPTI_FUNCTIONS(EACH)                    \
     EACH(cuptiGetVersion)                        \

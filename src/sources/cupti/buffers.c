@@ -13,6 +13,7 @@ struct lent_buffer {
     enum { FREE, LENT, RETURNED } state;
     uint8_t *bytes; /* zeroed while free; NULL in a free spare */
     size_t used;
+    int64_t lent_ns;
 };
 
 /* Guards what follows. No call into CUPTI is made under it. A fork may copy it held, so the
@@ -87,7 +88,7 @@ void buffers_lend(uint8_t **bytes, size_t *size, size_t *max_records)
     *bytes = buffer ? buffer->bytes : NULL;
     *size = !*bytes ? 0 : buffer < spares ? size_of_each : SPARE_SIZE;
     if (*bytes)
-        buffer->state = LENT;
+        *buffer = (struct lent_buffer){LENT, *bytes, 0, monotonic_ns()};
     if (2 * count_in_state(FREE) < 2 * COUNT_OF(buffers) - count)
         eventcount_notify(&cuda_gpu.pump_wakeup); /* half are out */
 }
@@ -108,12 +109,22 @@ void buffers_take_back(CUcontext context, uint32_t stream, uint8_t *bytes, size_
     saw_foreign |= bytes && !has_abandoned;
 }
 
-bool buffers_empty(void (*decode)(uint8_t *bytes, size_t used))
+/* NULL if none is in that state. */
+static struct lent_buffer *oldest_in_state(unsigned state)
+{
+    struct lent_buffer *oldest = NULL;
+    for (struct lent_buffer *buffer = buffers; buffer < buffers + COUNT_OF(buffers); buffer++)
+        if (buffer->state == state && (!oldest || buffer->lent_ns < oldest->lent_ns))
+            oldest = buffer;
+    return oldest;
+}
+
+void buffers_empty(void (*decode)(uint8_t *bytes, size_t used))
 {
     HOLD(&lock);
-    for (struct lent_buffer *buffer = buffers; buffer < buffers + COUNT_OF(buffers); buffer++) {
-        if (buffer->state != RETURNED)
-            continue;
+    /* Only so many, or a job that fills them as fast as they are read would keep it here. */
+    for (size_t left = count_in_state(RETURNED); left > 0; left--) {
+        struct lent_buffer *buffer = oldest_in_state(RETURNED);
         struct lent_buffer returned = *buffer;
         lock_give(&lock);
         decode(returned.bytes, returned.used);
@@ -122,9 +133,17 @@ bool buffers_empty(void (*decode)(uint8_t *bytes, size_t used))
         else
             free(returned.bytes);
         lock_take(&lock);
-        *buffer = (struct lent_buffer){FREE, buffer < spares ? returned.bytes : NULL, 0};
+        *buffer = (struct lent_buffer){FREE, buffer < spares ? returned.bytes : NULL, 0, 0};
     }
-    return count_in_state(FREE) < COUNT_OF(buffers);
+}
+
+bool buffers_are_out(int64_t lent_by_ns)
+{
+    HOLD(&lock);
+    for (struct lent_buffer *buffer = buffers; buffer < buffers + COUNT_OF(buffers); buffer++)
+        if (buffer->state != FREE && buffer->lent_ns <= lent_by_ns)
+            return true;
+    return false;
 }
 
 bool buffers_saw_foreign(void)

@@ -13,7 +13,10 @@ void buffers_lend(uint8_t **bytes, size_t *size, size_t *max_records);
 void buffers_take_back(CUcontext context, uint32_t stream, uint8_t *bytes, size_t size,
                        size_t used);
 
-/* Passes on each that has come back. Returns whether CUPTI still has some. */
-bool buffers_empty(void (*decode)(uint8_t *bytes, size_t used));
+/* Passes on each that has come back, in the order in which they were lent. */
+void buffers_empty(void (*decode)(uint8_t *bytes, size_t used));
+/* Whether one that was lent by that time has not been passed on yet. A record takes its place in a
+ * buffer as its work is queued, and the buffer comes back once all of its work has finished. */
+bool buffers_are_out(int64_t lent_by_ns);
 /* Whether one has come that was not ours: another tool traces without subscribing. */
 bool buffers_saw_foreign(void);

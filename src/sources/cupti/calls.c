@@ -19,6 +19,10 @@ static struct function {
 } functions[DOMAINS][MAX_FUNCTIONS];
 
 static CUpti_SubscriberHandle subscriber;
+static bool keeps_watching_graphs;
+
+/* Only such a thread finalises. NCCL's watchdog would do it while the job's thread launches. */
+static _Thread_local bool has_launched;
 
 /* Sequentially consistent. Whoever takes it out of FINALIZE_WANTED unsubscribes. */
 static _Atomic enum finalization {
@@ -50,23 +54,28 @@ static void on_call(void *unused, CUpti_CallbackDomain domain_id, CUpti_Callback
         return;
     const CUpti_CallbackData *data = details;
     const struct function *function = &functions[domain][id];
-    struct gpu_call call = {function->name, function->role,
-                            domain == RUNTIME ? SIDETRACE_CUDA_RUNTIME : SIDETRACE_CUDA_DRIVER, id,
-                            data->correlationId};
+    struct gpu_call call = {function->name,
+                            function->role,
+                            domain == RUNTIME ? SIDETRACE_CUDA_RUNTIME : SIDETRACE_CUDA_DRIVER,
+                            id,
+                            data->correlationId,
+                            0};
     uint32_t device;
     if (data->callbackSite == CUPTI_API_ENTER) {
         if (data->context && atomic_load(&cuda_gpu.epoch) != 0 &&
             !records_know_context(data->contextUid) &&
             cupti.cuptiGetDeviceId(data->context, &device) == CUPTI_SUCCESS)
             records_note_context(data->contextUid, device);
+        has_launched |= role_launches(call.role);
         gpu_call_enter(&cuda_gpu, &call);
         return;
     }
     /* Every function whose result matters returns a CUresult or a cudaError_t. */
-    bool has_failed = function->role >= ROLE_QUEUES && data->functionReturnValue &&
+    bool has_failed = function->role >= ROLE_POLLS && data->functionReturnValue &&
                       *(const int *)data->functionReturnValue != 0;
     gpu_call_exit(&cuda_gpu, &call, !has_failed);
-    if (domain == RUNTIME && atomic_load(&finalization) == FINALIZE_WANTED)
+    if (domain == RUNTIME && atomic_load(&finalization) == FINALIZE_WANTED && has_launched &&
+        atomic_load(&cuda_gpu.graph_captures) == 0)
         finalize_if_wanted();
 }
 
@@ -101,8 +110,12 @@ static void learn_functions(void)
     has_learnt = true;
 }
 
-int calls_subscribe(struct sidetrace_source_call *call)
+int calls_subscribe(bool may_finalize, struct sidetrace_source_call *call)
 {
+    keeps_watching_graphs = may_finalize;
+    for (enum domain domain = 0; domain < DOMAINS; domain++)
+        for (uint32_t id = 1; id < MAX_FUNCTIONS; id++)
+            functions[domain][id].is_watched = false;
     atomic_store(&finalization, FINALIZE_NOT);
     CUptiResult result = cupti.cuptiSubscribe(&subscriber, on_call, NULL);
     if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
@@ -116,12 +129,15 @@ int calls_subscribe(struct sidetrace_source_call *call)
 
 int calls_watch(enum gpu_watch wanted, struct sidetrace_source_call *call)
 {
-    enum gpu_role least = wanted == WATCH_ALL ? ROLE_PLAIN : ROLE_QUEUES;
+    enum gpu_role least = wanted == WATCH_ALL        ? ROLE_PLAIN
+                          : wanted == WATCH_LAUNCHES ? ROLE_QUEUES
+                                                     : ROLE_BEGINS_GRAPH;
+    bool watches_any = wanted != WATCH_NOTHING || keeps_watching_graphs;
     CUptiResult failure = CUPTI_SUCCESS;
     for (enum domain domain = 0; domain < DOMAINS; domain++) {
         for (uint32_t id = 1; id < MAX_FUNCTIONS; id++) {
             struct function *function = &functions[domain][id];
-            bool is_wanted = wanted != WATCH_NOTHING && function->role >= least;
+            bool is_wanted = watches_any && function->role >= least;
             if (is_wanted == function->is_watched)
                 continue;
             function->is_watched = is_wanted;

@@ -3,9 +3,11 @@
 
 #include "sources/cupti/api.h"
 
-int calls_subscribe(struct sidetrace_source_call *call);
+/* With `may_finalize`, stream captures are watched until the end, whatever calls_watch is told. */
+int calls_subscribe(bool may_finalize, struct sidetrace_source_call *call);
 int calls_watch(enum gpu_watch wanted, struct sidetrace_source_call *call);
 void calls_unsubscribe(void);
 /* Instead of calls_unsubscribe. CUPTI may be finalised only at the exit of one of the job's calls,
- * so this gives false, and just unsubscribes, if none comes soon. */
+ * and not during a stream capture. So this gives false, and just unsubscribes, if none comes soon.
+ */
 bool calls_finalize(void);

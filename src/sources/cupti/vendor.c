@@ -1,4 +1,5 @@
 /* CUDA through CUPTI: attaching, switching, collecting and detaching. */
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "runtime/hooks.h"
@@ -25,7 +26,7 @@ static bool may_detach;
 __attribute__((constructor(101))) static void read_environment(void)
 {
     const char *choice = getenv("SIDETRACE_CUPTI_DETACH");
-    may_detach = !choice || strcmp(choice, "0") != 0;
+    may_detach = choice && strcmp(choice, "1") == 0;
 }
 
 static uint64_t our_clock(void)
@@ -62,7 +63,7 @@ static int explain_sharing(struct sidetrace_source_call *call)
 
 static int attach(struct sidetrace_source_call *call)
 {
-    if (cupti_open(call) != 0 || calls_subscribe(call) != 0)
+    if (cupti_open(call) != 0 || calls_subscribe(may_detach, call) != 0)
         return -EIO;
     int err = is_tracing_for_another() ? explain_sharing(call) : 0;
     if (err == 0)
@@ -89,9 +90,19 @@ static int attach(struct sidetrace_source_call *call)
     return 0;
 }
 
+/* These releases time each event on the device once waits are traced, and that cannot be turned
+ * off. It can make streams wait for each other, so it takes more than asking for `gpu` or `all`. */
+static bool leaves_out_waits(void)
+{
+    return cupti.version >= CUPTI_12_8 && cupti.version < CUPTI_13_0 &&
+           (cuda_gpu.requested & SIDETRACE_GPU) == SIDETRACE_GPU;
+}
+
 static int trace(uint64_t activities, struct sidetrace_source_call *call)
 {
     int err = 0;
+    if (leaves_out_waits())
+        activities &= ~SIDETRACE_CUDA_SYNC;
     for (struct kind *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++) {
         bool is_wanted = (activities & kind->activity) != 0;
         if (is_wanted == kind->is_enabled)
@@ -99,13 +110,16 @@ static int trace(uint64_t activities, struct sidetrace_source_call *call)
         CUptiResult result =
             (is_wanted ? cupti.cuptiActivityEnable : cupti.cuptiActivityDisable)(kind->id);
         kind->is_enabled = is_wanted && result == CUPTI_SUCCESS;
+        /* Before CUDA 12.9 this kind is refused, and comes with SYNCHRONIZATION. */
+        if (kind->id == CUPTI_ACTIVITY_KIND_CUDA_EVENT && result == CUPTI_ERROR_INVALID_KIND)
+            continue;
         if (err == 0)
             err = cupti_check(result, is_wanted ? "start tracing" : "stop tracing", call);
     }
     return err;
 }
 
-static bool collect(bool is_last)
+static void collect(bool is_last)
 {
     struct sidetrace_source_call failure = {0};
     size_t dropped = 0;
@@ -113,13 +127,27 @@ static bool collect(bool is_last)
                 "deliver its records", &failure);
     cupti.cuptiActivityGetNumDroppedRecords(NULL, 0, &dropped);
     gpu_count_dropped(&cuda_gpu, (int64_t)dropped);
-    bool holds_more = buffers_empty(records_decode);
+    buffers_empty(records_decode);
     records_end_round();
-    if (buffers_saw_foreign() || (is_last && holds_more))
+    if (buffers_saw_foreign() || (is_last && buffers_are_out(NEVER)))
         explain_sharing(&failure);
     if (failure.reason[0])
         gpu_fail(&cuda_gpu, &failure);
-    return holds_more;
+}
+
+/* NULL if there is none. */
+static const char *obstacle_to_detaching(bool is_shared)
+{
+    if (is_shared)
+        return "another tool uses it";
+    if (cupti.version < CUPTI_12_6)
+        return "before CUDA 12.6, detaching can crash CUDA graphs";
+    if (!may_detach)
+        return "SIDETRACE_CUPTI_DETACH=1 detaches it, at the risk of a crash";
+    /* One that began before the callbacks did shows only in launches that do not run. */
+    if (cuda_gpu.missing > 0 || atomic_load(&cuda_gpu.delivered) == 0)
+        return "a stream capture may be under way";
+    return NULL;
 }
 
 static void detach(struct sidetrace_source_call *call)
@@ -131,18 +159,18 @@ static void detach(struct sidetrace_source_call *call)
     promise_zeroed_buffers(false);
     if (!is_shared)
         cupti.cuptiActivityRegisterTimestampCallback(default_clock);
-    const char *obstacle = is_shared ? "another tool uses it"
-                           : cupti.version < CUPTI_12_6
-                               ? "before CUDA 12.6, detaching can crash CUDA graphs"
-                           : !may_detach ? "SIDETRACE_CUPTI_DETACH is 0"
-                                         : NULL;
+    if (leaves_out_waits())
+        gpu_remark(
+            call, "no_waits",
+            "On CUDA 12.8 and 12.9 cuda_sync is left out, unless activities are named one by one.");
+    const char *obstacle = obstacle_to_detaching(is_shared);
     if (obstacle)
         calls_unsubscribe();
     else if (!calls_finalize())
-        obstacle = "it detaches only at the end of a CUDA runtime call, and none came";
+        obstacle = "it detaches only as a CUDA call ends outside a stream capture, and none did";
     if (obstacle)
-        gpu_explain(call, "attached", "CUPTI stays attached, which can slow the job: %s.",
-                    obstacle);
+        gpu_remark(call, "attached", "CUPTI stays attached, which can slow the job: %s.", obstacle);
 }
 
-const struct gpu_vendor cupti_vendor = {cuda_use, attach, calls_watch, trace, collect, detach};
+const struct gpu_vendor cupti_vendor = {cuda_use, attach,          calls_watch, trace,
+                                        collect,  buffers_are_out, detach};

@@ -6,14 +6,10 @@ struct rocm_function rocm_function_named(const char *name)
     return (struct rocm_function){sidetrace_intern(name), gpu_role_of(name)};
 }
 
-void rocm_report_call(struct rocm_function function, uint32_t id, uint64_t correlation,
-                      bool is_entry, bool has_succeeded)
+struct gpu_call rocm_call(struct rocm_function function, uint32_t id, uint64_t correlation)
 {
-    struct gpu_call call = {function.name, function.role, SIDETRACE_CUDA_RUNTIME, id, correlation};
-    if (is_entry)
-        gpu_call_enter(&rocm_gpu, &call);
-    else
-        gpu_call_exit(&rocm_gpu, &call, has_succeeded);
+    return (struct gpu_call){
+        function.name, function.role, SIDETRACE_CUDA_RUNTIME, id, correlation, 0};
 }
 
 /* CLOCK_MONOTONIC less the API's clock, which runs on through a suspend. Under the work lock. */

@@ -48,26 +48,26 @@ static int trace(uint64_t activities, struct sidetrace_source_call *call)
     return turn(sdk.work, &is_work_on, (activities & ROCM_WORK) != 0, call);
 }
 
-static bool collect(bool is_last)
+static void collect(bool is_last)
 {
+    (void)is_last;
     if (!tool_enter())
-        return false;
+        return;
     sdk.rocprofiler_flush_buffer(sdk.buffer);
     tool_leave();
-    return !is_last && rocm_expects_work();
 }
 
 static void detach(struct sidetrace_source_call *call)
 {
 #ifdef SDK_HAS_COPIES
-    gpu_explain(call, "attached",
-                "Tracing has stopped, but rocprofiler-sdk never removes its hooks.");
+    gpu_remark(call, "attached",
+               "Tracing has stopped, but rocprofiler-sdk never removes its hooks.");
 #else
-    gpu_explain(call, "no_copies",
-                "The copy engines' work is missing: sidetrace was built with only a part of "
-                "rocprofiler-sdk's headers. Install them from ROCm, and then sidetrace again. "
-                "Tracing has stopped, but the SDK never removes its hooks.");
+    gpu_remark(call, "no_copies",
+               "The copy engines' work is missing: sidetrace was built with only a part of "
+               "rocprofiler-sdk's headers. Install them from ROCm, and then sidetrace again. "
+               "Tracing has stopped, but the SDK never removes its hooks.");
 #endif
 }
 
-const struct gpu_vendor rocprofiler_vendor = {NULL, attach, watch, trace, collect, detach};
+const struct gpu_vendor rocprofiler_vendor = {NULL, attach, watch, trace, collect, NULL, detach};

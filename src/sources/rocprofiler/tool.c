@@ -33,8 +33,12 @@ static void on_call(rocprofiler_callback_tracing_record_t record, rocprofiler_us
     bool is_entry = record.phase == ROCPROFILER_CALLBACK_PHASE_ENTER;
     bool has_failed =
         !is_entry && data->size == sizeof *data && data->retval.hipError_t_retval != hipSuccess;
-    rocm_report_call(functions[record.operation], (uint32_t)record.operation,
-                     record.correlation_id.internal, is_entry, !has_failed);
+    struct gpu_call call = rocm_call(functions[record.operation], (uint32_t)record.operation,
+                                     record.correlation_id.internal);
+    if (is_entry)
+        gpu_call_enter(&rocm_gpu, &call);
+    else
+        gpu_call_exit(&rocm_gpu, &call, !has_failed);
 }
 
 static void on_symbol(rocprofiler_callback_tracing_record_t record, rocprofiler_user_data_t *unused,

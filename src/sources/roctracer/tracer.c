@@ -4,20 +4,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/hooks.h"
-#include "runtime/lock.h"
-
 /* Fixed from the first attach. The pool is never closed: nothing tells when a thread of HIP's that
  * has looked it up is done writing to it. */
 static struct rocm_function functions[ROCM_MAX_FUNCTIONS];
 static roctracer_pool_t *pool;
 
-static enum gpu_watch watching; /* under the switch lock */
-
-/* Guards the two below, and the switching of work. It comes after the switch lock, and roctracer's
- * own after it. A forked child never gets here. */
-static struct lock work_switch_lock = LOCK_INIT(LOCK_ROCTRACER_SWITCH);
-static bool is_work_wanted;
+/* Under the switch lock. */
+static enum gpu_watch watching;
 static bool is_work_enabled;
 
 /* HIP reports copies only while dispatches are enabled too. */
@@ -59,21 +52,40 @@ static int attach(struct sidetrace_source_call *call)
     if (pool)
         return 0;
     learn_functions();
+    /* An event of ours would do, but could land in the job's stream capture, and break it. */
+    rocm_gpu.advice = "HIP reports work only once its stream is synchronised or records an event: "
+                      "call torch.cuda.synchronize() or the like before waiting for the capture. "
+                      "Raise SIDETRACE_GPU_WAIT for work that runs long.";
     roctracer_properties_t properties = {.buffer_size = ROCM_BUFFER_SIZE,
                                          .buffer_callback_fun = roctracer_read_buffer};
     roctracer_status_t status = roctracer.roctracer_open_pool_expl(&properties, &pool);
     return status ? explain_status(call, "open a pool", status) : 0;
 }
 
+/* Others are not sure to give a record, or wait for their work and so have it reported. */
+static uint64_t due_transfer(uint32_t function, const hip_api_data_t *call)
+{
+    if (function == HIP_API_ID_hipMemsetAsync)
+        return call->args.hipMemsetAsync.sizeBytes > 0 ? SIDETRACE_GPU_MEMSET : 0;
+    if (function != HIP_API_ID_hipMemcpyAsync || call->args.hipMemcpyAsync.sizeBytes == 0)
+        return 0;
+    hipMemcpyKind kind = call->args.hipMemcpyAsync.kind;
+    return kind == hipMemcpyHostToHost || kind == hipMemcpyDefault ? 0 : SIDETRACE_GPU_MEMCPY;
+}
+
 /* roctracer does not pass on results, so a launch that failed is awaited like any other. */
 static void on_call(uint32_t domain, uint32_t id, const void *data, void *context)
 {
     (void)domain, (void)context;
-    const hip_api_data_t *call = data;
-    bool is_entry = call->phase == ACTIVITY_API_PHASE_ENTER;
-    if (is_entry)
-        shapes_note(id, call);
-    rocm_report_call(functions[id], id, call->correlation_id, is_entry, true);
+    const hip_api_data_t *details = data;
+    struct gpu_call call = rocm_call(functions[id], id, details->correlation_id);
+    if (details->phase != ACTIVITY_API_PHASE_ENTER) {
+        gpu_call_exit(&rocm_gpu, &call, true);
+        return;
+    }
+    shapes_note(id, details);
+    call.due_transfer = due_transfer(id, details);
+    gpu_call_enter(&rocm_gpu, &call);
 }
 
 static bool is_watched(enum gpu_role role, enum gpu_watch calls)
@@ -102,49 +114,35 @@ static int watch(enum gpu_watch calls, struct sidetrace_source_call *call)
     return err;
 }
 
-/* HIP reports work only if its tracing is still on when it finishes. So `collect` switches it off.
- */
 static int trace(uint64_t activities, struct sidetrace_source_call *call)
 {
-    HOLD(&work_switch_lock);
-    is_work_wanted = (activities & ROCM_WORK) != 0;
-    if (!is_work_wanted || is_work_enabled)
+    bool is_wanted = (activities & ROCM_WORK) != 0;
+    if (is_wanted == is_work_enabled)
         return 0;
     if (has_another_tool())
         return explain_other_tool(call);
-    is_work_enabled = true;
+    is_work_enabled = is_wanted;
     for (size_t at = 0; at < COUNT_OF(kinds_of_work); at++) {
-        roctracer_status_t status = roctracer.roctracer_enable_op_activity_expl(
-            ACTIVITY_DOMAIN_HIP_OPS, kinds_of_work[at], pool);
+        hip_op_id_t kind = kinds_of_work[at];
+        roctracer_status_t status =
+            is_wanted
+                ? roctracer.roctracer_enable_op_activity_expl(ACTIVITY_DOMAIN_HIP_OPS, kind, pool)
+                : roctracer.roctracer_disable_op_activity(ACTIVITY_DOMAIN_HIP_OPS, kind);
         if (status)
-            return explain_status(call, "trace the device's work", status);
+            return explain_status(call, "switch the tracing of work", status);
     }
     return 0;
 }
 
-static void disable_unwanted_work(void)
+static void collect(bool is_last)
 {
-    HOLD(&work_switch_lock);
-    if (is_work_wanted || !is_work_enabled)
-        return;
-    is_work_enabled = false;
-    for (size_t at = 0; at < COUNT_OF(kinds_of_work) && !has_another_tool(); at++)
-        roctracer.roctracer_disable_op_activity(ACTIVITY_DOMAIN_HIP_OPS, kinds_of_work[at]);
-}
-
-static bool collect(bool is_last)
-{
+    (void)is_last;
     roctracer.roctracer_flush_activity_expl(pool);
-    if (!is_last && rocm_expects_work())
-        return true;
-    disable_unwanted_work();
-    return false;
 }
 
 static void detach(struct sidetrace_source_call *call)
 {
     (void)call;
-    disable_unwanted_work();
 }
 
-const struct gpu_vendor roctracer_vendor = {NULL, attach, watch, trace, collect, detach};
+const struct gpu_vendor roctracer_vendor = {NULL, attach, watch, trace, collect, NULL, detach};

@@ -1,4 +1,4 @@
-/* What the stand-ins for AMD's libraries share. Each aborts on a call that AMD's would not take. */
+/* What the fakes of AMD's libraries share. Each aborts on a call that AMD's would not take. */
 #pragma once
 
 #define _GNU_SOURCE
@@ -29,6 +29,7 @@ struct work {
     int64_t blocks, threads, shared_memory;
     int64_t start_ns, duration_ns; /* on CLOCK_MONOTONIC; a start of 0 is at once */
     int64_t is_untimed, fails;
+    int64_t correlation_shift; /* of its record: 1 for the next call's; INT64_MIN for none at all */
     /* The fakes' own. */
     uint64_t correlation, kernel_id, begin, end;
     bool is_traced;
@@ -39,6 +40,7 @@ struct tracer {
     void (*call)(struct work *work, bool is_entry);
     void (*queue)(struct work *work);
     void (*finish)(const struct work *work); /* on the device's thread */
+    bool follows_batches; /* it hears of work from HIP, and not from the device */
 };
 
 /* hsa.c */

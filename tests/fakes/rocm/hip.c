@@ -1,4 +1,7 @@
-/* libamdhip64.so, with a device that finishes its work late, newest first, on its own thread. */
+/* libamdhip64.so, with a device that finishes its work late, newest first, on its own thread.
+ *
+ * HIP learns that a queue's work has finished only from a marker behind it. An event, a wait or a
+ * graph adds one, and so does a batch that has grown too large. */
 #include "fake.h"
 
 #include <dlfcn.h>
@@ -9,8 +12,14 @@ static const struct tracer *_Atomic tracer;
 static _Atomic bool is_held;
 static _Atomic int unfinished;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards `queued` */
+enum { MAX_BATCH_SIZE = 1000, QUEUES = 64 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards what follows */
 static struct work *queued;
+static struct batch {
+    struct work *newest;
+    int size;
+} batches[GPUS][QUEUES];
 
 void fake_set_tracer(const struct tracer *chosen)
 {
@@ -31,6 +40,37 @@ static void queue(struct work *work)
     work->next = queued;
     queued = work;
     pthread_mutex_unlock(&lock);
+}
+
+static void add_marker(struct batch *batch)
+{
+    pthread_mutex_lock(&lock);
+    struct work *next = batch->newest;
+    *batch = (struct batch){0};
+    pthread_mutex_unlock(&lock);
+    for (struct work *work; (work = next);) {
+        next = work->next;
+        queue(work);
+    }
+}
+
+static void add_to_batch(struct work *work, bool ends_it)
+{
+    struct batch *batch = &batches[work->device][work->queue % QUEUES];
+    pthread_mutex_lock(&lock);
+    work->next = batch->newest;
+    batch->newest = work;
+    ends_it |= ++batch->size > MAX_BATCH_SIZE;
+    pthread_mutex_unlock(&lock);
+    if (ends_it)
+        add_marker(batch);
+}
+
+/* What the job's own hipDeviceSynchronize begins with. */
+void fake_add_markers(void)
+{
+    for (int at = 0; at < GPUS * QUEUES; at++)
+        add_marker(&batches[at / QUEUES][at % QUEUES]);
 }
 
 static void finish(struct work *work)
@@ -92,13 +132,18 @@ void fake_call(struct work *works, int count)
     for (int at = 0; at < count && works->kind != NO_WORK && !works->fails; at++) {
         struct work *work = malloc(sizeof *work);
         *work = works[at];
-        work->correlation = works->correlation;
+        work->correlation =
+            work->correlation_shift == INT64_MIN ? 0 : works->correlation + work->correlation_shift;
         work->kernel = work->kernel ? strdup(work->kernel) : NULL;
         work->start_ns = work->start_ns ? work->start_ns : fake_host_ns();
         if (seen)
             seen->queue(work);
         unfinished++;
-        queue(work);
+        if (seen && seen->follows_batches)
+            add_to_batch(work,
+                         strstr(work->function, "Graph") || strstr(work->function, "WithStream"));
+        else
+            queue(work);
     }
     if (seen)
         seen->call(works, false);

@@ -232,7 +232,7 @@ static void ask_other_tools(rocprofiler_configure_func_t forced)
 
 rocprofiler_status_t rocprofiler_force_configure(rocprofiler_configure_func_t configure)
 {
-    static const struct tracer tracer = {call, queue, finish};
+    static const struct tracer tracer = {call, queue, finish, .follows_batches = false};
     if (start_status != 0)
         return ROCPROFILER_STATUS_ERROR_CONFIGURATION_LOCKED;
     REQUIRE(!fake_is_initialised());

@@ -39,6 +39,15 @@ static void describe(const struct work *work, uint32_t id, hip_api_data_t *data)
             .localWorkSizeY = 1,
             .localWorkSizeZ = 1,
             .sharedMemBytes = work->shared_memory};
+    } else if (id == HIP_API_ID_hipMemcpyAsync) {
+        static const hipMemcpyKind kinds[] = {[NO_WORK] = hipMemcpyHostToHost,
+                                              [TO_DEVICE] = hipMemcpyHostToDevice,
+                                              [TO_HOST] = hipMemcpyDeviceToHost,
+                                              [ON_DEVICE] = hipMemcpyDeviceToDevice};
+        data->args.hipMemcpyAsync.kind = kinds[work->kind];
+        data->args.hipMemcpyAsync.sizeBytes = work->bytes;
+    } else if (id == HIP_API_ID_hipMemsetAsync) {
+        data->args.hipMemsetAsync.sizeBytes = work->bytes;
     }
 }
 
@@ -107,7 +116,7 @@ static void finish(const struct work *work)
 
 static void engage(activity_domain_t domain, activity_domain_t expected)
 {
-    static const struct tracer tracer = {call, queue, finish};
+    static const struct tracer tracer = {call, queue, finish, .follows_batches = true};
     fake_refuse_children();
     REQUIRE(fake_is_initialised() && domain == expected);
     fake_set_tracer(&tracer);
