@@ -46,7 +46,7 @@ include(cmake/vendors.cmake)
 
 # A target for each directory. A file may include only from its own and those before it.
 set(library_layers base record model xspace journal request runtime timeline writers capture ring stacks
-                   children sources protocol client flight dispatch server dynolog)
+                   children sources protocol client flight dispatch cuda_profiler server dynolog)
 set(tool_layers readers analysis findings rewrite web render)
 set(command_layers sidecar unwind cli)
 
@@ -84,6 +84,11 @@ target_include_directories(sidetrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_D
 # nodelete: its threads and exit handlers outlive a dlclose.
 target_link_options(sidetrace PRIVATE LINKER:-z,nodelete LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/sidetrace.map)
 set_target_properties(sidetrace PROPERTIES SOVERSION 0 LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/sidetrace.map)
+
+add_library(sidetrace-cuda-profiler MODULE src/cuda_profiler/entry/entry.c)
+target_compile_definitions(sidetrace-cuda-profiler PRIVATE _GNU_SOURCE=)
+target_link_libraries(sidetrace-cuda-profiler PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(sidetrace-cuda-profiler PROPERTIES INSTALL_RPATH "$ORIGIN" BUILD_WITH_INSTALL_RPATH ON)
 
 add_executable(sidetrace_command ${command_objects})
 target_link_libraries(sidetrace_command PRIVATE sidetrace_tools)

@@ -19,7 +19,7 @@ target_compile_definitions(layer_cli PRIVATE "LIBRARY_DIRECTORIES_FROM_BIN=\"${l
 if(SKBUILD)
   # A wheel holds no links, so the library is there under its soname alone.
   install(TARGETS sidetrace LIBRARY DESTINATION sidetrace NAMELINK_SKIP)
-  install(TARGETS _native _analysis LIBRARY DESTINATION sidetrace)
+  install(TARGETS _native _analysis sidetrace-cuda-profiler LIBRARY DESTINATION sidetrace)
   install(FILES ${headers} include/sidetrace_private.h DESTINATION sidetrace/include)
   install(TARGETS sidetrace_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
   install(FILES python/bootstrap/sitecustomize.py DESTINATION ${SKBUILD_DATA_DIR}/share/sidetrace/bootstrap)
@@ -31,6 +31,7 @@ set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/sidetrace)
 
 install(TARGETS sidetrace EXPORT sidetrace)
 install(TARGETS sidetrace_command)
+install(TARGETS sidetrace-cuda-profiler LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(FILES ${headers} TYPE INCLUDE)
 install(FILES python/bootstrap/sitecustomize.py DESTINATION ${CMAKE_INSTALL_BINDIR}/../share/sidetrace/bootstrap)
 

@@ -86,6 +86,10 @@ SIDETRACE_API int64_t sidetrace_private_window_opened_ns(sidetrace_sink *sink);
 /* From now on the sources for GPUs are absent, since a process can have one tracer. */
 SIDETRACE_API void sidetrace_private_leave_gpus_to_xla(void);
 
+/* Calls the function, without the GIL if the thread has it. */
+typedef void sidetrace_private_runner(void (*function)(void));
+SIDETRACE_API void sidetrace_private_set_gil_runner(sidetrace_private_runner *runner);
+
 /* When an exception is ending the process. */
 SIDETRACE_API void sidetrace_private_crashed(const char *message);
 

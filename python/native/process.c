@@ -278,8 +278,21 @@ static PyMethodDef functions[] = {
     {0},
 };
 
+static void run_without_gil(void (*function)(void))
+{
+    /* Not PyGILState_Check, which says yes to any thread once there has been a subinterpreter. */
+    PyThreadState *own = PyGILState_GetThisThreadState();
+    bool has_gil = own && own == _PyThreadState_UncheckedGet();
+    if (has_gil)
+        PyEval_SaveThread();
+    function();
+    if (has_gil)
+        PyEval_RestoreThread(own);
+}
+
 int process_add(PyObject *module)
 {
+    sidetrace_private_set_gil_runner(run_without_gil);
     own_module = Py_NewRef(module);
     return PyModule_AddFunctions(module, functions) ||
                    PyModule_AddIntConstant(module, "BY_JIT", SIDETRACE_PRIVATE_BY_JIT) ||

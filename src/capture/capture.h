@@ -28,6 +28,7 @@ struct capture_options {
     enum reason refusal;          /* it is only to be reported */
     const char *id;               /* the requester's own, or NULL */
     struct clock_offset clock;
+    void (*log)(const struct sidetrace_report *report); /* ahead of the outcome's line, or NULL */
     bool hold;            /* the sources start, but the window waits for capture_commit */
     bool add_rank;        /* several ranks answer this request */
     bool client_converts; /* the requester will write the trace, and reads the report */

@@ -51,8 +51,7 @@ struct capture_kind {
     /* The window does not wait for the sources. One that starts late is an error, unless the window
      * is a background one or the source ran in the parent at the fork. */
     bool opens_at_once;
-    bool is_unlogged;                                   /* its hooks pass the outcome on */
-    void (*log)(const struct sidetrace_report *report); /* ahead of the outcome's line, or NULL */
+    bool is_unlogged; /* its hooks pass the outcome on */
     /* How many of this kind may be unfinished, or 0; and what to call them. */
     unsigned max_unfinished;
     const char *plural;

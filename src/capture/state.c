@@ -120,8 +120,8 @@ static void log_outcome(sidetrace_capture *capture)
 {
     const struct sidetrace_report *report = &capture->report;
     capture->is_seen = true;
-    if (capture->kind->log)
-        capture->kind->log(report);
+    if (capture->log)
+        capture->log(report);
     if (report->outcome == SIDETRACE_OUTCOME_COMPLETE)
         notify_log(SIDETRACE_LOG_INFO, "capture %.8s complete: %s", report->id, report->output);
     else

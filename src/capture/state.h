@@ -27,6 +27,7 @@ struct sidetrace_capture {
     void *states[MAX_DRAIN_HOOKS]; /* they lie after this structure */
     bool add_rank;
     bool wants_version_1;
+    void (*log)(const struct sidetrace_report *report);
     bool output_is_file;
     bool has_own_pool; /* else it has no drain, and nobody hears of it */
     struct clock_pair asked;

@@ -132,6 +132,7 @@ static sidetrace_capture *allocate(const struct capture_options *options)
 static void take_options(sidetrace_capture *capture, const struct capture_options *options)
 {
     capture->kind = options->kind;
+    capture->log = options->log;
     capture->add_rank = options->add_rank;
     capture->output_is_file = options->output_is_file;
     capture->has_own_pool = !options->pool;

@@ -52,10 +52,9 @@ static const struct drain_hooks hooks = {.state_size = sizeof(struct snapshot),
                                          .begin = snapshot_reader_begin,
                                          .end = snapshot_reader_end,
                                          .done = count_file};
-static const struct capture_kind limited = {WINDOW_PAST, .log = log_trigger,
-                                            .max_unfinished = MAX_UNFINISHED, .plural = "snapshots",
-                                            .hooks = {&hooks}};
-static const struct capture_kind of_a_crash = {WINDOW_PAST, .log = log_trigger, .hooks = {&hooks}};
+static const struct capture_kind limited = {WINDOW_PAST, .max_unfinished = MAX_UNFINISHED,
+                                            .plural = "snapshots", .hooks = {&hooks}};
+static const struct capture_kind of_a_crash = {WINDOW_PAST, .hooks = {&hooks}};
 
 static bool is_crash(const struct snapshot_reason *reason)
 {
@@ -67,6 +66,7 @@ static int submit(const struct sidetrace_request *request, struct capture_option
 {
     options.kind = is_crash(&snapshot->reader.reason) ? &of_a_crash : &limited;
     options.state = snapshot;
+    options.log = log_trigger;
     if (!segments_ring())
         options.refusal = REASON_NO_FLIGHT;
     return capture_submit(request, options, handle, error);

@@ -25,6 +25,7 @@ enum fork_hook {
     FORK_SEGMENTS,       /* nothing */
     FORK_BROADCASTS,     /* nothing */
     FORK_SNAPSHOTS,      /* nothing, so its limits start afresh */
+    FORK_CUDA_PROFILER,  /* the options of `sidetrace run` */
     FORK_SERVER,         /* where sockets go, but no socket */
     FORK_LISTEN,         /* nothing */
     FORK_DYNOLOG,        /* nothing */

@@ -11,6 +11,7 @@
 
 /* Outermost first. A thread that holds a lock may take only those after it. */
 enum lock_order {
+    LOCK_CUDA_PROFILER, /* held until a capture records, but never with the GIL */
     /* The Python extension's. They are held through a build, a dlopen and a fork. */
     LOCK_OBSERVER_BUILD,
     LOCK_OBSERVER_OPEN,

@@ -67,7 +67,7 @@ static sidetrace_span record_call(const struct gpu_call *call, bool is_shown)
         {gpu_keys[KEY_CORRELATION], SIDETRACE_ARG_INT, {correlation}, 0},
         {gpu_keys[KEY_LAUNCH], SIDETRACE_ARG_FLOW_FROM, {correlation}, 0},
     };
-    bool queues = role_queues(call->role);
+    bool queues = role_queues(call->role) || call->role == ROLE_POLLS;
     struct record_draft draft = {.kind = RECORD_BEGIN,
                                  .activity = (unsigned)__builtin_ctzll(call->activity),
                                  .interned_name = call->name,

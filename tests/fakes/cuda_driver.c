@@ -29,6 +29,18 @@ static CUresult check(CUdevice device)
                             : CUDA_ERROR_INVALID_DEVICE;
 }
 
+/* Like the runtime's, it initialises the driver. It counts its calls, so that a test sees them. */
+int cuProfilerStart(void)
+{
+    has_context = 1;
+    return ++initialisations;
+}
+
+int cuProfilerStop(void)
+{
+    return 0;
+}
+
 CUresult cuDriverGetVersion(int *driverVersion)
 {
     *driverVersion = 13020;

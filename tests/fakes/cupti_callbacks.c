@@ -19,7 +19,7 @@ static _Thread_local bool is_late;
 static _Atomic bool has_exited;
 static _Atomic pid_t owner;
 static _Atomic(CUpti_CallbackFunc) client;
-static _Atomic uint32_t last_correlation;
+static _Atomic uint32_t last_correlation = 1 << 16; /* a real job has made many calls */
 static _Atomic int stream_captures; /* under way */
 static struct function {
     const char *name;

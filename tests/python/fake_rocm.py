@@ -49,7 +49,10 @@ class Rocm:
         return next(getattr(each, name) for each in self.libraries if hasattr(each, name))
 
     def submit(self, *works):
-        self.call((Work * len(works))(*works), len(works))
+        """Returns the call's correlation."""
+        array = (Work * len(works))(*works)
+        self.call(array, len(works))
+        return array[0].private[0]
 
     def launch(self, *arguments, **fields):
         self.submit(work(*arguments, **fields))

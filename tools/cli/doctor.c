@@ -70,7 +70,7 @@ static void check_nvtx(struct checkup *checkup)
     const char *holder = getenv(NVTX_VARIABLE);
     if (holder && *holder && !path_is_our_library(holder))
         note(checkup, "nvtx", "unavailable", NVTX_VARIABLE " is set to another tool");
-    else if (installed_library(library))
+    else if (installed_library(library, LIBRARY_FILE))
         note(checkup, "nvtx", "ok", "ranges can be recorded");
     else
         note(checkup, "nvtx", "unavailable", LIBRARY_FILE " was not found near this command");

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/files.h"
-#include "sources/single_instance.h"
 
 int installed_path(char path[PATH_MAX], const char *relative)
 {
@@ -15,13 +14,13 @@ int installed_path(char path[PATH_MAX], const char *relative)
     return path_format(path, "%s/%s", command, relative);
 }
 
-bool installed_library(char path[PATH_MAX])
+bool installed_library(char path[PATH_MAX], const char *file)
 {
     static const char *const directories[] = {LIBRARY_DIRECTORIES_FROM_BIN};
     for (size_t at = 0; at < COUNT_OF(directories); at++) {
         char relative[PATH_MAX];
         char candidate[PATH_MAX];
-        if (path_format(relative, "%s/" LIBRARY_FILE, directories[at]) == 0 &&
+        if (path_format(relative, "%s/%s", directories[at], file) == 0 &&
             installed_path(candidate, relative) == 0 && realpath(candidate, path))
             return true;
     }

@@ -6,5 +6,5 @@
 
 /* The path of something relative to the command's directory. 0 or a negative errno. */
 int installed_path(char path[PATH_MAX], const char *relative);
-/* The real path of the shared library. False if it is not where an installer puts it. */
-bool installed_library(char path[PATH_MAX]);
+/* The real path of one of its shared libraries. False if it is not where an installer puts it. */
+bool installed_library(char path[PATH_MAX], const char *file);

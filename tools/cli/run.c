@@ -5,6 +5,7 @@
 #include "children/membership.h"
 #include "cli/commands.h"
 #include "cli/install.h"
+#include "cuda_profiler/options.h"
 #include "flight/options.h"
 #include "protocol/address.h"
 #include "protocol/sockets.h"
@@ -26,14 +27,32 @@ static void print_help(void)
          "  --dynolog             also answer 'dyno gputrace', in place of PyTorch's Kineto\n"
          "  --plugin PATH         load a source from this shared object; may be repeated\n"
          "  --step-on NAME        end a step with each call of this jitted function or XLA span\n"
+         "  --cuda-profiler       capture from each cudaProfilerStart to cudaProfilerStop\n"
          "  --flight              keep the recent past in a ring, and save it after a crash\n\n"
          "Each of these takes a value, and implies --flight:");
     for (const struct field *field = flight_fields; field->name; field++)
         printf("  %-21s %s\n", field->flag, field->help);
+    puts("\nEach of these takes a value as in 'sidetrace capture', or true, and implies "
+         "--cuda-profiler:");
+    for (const struct cuda_profiler_option *option = cuda_profiler_options; option->field; option++)
+        printf("  %s\n", option->flag);
     puts("\nExamples:\n"
          "  sidetrace run --on-slow-step 3x --on-hang 60s -- python train.py\n"
+         "  sidetrace run --cuda-profiler-output traces -- python serve.py\n"
          "  sidetrace run -- python train.py\n"
          "  sidetrace run -- torchrun --nproc-per-node 4 train.py");
+}
+
+static void append_to_list(const char *variable, const char *path)
+{
+    const char *before = getenv(variable);
+    struct buffer list = {0};
+    if (before && *before)
+        buffer_printf(&list, "%s:", before);
+    buffer_add_string(&list, path);
+    if (buffer_string(&list))
+        setenv(variable, list.bytes, 1);
+    buffer_free(&list);
 }
 
 /* Python imports the `sitecustomize` that it finds first, and ours then imports the user's. */
@@ -66,12 +85,26 @@ static void add_nvtx_hook(void)
     if (before && *before && !path_is_our_library(before))
         complain("NVTX ranges will not be recorded: " NVTX_VARIABLE " is already set to %s",
                  before);
-    else if (installed_library(library))
+    else if (installed_library(library, LIBRARY_FILE))
         setenv(NVTX_VARIABLE, library, 1);
     else if (!before || !*before)
         complain("NVTX ranges may not be recorded: " LIBRARY_FILE " was not found near this "
                  "command. Set " NVTX_VARIABLE " to its path");
 #endif
+}
+
+static void add_cuda_profiler_hook(void)
+{
+    char path[PATH_MAX];
+    if (!installed_library(path, CUDA_PROFILER_LIBRARY))
+        complain("cudaProfilerStart will begin no capture: " CUDA_PROFILER_LIBRARY
+                 " was not found near this command");
+    else if (strpbrk(path, ": "))
+        complain("cudaProfilerStart will begin no capture: LD_PRELOAD cannot hold %s, which has a "
+                 "space or colon",
+                 path);
+    else
+        append_to_list("LD_PRELOAD", path);
 }
 
 /* Here and not only in the library, since a launcher such as torchrun loads PyTorch without it. */
@@ -94,14 +127,7 @@ static void add_plugin(const struct arguments *arguments, const char *given)
                  err ? strerror(-err) : "its path has a colon");
         return;
     }
-    const char *before = getenv("SIDETRACE_PLUGINS");
-    struct buffer list = {0};
-    if (before && *before)
-        buffer_printf(&list, "%s:", before);
-    buffer_add_string(&list, path);
-    if (buffer_string(&list))
-        setenv("SIDETRACE_PLUGINS", list.bytes, 1);
-    buffer_free(&list);
+    append_to_list("SIDETRACE_PLUGINS", path);
 }
 
 static void choose_steps(const struct arguments *arguments, const char *name)
@@ -142,6 +168,28 @@ static bool check_flight_options(const struct arguments *arguments, char output[
     return true;
 }
 
+static bool take_cuda_profiler_option(struct arguments *arguments)
+{
+    for (const struct cuda_profiler_option *option = cuda_profiler_options; option->field;
+         option++) {
+        const char *value;
+        if (take_value(arguments, option->flag, &value))
+            return setenv(option->variable, value, 1) == 0;
+    }
+    return take_flag(arguments, "--cuda-profiler");
+}
+
+static void check_cuda_profiler_options(const struct arguments *arguments)
+{
+    struct sidetrace_request request;
+    struct error error = {0};
+    char output[PATH_MAX]; /* absolute, in case the job changes directory */
+    if (cuda_profiler_request(&request, &error) != 0)
+        refuse_usage(arguments, "--cuda-profiler: %s", error.text);
+    if (path_absolute(output, request.output) == 0)
+        setenv(CUDA_PROFILER_OUTPUT, output, 1);
+}
+
 static int run(struct arguments *arguments)
 {
     const char *program;
@@ -149,6 +197,7 @@ static int run(struct arguments *arguments)
     const char *step_on;
     const char *listen = NULL;
     const char *token_file = NULL;
+    bool follows_cuda_profiler = false;
     while (arguments_left(arguments)) {
         if (take_value(arguments, "--plugin", &plugin))
             add_plugin(arguments, plugin);
@@ -156,6 +205,8 @@ static int run(struct arguments *arguments)
             choose_steps(arguments, step_on);
         else if (take_flag(arguments, "--dynolog"))
             setenv("SIDETRACE_DYNOLOG", "1", 1);
+        else if (take_cuda_profiler_option(arguments))
+            follows_cuda_profiler = true;
         else if (!take_flight_option(arguments) && !take_value(arguments, "--listen", &listen) &&
                  !take_value(arguments, "--token-file", &token_file))
             break;
@@ -163,6 +214,8 @@ static int run(struct arguments *arguments)
     struct error error = {0};
     if (listen && address_parse(text_of(listen), &(struct address){0}, &error) != 0)
         refuse_usage(arguments, "--listen: %s", error.text);
+    if (follows_cuda_profiler)
+        check_cuda_profiler_options(arguments);
     char output[PATH_MAX];
     bool has_flight = check_flight_options(arguments, output);
     if (!arguments_left(arguments))
@@ -194,6 +247,8 @@ static int run(struct arguments *arguments)
         setenv(PARENT_VARIABLE, "none", 1);
         add_python_hook();
         add_nvtx_hook();
+        if (follows_cuda_profiler)
+            add_cuda_profiler_hook();
         silence_kineto();
         struct error holder = {0};
         if (has_flight &&

@@ -20,7 +20,12 @@ static const char *const functions[] = {"hipGetDevice",
                                         "hipGraphLaunch",
                                         "hipMemcpyAsync",
                                         "hipMemcpyWithStream",
-                                        "hipMemsetAsync"};
+                                        "hipMemsetAsync",
+                                        "hipStreamIsCapturing",
+                                        "hipStreamWaitEvent",
+                                        "hipStreamGetCaptureInfo_v2",
+                                        "hipExtLaunchKernel",
+                                        "hipEventDestroy"};
 
 static struct context {
     _Atomic bool is_active;
