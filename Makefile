@@ -2,6 +2,7 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BIN := $(CURDIR)/.venv/bin
+MACHINE_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 # Packages are installed without bytecode, so the first import of each module must keep its own.
 unexport PYTHONDONTWRITEBYTECODE
@@ -102,14 +103,39 @@ test-torch-xla: .venv/package.done .venv/test.done .venv-xla/package.done .venv-
 		tests/python/test_xla_source.py tests/python/test_xla_findings.py
 
 # With the machine's own Python and PyTorch, and no network. It needs CMake and the compilers.
+# The package is laid out by the rules that make the wheel.
+GPU_BUILD ?= $(CURDIR)/build/gpu
+GPU_ARCHIVE ?= $(GPU_BUILD)/cupti-recording.tar
+GPU_SITE = $(GPU_BUILD)/site
+BEGAN := $(shell date +%s)
+HAS_ZLIB_HEADER = $(shell echo 'z_stream stream;' | $(CC) -include zlib.h -fsyntax-only -x c - 2>/dev/null && echo yes)
+WITHOUT_ZLIB_HEADER = -DZLIB_INCLUDE_DIR=$(CURDIR)/tests/gpu/zlib -DZLIB_LIBRARY=$$($(CC) -print-file-name=libz.so.1)
+
+test-gpu: export PATH := $(MACHINE_PATH)
+test-gpu: export SIDETRACE_CACHE ?= $(GPU_BUILD)/observer-cache
+test-gpu: export PYTHONPATH := $(GPU_SITE)$(if $(PYTHONPATH),:$(PYTHONPATH))
 test-gpu:
-	cmake -S . -B build/gpu -DSIDETRACE_PYTHON=ON -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON \
-		-DPython_EXECUTABLE=$$($(PYTHON) -c "import sys; print(sys.executable)")
-	cmake --build build/gpu --parallel $(JOBS)
-	rm -rf build/gpu/package && mkdir build/gpu/package && cp -r python/sidetrace build/gpu/package
-	cp -rL include build/gpu/libsidetrace.so.0 build/gpu/_native.*.so build/gpu/package/sidetrace
-	export PYTHONPATH=$(CURDIR)/build/gpu/package \
-		&& $(PYTHON) -m sidetrace._doctor && $(PYTHON) tests/gpu/test_real_gpu.py
+	cmake -S . -B $(GPU_BUILD) -DSKBUILD=ON -DSKBUILD_SCRIPTS_DIR=bin -DSKBUILD_DATA_DIR=. -DSIDETRACE_GPU_TRIAL=ON \
+		-DPython_EXECUTABLE=$$($(PYTHON) -c "import sys; print(sys.executable)") \
+		$(if $(HAS_ZLIB_HEADER),,$(WITHOUT_ZLIB_HEADER))
+	cmake --build $(GPU_BUILD) --parallel $(JOBS) >/dev/null
+	rm -rf $(GPU_SITE) && mkdir $(GPU_SITE) && cp -r python/sidetrace $(GPU_SITE)
+	cmake --install $(GPU_BUILD) --prefix $(GPU_SITE) >/dev/null
+	-timeout 150 $(GPU_SITE)/bin/sidetrace doctor --python $(PYTHON)
+	$(PYTHON) tests/gpu/trial.py --began $(BEGAN) --command $(GPU_SITE)/bin/sidetrace --archive $(GPU_ARCHIVE) \
+		--recorder $(GPU_BUILD)/tests/gpu/libcupti_recorder.so --directory $(GPU_BUILD)/trial $(TRIAL)
+
+# `make test-gpu` on the fakes, with Python 3.12 and PyTorch 2.11, and without a network or zlib's header.
+.PHONY: rehearse-gpu
+test-matrix: rehearse-gpu
+rehearse-gpu: .venv/package.done .venv/test.done
+	@if python=$$(scripts/find-python 3.12 build/python-3.12); then \
+		set -ex; [ -d .venv-torch211 ] || $$python -m venv .venv-torch211; \
+		.venv-torch211/bin/pip install -q --no-compile -r requirements/test-torch211.txt; \
+		GPU_MACHINE_PYTHON=$(CURDIR)/.venv-torch211/bin/python $(BIN)/pytest -q tests/python/test_gpu_trial.py -k bare; \
+	else \
+		echo "SKIPPED: the rehearsal of test-gpu. Put python3.12 or micromamba on PATH."; \
+	fi
 
 FUZZ_RUNS ?= 10000
 FUZZ_SEED ?= 1
@@ -152,7 +178,7 @@ bench: .venv/package.done .venv/test.done .venv/bench.done | tools-bench
 	$(BIN)/python bench/run.py $(ONLY)
 
 clean:
-	rm -rf build .venv $(OTHER_VENVS) .venv-0.1.0 $(SAMPLED_PYTHONS:%=.venv-%)
+	rm -rf build .venv $(OTHER_VENVS) .venv-0.1.0 .venv-torch211 $(SAMPLED_PYTHONS:%=.venv-%)
 
 .PHONY: tools-build tools-test tools-bench tools-arm
 tools-build tools-test tools-bench tools-arm:

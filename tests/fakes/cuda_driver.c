@@ -6,6 +6,35 @@
 static _Atomic int initialisations;
 static _Atomic int has_context;
 
+/* Fixed before the first capture. */
+static int device_count = 2;
+static char device_name[128] = "Fake A100";
+static size_t memory = 42297524224;
+static int values[CU_DEVICE_ATTRIBUTE_MAX] = {
+    [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = 8,
+    [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 108,
+    [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
+    [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
+    [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] = 2048,
+    [CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK] = 65536,
+    [CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR] = 65536,
+    [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK] = 49152,
+    [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = 166912,
+    [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = 167936,
+    [CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK] = 1024,
+    [CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR] = 32,
+};
+
+/* For a replay, whose devices are those of the recording. */
+void fake_describe(int count, const char *name, size_t bytes, const int *attributes, size_t length)
+{
+    device_count = count;
+    snprintf(device_name, sizeof device_name, "%s", name);
+    memory = bytes;
+    for (size_t at = 0; at < length && at < CU_DEVICE_ATTRIBUTE_MAX; at++)
+        values[at] = attributes[at];
+}
+
 int fake_initialisations(void)
 {
     return initialisations;
@@ -24,9 +53,9 @@ CUresult cuInit(unsigned int Flags)
 
 static CUresult check(CUdevice device)
 {
-    return !initialisations ? CUDA_ERROR_NOT_INITIALIZED
-           : device < 2     ? CUDA_SUCCESS
-                            : CUDA_ERROR_INVALID_DEVICE;
+    return !initialisations        ? CUDA_ERROR_NOT_INITIALIZED
+           : device < device_count ? CUDA_SUCCESS
+                                   : CUDA_ERROR_INVALID_DEVICE;
 }
 
 /* Like the runtime's, it initialises the driver. It counts its calls, so that a test sees them. */
@@ -49,7 +78,7 @@ CUresult cuDriverGetVersion(int *driverVersion)
 
 CUresult cuDeviceGetCount(int *count)
 {
-    *count = 2;
+    *count = device_count;
     return check(0);
 }
 
@@ -61,13 +90,13 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
 
 CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
 {
-    snprintf(name, (size_t)len, "Fake A100");
+    snprintf(name, (size_t)len, "%s", device_name);
     return check(dev);
 }
 
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice dev)
 {
-    *bytes = 42297524224;
+    *bytes = memory;
     return check(dev);
 }
 
@@ -80,20 +109,6 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice dev, unsigned int *flags, int *acti
 
 CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
 {
-    static const int values[CU_DEVICE_ATTRIBUTE_MAX] = {
-        [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = 8,
-        [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 108,
-        [CU_DEVICE_ATTRIBUTE_WARP_SIZE] = 32,
-        [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024,
-        [CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR] = 2048,
-        [CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK] = 65536,
-        [CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR] = 65536,
-        [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK] = 49152,
-        [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = 166912,
-        [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = 167936,
-        [CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK] = 1024,
-        [CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR] = 32,
-    };
     *pi = values[attrib];
     return check(dev);
 }

@@ -160,6 +160,9 @@ static CUpti_ActivityKind switch_of(CUpti_ActivityKind kind)
 
 static void set_enabled(CUpti_ActivityKind kind, bool is_enabled)
 {
+    if (kind == CUPTI_ACTIVITY_KIND_RUNTIME || kind == CUPTI_ACTIVITY_KIND_DRIVER ||
+        kind == CUPTI_ACTIVITY_KIND_INTERNAL_LAUNCH_API)
+        return; /* for the trial's recorder; this fake writes no records of calls */
     hold_running_work(kind, !is_enabled);
     require(request && clock_now && fake_state.is_attached, "register everything before enabling");
     require(record_size(kind) > 0, "enable no other kind; KERNEL serialises kernels");

@@ -20,7 +20,7 @@ static _Atomic bool has_exited;
 static _Atomic pid_t owner;
 static _Atomic(CUpti_CallbackFunc) client;
 static _Atomic uint32_t last_correlation = 1 << 16; /* a real job has made many calls */
-static _Atomic int stream_captures; /* under way */
+static _Atomic int stream_captures;                 /* under way */
 static struct function {
     const char *name;
     _Atomic bool is_enabled;

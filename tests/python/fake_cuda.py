@@ -53,6 +53,11 @@ def build(directory):
     )
     cupti = ["-Wl,-Bsymbolic", "-o", directory / "libcupti.so.13", *fakes.glob("cupti_*.c"), driver]
     subprocess.run([*compiler, *cupti], check=True)
+    for name in ("cupti_recorder", "cupti_player"):
+        source = fakes.parent / f"gpu/{name}.c"
+        subprocess.run(
+            [*compiler, "-D_GNU_SOURCE", "-o", directory / f"lib{name}.so", source], check=True
+        )
     return {"FAKE_CUDA": str(directory), "PYTHONPATH": str(Path(__file__).parent)}
 
 

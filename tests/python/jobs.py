@@ -29,9 +29,8 @@ def wait_until(condition):
 
 def run(command, status=0, env=None, **options):
     words = list(map(str, command))
-    result = subprocess.run(
-        words, env=os.environ | (env or {}), timeout=PATIENCE, **PIPES | options
-    )
+    options = PIPES | {"timeout": PATIENCE} | options
+    result = subprocess.run(words, env=os.environ | (env or {}), **options)
     assert status in (None, result.returncode), (result.returncode, result.stdout, result.stderr)
     return result
 

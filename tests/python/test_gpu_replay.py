@@ -41,10 +41,12 @@ def replay(name, env):
     )
 
 
-def work_in(trace, categories):
+def work_in(trace, categories, correlation_of):
     found = (span for span in trace.slices() if span["cat"] in categories)
     found = (span for span in found if not span["name"].startswith("__amd_rocclr_fill"))
-    return sorted(found, key=lambda span: (span["ts"], span["args"]["stream"], span["dur"]))
+    return sorted(
+        found, key=lambda s: (correlation_of(s["args"]["correlation"]), s["args"]["stream"])
+    )
 
 
 def compare(ours, theirs, correlations, categories, keys):
@@ -57,7 +59,9 @@ def compare(ours, theirs, correlations, categories, keys):
     their_operators = {op["args"]["External id"] for op in theirs.spans(category="cpu_op")}
     flow_ends = {(flow["pid"], flow["tid"], flow["ts"]) for flow in ours.of_phase("f")}
     counts = dict.fromkeys(("calls", "operators", "collectives", "unlinked"), 0)
-    pairs = zip(work_in(ours, categories), work_in(theirs, categories), strict=True)
+    pairs = zip(
+        work_in(ours, categories, int), work_in(theirs, categories, correlations.get), strict=True
+    )
     for our, their in pairs:
         args, expected = our["args"], dict(their["args"])
         assert (our["name"], our["dur"]) == (their["name"], their["dur"])
