@@ -1,6 +1,6 @@
 """How many of CUPTI's kernel records are decoded in a second of the decoding thread's time.
 
-The records come from the tests' stand-in for CUPTI, all at once, as after a long wait on a device.
+The records come from the tests' fake CUPTI, all at once, as after a long wait on a device.
 """
 
 import importlib

@@ -358,9 +358,9 @@ bool sink_window_has_opened(const sidetrace_sink *sink)
     return window_has_opened(sink->window);
 }
 
-uint64_t sink_activities_at(const sidetrace_sink *sink, int64_t time_ns)
+uint64_t sink_activities_at(const sidetrace_sink *sink, int64_t start_ns, int64_t end_ns)
 {
-    return window_activities_at(sink->window, time_ns);
+    return window_activities_at(sink->window, start_ns, end_ns);
 }
 
 void sink_report_buffer_full(sidetrace_sink *sink)

@@ -9,7 +9,7 @@
 uint32_t sink_epoch(const sidetrace_sink *sink);
 bool sink_window_has_opened(const sidetrace_sink *sink);
 /* See window_activities_at. */
-uint64_t sink_activities_at(const sidetrace_sink *sink, int64_t time_ns);
+uint64_t sink_activities_at(const sidetrace_sink *sink, int64_t start_ns, int64_t end_ns);
 /* A RECORD_SAMPLE. Readers cut it to the window. */
 void sink_add_sample(sidetrace_sink *sink, const struct record_draft *sample);
 /* Also valid in `is_absent`. */

@@ -321,9 +321,10 @@ bool window_covers(struct window *window, int64_t time_ns)
     return covers(window, time_ns);
 }
 
-uint64_t window_activities_at(struct window *window, int64_t time_ns)
+uint64_t window_activities_at(struct window *window, int64_t start_ns, int64_t end_ns)
 {
     HOLD(&lock);
+    int64_t time_ns = MAX(start_ns, MIN(end_ns, window->schedule.entered_ns[WINDOW_OPEN]));
     if (!covers(window, time_ns))
         return 0;
     uint64_t recorded = window->recorded;

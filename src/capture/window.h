@@ -77,9 +77,9 @@ void window_close(struct window *window, enum window_end end);
 bool window_has_opened(struct window *window);
 /* Whether it was open at that monotonic time. */
 bool window_covers(struct window *window, int64_t time_ns);
-/* What it recorded at that time: 0 outside it, and all that was asked for if that is too many
- * toggles ago. */
-uint64_t window_activities_at(struct window *window, int64_t time_ns);
+/* What it recorded when it first met that interval: 0 if it never did, and all that was asked for
+ * if that is too many toggles ago. */
+uint64_t window_activities_at(struct window *window, int64_t start_ns, int64_t end_ns);
 /* False unless it has opened and closed. */
 bool window_bounds(struct window *window, int64_t *opened_ns, int64_t *closed_ns);
 

@@ -4,7 +4,7 @@
  * API calls are recorded on the job's threads as they happen. Work is kept if the call that
  * launched it was made while its activity was being collected. So windows and toggles are exact
  * whatever the device's clock says, and however late the work is reported. Work from before the
- * window, or whose launch was not seen, is kept if it began at such a time. */
+ * window, or whose launch was not seen, is kept if it ran at such a time. */
 #pragma once
 
 #include "base/eventcount.h"
@@ -81,13 +81,14 @@ struct gpu {
     bool is_inherited;  /* the process was forked from one that had attached */
     const char *advice; /* on launches that gave no record; a vendor may change it as it attaches */
 
-    /* Guards the vendor's `watch` and `trace`, and the five members after it. The vendor's own
+    /* Guards the vendor's `watch` and `trace`, and the six members after it. The vendor's own
      * locks come after it, so its buffer callbacks must not take it. */
     struct lock switch_lock;
     enum gpu_watch watching;
     _Atomic uint64_t traced; /* a launch reads it without the lock, which orders nothing */
     uint64_t wanted_work;
-    int64_t unwanted_since_ns;            /* when some of that last ceased to be wanted */
+    int64_t unwanted_since_ns; /* when some of that last ceased to be wanted */
+    bool has_cut_work;         /* it was untraced while wanted work may still have been running */
     struct sidetrace_source_call failure; /* the first */
 
     /* For the job's threads. Sequentially consistent; see gpu_follow. */
@@ -97,13 +98,16 @@ struct gpu {
 
     /* Counts, which order nothing. */
     _Atomic int64_t awaited;        /* launches whose work has not come */
-    _Atomic int64_t mismatched;     /* of those, the ones whose kernel came under another number */
+    _Atomic int64_t unawaited;      /* the same, of those whose work is not wanted */
+    _Atomic int64_t mismatched;     /* kernels that came under another number than their launch's */
     _Atomic int64_t vendor_dropped; /* see gpu_count_dropped */
     _Atomic int64_t untimed;
     _Atomic int64_t delivered;
     _Atomic int64_t unlinked;      /* work that was kept without a launch */
     _Atomic int graph_captures;    /* under way; their launches do not run */
     _Atomic bool has_collected;    /* a call has come inside the window */
+    _Atomic bool must_untrace;     /* from a vendor that cannot go on without memory */
+    _Atomic bool has_hidden_work;  /* from one whose last records ended at an unfinished one */
     struct gpu_launches *launches; /* fixed from the first attach */
 
     /* Guards the members after it, while work is added. The sink's lock comes after it. */
@@ -224,10 +228,13 @@ void gpu_add_overhead(struct gpu *gpu, const char *name, int64_t start_ns, int64
 
 /* These need no batch, and wait for no slow work. */
 
+/* In this capture. */
+bool gpu_has_launched_graphs(struct gpu *gpu);
 /* Records that the vendor lost. They reach the report. */
 void gpu_count_dropped(struct gpu *gpu, int64_t records);
-/* Ends the capture with buffer_full. Only between `attach` and the return of `detach`. */
-void gpu_report_buffer_full(struct gpu *gpu);
+/* Ends the capture with buffer_full; false if its window has closed, so that only later work is
+ * refused. Only between `attach` and the return of `detach`. */
+bool gpu_report_buffer_full(struct gpu *gpu);
 
 /* ---- Memory, between `attach` and the return of `detach` ---- */
 

@@ -91,7 +91,8 @@ static void close_calls_from(struct open_calls *self, size_t depth)
 /* `epoch` is not 0. */
 static bool is_before_window(struct gpu *gpu, uint32_t epoch)
 {
-    if (atomic_load_explicit(&gpu->has_collected, memory_order_relaxed))
+    if (atomic_load_explicit(&gpu->has_collected, memory_order_relaxed) ||
+        atomic_load(&gpu->must_stop))
         return false;
     bool is_collecting = recorder_is_collecting(epoch);
     if (is_collecting)

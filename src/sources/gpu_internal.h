@@ -16,6 +16,8 @@ struct gpu_launches {
     _Atomic uint32_t entries[GPU_LAUNCH_PLACES];
     _Atomic uint64_t graphs[GPU_RECENT_GRAPHS]; /* the correlations of their launches, in order */
     _Atomic uint64_t graph_count;
+    _Atomic uintptr_t graph_thread;   /* that launched the last */
+    _Atomic bool graphs_may_overtake; /* several have, each with buffers of its own */
     /* Under the work lock. */
     uint64_t graphs_passed;
     struct graph_run {

@@ -32,12 +32,30 @@ static uint32_t flags_of(struct gpu *gpu, const struct gpu_call *call, uint64_t 
 {
     uint64_t due = role_launches(call->role) ? SIDETRACE_KERNEL : call->due_transfer;
     uint32_t flags = NOTED | (role_queues(call->role) ? QUEUES : 0);
-    if (!(due & atomic_load_explicit(&gpu->traced, memory_order_relaxed)) ||
-        atomic_load_explicit(&gpu->graph_captures, memory_order_relaxed) > 0)
+    if (!(due & atomic_load_explicit(&gpu->traced, memory_order_relaxed)))
         return flags;
+    /* Most launches then only join the graph, but another graph's is likely on another stream. */
+    if (atomic_load_explicit(&gpu->graph_captures, memory_order_relaxed) > 0)
+        return flags | (call->role == ROLE_LAUNCHES_GRAPH ? PENDING : 0);
     if (!(due & activities))
         return flags | PENDING;
     return flags | PENDING | AWAITED | (call->role == ROLE_LAUNCHES ? SINGLE_KERNEL : 0);
+}
+
+/* For an entry that becomes pending, or ceases to be. */
+static inline void count_pending(struct gpu *gpu, uint32_t entry, int change)
+{
+    atomic_fetch_add_explicit(entry & AWAITED ? &gpu->awaited : &gpu->unawaited, change,
+                              memory_order_relaxed);
+}
+
+static void note_graph(struct gpu_launches *launches, uint64_t correlation)
+{
+    uintptr_t thread = (uintptr_t)pthread_self();
+    uintptr_t before = atomic_exchange(&launches->graph_thread, thread);
+    if (before != 0 && before != thread)
+        atomic_store(&launches->graphs_may_overtake, true);
+    atomic_store(&launches->graphs[launches->graph_count++ % GPU_RECENT_GRAPHS], correlation);
 }
 
 /* The vendor's own hand-over of the work orders this before gpu_match_work. A launch that is
@@ -45,23 +63,20 @@ static uint32_t flags_of(struct gpu *gpu, const struct gpu_call *call, uint64_t 
 void gpu_note_launch(struct gpu *gpu, const struct gpu_call *call, uint64_t activities,
                      bool is_before_window)
 {
-    struct gpu_launches *launches = gpu->launches;
     _Atomic uint32_t *place = place_of(gpu, call->correlation);
-    uint32_t flags = flags_of(gpu, call, activities) | (is_before_window ? BEFORE_WINDOW : 0);
-    if (flags & AWAITED)
-        atomic_fetch_add_explicit(&gpu->awaited, 1, memory_order_relaxed);
-    else if (atomic_load_explicit(place, memory_order_relaxed) & AWAITED)
+    /* Work from before the window may run in it. */
+    uint32_t flags = is_before_window ? flags_of(gpu, call, GPU_WORK) | BEFORE_WINDOW
+                                      : flags_of(gpu, call, activities);
+    if (!(flags & AWAITED) && (atomic_load_explicit(place, memory_order_relaxed) & AWAITED))
         return;
+    if (flags & PENDING)
+        count_pending(gpu, flags, 1);
     atomic_store_explicit(place,
                           tag_of(call->correlation) | flags |
                               (uint32_t)(activities >> ACTIVITY_SHIFT & ACTIVITY_BITS),
                           memory_order_relaxed);
-    if (call->role == ROLE_LAUNCHES_GRAPH && (flags & PENDING)) {
-        uint64_t number =
-            atomic_fetch_add_explicit(&launches->graph_count, 1, memory_order_relaxed);
-        atomic_store_explicit(&launches->graphs[number % GPU_RECENT_GRAPHS], call->correlation,
-                              memory_order_relaxed);
-    }
+    if (call->role == ROLE_LAUNCHES_GRAPH && (flags & PENDING))
+        note_graph(gpu->launches, call->correlation);
 }
 
 /* Clears those flags, and gives the entry as it was; 0 if the table has no such call. */
@@ -72,8 +87,8 @@ static inline uint32_t clear_flags(struct gpu *gpu, uint64_t correlation, uint32
     if (entry >> TAG_SHIFT << TAG_SHIFT != tag_of(correlation))
         return 0;
     if ((entry & flags) && atomic_compare_exchange_strong(place, &entry, entry & ~flags) &&
-        (entry & flags & AWAITED))
-        atomic_fetch_sub_explicit(&gpu->awaited, 1, memory_order_relaxed);
+        (entry & flags & PENDING))
+        count_pending(gpu, entry, -1);
     return entry;
 }
 
@@ -89,11 +104,11 @@ void gpu_reject_work(struct gpu *gpu, uint64_t correlation)
 
 void gpu_stop_awaiting_all(struct gpu *gpu)
 {
-    for (_Atomic uint32_t *place = place_of(gpu, 0), *end = place + GPU_LAUNCH_PLACES; place < end;
-         place++)
-        if ((atomic_load_explicit(place, memory_order_relaxed) & PENDING) &&
-            (atomic_fetch_and(place, ~(uint32_t)(PENDING | AWAITED | SINGLE_KERNEL)) & AWAITED))
-            atomic_fetch_sub(&gpu->awaited, 1);
+    for (size_t at = 0; at < GPU_LAUNCH_PLACES; at++) {
+        uint32_t entry = atomic_load_explicit(place_of(gpu, at), memory_order_relaxed);
+        if (entry & PENDING)
+            gpu_stop_awaiting(gpu, (uint64_t)(entry >> TAG_SHIFT) * GPU_LAUNCH_PLACES + at);
+    }
 }
 
 void gpu_forget_launches(struct gpu *gpu)
@@ -103,17 +118,26 @@ void gpu_forget_launches(struct gpu *gpu)
             atomic_store_explicit(place_of(gpu, at), 0, memory_order_relaxed);
     gpu->launches->graphs_passed = atomic_load(&gpu->launches->graph_count);
     gpu->launches->run = (struct graph_run){0};
+    atomic_store(&gpu->launches->graph_thread, 0);
+    atomic_store(&gpu->launches->graphs_may_overtake, false);
     atomic_store(&gpu->awaited, 0);
+    atomic_store(&gpu->unawaited, 0);
     atomic_store(&gpu->mismatched, 0);
     atomic_store(&gpu->graph_captures, 0);
     atomic_store(&gpu->has_collected, false);
 }
 
+bool gpu_has_launched_graphs(struct gpu *gpu)
+{
+    return atomic_load(&gpu->launches->graph_thread) != 0;
+}
+
+/* ROCm has given kernels no correlation, or that of another launch, so that their own launches stay
+ * pending. Only those that no other launch can explain make up for one that is awaited. */
 int64_t gpu_count_missing(struct gpu *gpu)
 {
-    return MAX(atomic_load(&gpu->awaited) - atomic_load(&gpu->vendor_dropped) -
-                   atomic_load(&gpu->mismatched),
-               0);
+    int64_t made_up_for = MAX(atomic_load(&gpu->mismatched) - atomic_load(&gpu->unawaited), 0);
+    return MAX(atomic_load(&gpu->awaited) - atomic_load(&gpu->vendor_dropped) - made_up_for, 0);
 }
 
 /* CUPTI 13.0 gives a graph's work the wrong correlation from the second capture on. Each such run
@@ -138,15 +162,6 @@ static uint32_t guess_graph_launch(struct gpu *gpu, const struct gpu_work *work)
     return run->entry;
 }
 
-/* ROCm has given kernels no correlation, or that of another launch. Their own launches then stay
- * awaited, and this makes up for one of them. */
-static bool count_mismatch(struct gpu *gpu)
-{
-    bool is_missed = gpu_count_missing(gpu) > 0;
-    atomic_fetch_add(&gpu->mismatched, is_missed);
-    return is_missed;
-}
-
 static uint64_t activities_of(uint32_t entry)
 {
     return (uint64_t)(entry & ACTIVITY_BITS) << ACTIVITY_SHIFT;
@@ -157,17 +172,20 @@ __attribute__((noinline)) static uint64_t
 match_unlinked(struct gpu *gpu, const struct gpu_work *work, uint64_t activity, uint32_t entry)
 {
     uint32_t guess = work->graph != 0 && !(entry & QUEUES) ? guess_graph_launch(gpu, work) : 0;
+    if (guess != 0 && atomic_load(&gpu->launches->graphs_may_overtake))
+        return gpu->requested; /* the guess may be wrong, and too much is better than a loss */
     entry = guess != 0 ? guess : entry;
     if (entry != 0 && !(entry & BEFORE_WINDOW))
         return activities_of(entry);
-    uint64_t activities = sink_activities_at(gpu->sink, work->start_ns);
+    uint64_t activities = sink_activities_at(gpu->sink, work->start_ns, work->end_ns);
     if (work->correlation != 0 || entry != 0 || activity != SIDETRACE_KERNEL)
         return activities;
     int64_t opened_ns, closed_ns;
-    bool is_after =
-        sidetrace_sink_window(gpu->sink, &opened_ns, &closed_ns) == 0 && work->start_ns > closed_ns;
-    bool is_missed = ((activities & activity) || is_after) && count_mismatch(gpu);
-    return is_missed ? activities | activity : activities;
+    sidetrace_sink_window(gpu->sink, &opened_ns, &closed_ns);
+    bool may_be_awaited =
+        opened_ns != 0 && work->start_ns > opened_ns && gpu_count_missing(gpu) > 0;
+    gpu->mismatched++;
+    return may_be_awaited ? activities | activity : activities;
 }
 
 struct gpu_match gpu_match_work(struct gpu *gpu, const struct gpu_work *work, uint64_t activity)
@@ -176,7 +194,7 @@ struct gpu_match gpu_match_work(struct gpu *gpu, const struct gpu_work *work, ui
     uint32_t entry =
         clear_flags(gpu, work->correlation, PENDING | AWAITED | (is_kernel ? 0 : SINGLE_KERNEL));
     if (UNLIKELY(is_kernel && (entry & (SINGLE_KERNEL | PENDING)) == SINGLE_KERNEL))
-        count_mismatch(gpu);
+        gpu->mismatched++;
     /* A wait happens inside its call, so one whose call was not collected is outside the window. */
     if ((entry & (QUEUES | BEFORE_WINDOW)) == QUEUES || activity == SIDETRACE_CUDA_SYNC)
         return (struct gpu_match){activities_of(entry), true};

@@ -40,9 +40,13 @@ void gpu_count_dropped(struct gpu *gpu, int64_t records)
     atomic_fetch_add(&gpu->vendor_dropped, records);
 }
 
-void gpu_report_buffer_full(struct gpu *gpu)
+bool gpu_report_buffer_full(struct gpu *gpu)
 {
+    int64_t opened_ns, closed_ns;
+    if (sidetrace_sink_window(gpu->sink, &opened_ns, &closed_ns) == 0)
+        return false;
     sink_report_buffer_full(gpu->sink);
+    return true;
 }
 
 struct gpu_memory gpu_take_memory(struct gpu *gpu)

@@ -76,6 +76,9 @@ static int prepare(void *context, struct sidetrace_source_call *call)
     gpu->requested = call->request->activities;
     gpu->began_ns = monotonic_ns();
     gpu->missing = 0;
+    gpu->has_cut_work = false;
+    atomic_store(&gpu->must_untrace, false);
+    atomic_store(&gpu->has_hidden_work, false);
     atomic_store(&gpu->untimed, 0);
     atomic_store(&gpu->unlinked, 0);
     atomic_store(&gpu->delivered, 0);
@@ -123,8 +126,11 @@ static int report_losses(struct gpu *gpu, struct sidetrace_source_call *call)
 {
     int64_t dropped = atomic_load(&gpu->vendor_dropped);
     int64_t untimed = atomic_load(&gpu->untimed);
-    sidetrace_sink_lost(call->sink, dropped + untimed + gpu->missing);
     HOLD(&gpu->switch_lock);
+    /* A copy, or a graph's later kernel, is in no count. */
+    if (gpu->has_cut_work && atomic_load(&gpu->has_hidden_work) && untimed + gpu->missing == 0)
+        untimed = 1;
+    sidetrace_sink_lost(call->sink, dropped + untimed + gpu->missing);
     if (gpu->failure.reason[0])
         return gpu_explain(call, gpu->failure.reason, "%s", gpu->failure.message);
     if (dropped + untimed + gpu->missing == 0)

@@ -25,8 +25,12 @@ static bool may_untrace(struct gpu *gpu, enum gpu_untrace when)
     if (when != UNTRACE_WHEN_REPORTED)
         return when == UNTRACE_NOW;
     bool may_come = gpu->vendor->may_hold_work(gpu->unwanted_since_ns);
-    return (!may_come && gpu_count_missing(gpu) == 0) ||
-           monotonic_ns() - gpu->unwanted_since_ns >= gpu->timeout_ns;
+    if (!may_come && gpu_count_missing(gpu) == 0)
+        return true;
+    bool gives_up = monotonic_ns() - gpu->unwanted_since_ns >= gpu->timeout_ns ||
+                    atomic_load(&gpu->must_untrace);
+    gpu->has_cut_work |= gives_up;
+    return gives_up;
 }
 
 static void switch_calls(struct gpu *gpu, enum gpu_watch watching)

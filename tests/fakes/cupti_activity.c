@@ -29,6 +29,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CUpti_BuffersCallbackRequestFunc request;
 static CUpti_BuffersCallbackCompleteFunc complete;
 static CUpti_TimestampCallbackFunc clock_now;
+static int registrations; /* of a clock */
+static int kernels_to_spoil;
 static struct buffer *newest;
 static uint64_t enabled;
 static size_t unread_drops;
@@ -111,7 +113,13 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc func
 
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc funcTimestamp)
 {
-    LOCKED(require(enabled == 0, "set the clock before enabling"), clock_now = funcTimestamp);
+    LOCKED(require(enabled == 0, "set the clock before enabling"), clock_now = funcTimestamp,
+           registrations++);
+}
+
+CUptiResult cuptiGetTimestamp(uint64_t *timestamp)
+{
+    LOCKED(*timestamp = clock_now ? clock_now() : (uint64_t)time(NULL) * 1000000000);
 }
 
 CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attr, size_t *valueSize, void *value)
@@ -164,6 +172,9 @@ static void set_enabled(CUpti_ActivityKind kind, bool is_enabled)
         kind == CUPTI_ACTIVITY_KIND_INTERNAL_LAUNCH_API)
         return; /* for the trial's recorder; this fake writes no records of calls */
     hold_running_work(kind, !is_enabled);
+    if (kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && fake_state.version >= CUDA_12_6 &&
+        fake_state.version < CUDA_13_1)
+        kernels_to_spoil = registrations - 1;
     require(request && clock_now && fake_state.is_attached, "register everything before enabling");
     require(record_size(kind) > 0, "enable no other kind; KERNEL serialises kernels");
     enabled = (enabled & ~(UINT64_C(1) << kind)) | (uint64_t)is_enabled << kind;
@@ -189,7 +200,7 @@ void activity_finalize(void)
 {
     pthread_mutex_lock(&lock);
     require(!newest && enabled == 0, "disable and force a flush before finalising");
-    request = NULL, complete = NULL, clock_now = NULL;
+    request = NULL, complete = NULL, clock_now = NULL, registrations = 0;
     record_forget_names();
     pthread_mutex_unlock(&lock);
 }
@@ -240,6 +251,10 @@ static void add_locked(const struct fake_work *work, uint32_t correlation)
         added.start = soonest > *stream_end ? soonest : *stream_end;
         added.end += added.start;
         *stream_end = added.end + 10;
+    }
+    if (work->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && kernels_to_spoil > 0) {
+        kernels_to_spoil--;
+        added.start = added.end = 1; /* on no clock */
     }
     if ((added.times = record_write(added.record, work, correlation)))
         buffer->work[buffer->count++] = added;

@@ -6,6 +6,7 @@
     EACH(cuptiGetResultString)                   \
     EACH(cuptiGetCallbackName)                   \
     EACH(cuptiGetDeviceId)                       \
+    EACH(cuptiGetTimestamp)                      \
     EACH(cuptiSubscribe)                         \
     EACH(cuptiUnsubscribe)                       \
     EACH(cuptiEnableCallback)                    \

@@ -161,6 +161,11 @@ CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t *deviceId)
     FORWARD(cupti.cuptiGetDeviceId(context, deviceId), (uintptr_t)context, 0, *deviceId);
 }
 
+CUptiResult cuptiGetTimestamp(uint64_t *timestamp)
+{
+    FORWARD(cupti.cuptiGetTimestamp(timestamp), 0, 0, *timestamp);
+}
+
 /* ---- Callbacks ---- */
 
 static bool is_api(CUpti_CallbackDomain domain)

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import torch
 
-MESSAGE_SIZE = 4096
-
 
 class Device:
     name = "cuda"
@@ -110,11 +108,11 @@ class Device:
         with torch.cuda.graph(graph):
             yield graph.replay
 
-    def collective(self):
+    def collective(self, size):
         """With one rank, NCCL launches a kernel only to average."""
         distributed = torch.distributed
         distributed.init_process_group("nccl", store=distributed.HashStore(), rank=0, world_size=1)
-        message = torch.ones(MESSAGE_SIZE, device=self.name)
+        message = torch.ones(size, device=self.name)
         return lambda: distributed.all_reduce(message, distributed.ReduceOp.AVG)
 
     @contextlib.contextmanager

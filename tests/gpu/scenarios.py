@@ -20,7 +20,7 @@ import sidetrace  # before torch, as under `sidetrace run`
 STEPS, TOGGLES, REPEATS, SOAK_CAPTURES = 3, 20, 3, 50
 LAUNCHES, LAUNCH_ROUNDS, TIMED_STEPS = 2000, 5, 20
 SPIN_SECONDS = float(os.environ.get("TRIAL_SPIN_SECONDS", "3"))
-COPY_SIZE = 2**29
+COPY_SIZE, MESSAGE_SIZE = 2**29, 4096
 
 
 class Profiler:
@@ -127,17 +127,17 @@ def graph_in_window(gpu, profiler):
         replay()
     profiler.start()
     gpu.sin()
-    with gpu.graph() as replay:
+    with gpu.graph() as replay_second:  # to destroy the first now would break the capture
         half = gpu.sin()
         profiler.stop()
         profiler.finish(in_graph=True)
         across = gpu.cos(half)
-    replay()
+    replay_second()
     return {"is_right": [inside.tolist() == expected, across.tolist() == expected]}
 
 
 def nccl(gpu, profiler):
-    all_reduce = warm(gpu.collective())
+    all_reduce = warm(gpu.collective(MESSAGE_SIZE))
     with profiler.recording():
         for _ in range(STEPS):
             all_reduce()
@@ -158,11 +158,12 @@ def toggles_and_long_work(gpu, profiler):
         is_spin_inside or spin(SPIN_SECONDS)
         profiler.start()
         is_spin_inside and spin(SPIN_SECONDS)
+        was_busy.append(gpu.is_busy())
         copy()
         profiler.stop()
         was_busy.append(gpu.is_busy())
         profiler.finish()
-    return {"was_busy": was_busy}
+    return {"was_busy": was_busy, "spin_seconds": SPIN_SECONDS}
 
 
 def tiny_buffer(gpu, profiler):
@@ -196,12 +197,19 @@ def soak(gpu, profiler):
     thread.join()
 
 
+def sin_after_others(gpu):
+    """Where both tools register a clock, CUPTI 12.6 to 13.0 spoils a capture's first kernels."""
+    for _ in range(10):
+        gpu.negate()
+    gpu.sin()
+
+
 def torch_profiler_after(gpu, profiler):
     warm(gpu.sin)
     with profiler.recording():
-        gpu.sin()
+        sin_after_others(gpu)
     with gpu.torch_profiler("after.json"):
-        gpu.sin()
+        sin_after_others(gpu)
 
 
 def torch_profiler_before(gpu, profiler):

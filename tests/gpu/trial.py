@@ -11,6 +11,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -23,8 +24,8 @@ import checks  # noqa: E402
 import recording  # noqa: E402
 
 # With time to spare for the archive, the whole takes less than eight minutes.
-LAST_JOB_ENDS_SECONDS = 450
-TIMEOUTS = {"compiled": 100}
+LAST_JOB_ENDS_SECONDS = 430
+TIMEOUTS = {"compiled": 100, "soak": 70}
 USUAL_TIMEOUT = 40
 VARIANTS = {
     "": {},
@@ -81,6 +82,8 @@ class Trial:
         env = os.environ | VARIANTS[variant] | {"TRIAL_TIMEOUT": str(timeout)}
         env |= {"NCCL_SOCKET_IFNAME": "lo", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
         env |= {"TORCHINDUCTOR_CACHE_DIR": str(self.options.directory / "inductor")}
+        env |= {"PYTHONPYCACHEPREFIX": str(self.options.directory / "bytecode")}  # if read-only
+        env.pop("PYTHONDONTWRITEBYTECODE", None)
         env.pop("NVTX_INJECTION64_PATH", None)
         if self.is_nvidia and variant != "oracle" and name not in ("costs", "profiler_range"):
             env |= {"SIDETRACE_CUPTI": str(self.options.recorder), "TRIAL_LOG": "cupti.jsonl"}
@@ -91,13 +94,13 @@ class Trial:
         name, _, variant = job.partition(".")
         left = self.options.began + LAST_JOB_ENDS_SECONDS - time.time()
         timeout = min(TIMEOUTS.get(name, USUAL_TIMEOUT) * self.options.patience, left)
-        if timeout < 2:
-            return f"no time was left for {job}"
         command = [sys.executable, HERE / "scenarios.py", self.options.device, name]
         if name == "profiler_range":
             command[:0] = self.options.command, "run", "--cuda-profiler-output", "ranges", "--"
         directory = self.options.directory / job
         directory.mkdir()
+        if timeout < 2:
+            return f"no time was left for {job}"
         with (directory / "output.txt").open("w") as output:
             process = subprocess.Popen(
                 command,
@@ -143,6 +146,18 @@ class Trial:
         if left_out:
             print("too large, and left out:", *left_out)
 
+    def write_jobs(self):
+        """What the checks read, so that they can be run again on another machine."""
+        archive = self.options.archive.with_name("trial-jobs.tar.xz")
+        with tarfile.open(archive, "w:xz", preset=2) as packed:
+            for job in self.problems:
+                packed.add(
+                    self.options.directory / job,
+                    job,
+                    filter=lambda member: None if member.name.endswith(".jsonl") else member,
+                )
+        print(f"{archive}: traces and output in {archive.stat().st_size / 2**20:.1f} MiB")
+
 
 def read_options():
     parser = argparse.ArgumentParser(description=__doc__)
@@ -184,6 +199,7 @@ def main():
         print(lines[-1], flush=True)
     if trial.is_nvidia:
         trial.write_archive(lines)
+    trial.write_jobs()
     print(f"{failures} of {len(chosen)} failed, in {time.time() - options.began:.0f} s")
     return int(failures > 0)
 

@@ -7,6 +7,7 @@ moved by one offset. A buffer comes back at the first flush after its recorded c
 import ctypes
 import os
 import struct
+import threading
 import time
 from collections import deque
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_size_t, c_uint32, c_void_p
@@ -57,7 +58,8 @@ class Cupti:
         self.names, self.strings = recording.function_names(entries), {}
         self.results, self.given = {}, {}
         self.learn_calls(entries)
-        self.callback, self.watched, self.kinds = None, set(), set()
+        self.callback, self.watched = None, set()
+        self.lock, self.may_lend = threading.Lock(), False  # it keeps lending from the last flush
         self.lent, self.iterations, self.drops, self.offset_ns = [], {}, deque(), 0
 
     def learn_calls(self, entries):
@@ -107,15 +109,12 @@ class Cupti:
 
     def cuptiActivityRegisterCallbacks(self, request, complete, *_):
         self.request, self.complete = REQUEST(request), COMPLETE(complete)
+        self.may_lend = True
 
     def cuptiActivityEnable(self, kind, *_):
-        result = self.results.get(("cuptiActivityEnable", narrow(kind), 0))
-        if not result:
-            self.kinds.add(narrow(kind))
-        return result
+        return self.results.get(("cuptiActivityEnable", narrow(kind), 0))
 
     def cuptiActivityDisable(self, kind, *_):
-        self.kinds.discard(narrow(kind))
         return self.results.get(("cuptiActivityDisable", narrow(kind), 0))
 
     def cuptiActivityGetEnabledKinds(self, _subscriber, _kinds, _size, count):
@@ -125,8 +124,10 @@ class Cupti:
         c_size_t.from_address(count).value = sum(self.drops.pop() for _ in range(len(self.drops)))
 
     def cuptiActivityFlushAll(self, is_forced, *_):
+        with self.lock:
+            self.may_lend &= not narrow(is_forced)
         for buffer in [each for each in self.lent if each.is_released or narrow(is_forced)]:
-            self.complete(None, 0, buffer.address, buffer.size, self.fill(buffer))
+            self.deliver(buffer)
             self.lent.remove(buffer)
 
     def cuptiActivityGetNextRecord(self, address, _size, record, _):
@@ -136,8 +137,12 @@ class Cupti:
         c_void_p.from_address(record).value = address + offsets.popleft()
         return 0
 
-    def fill(self, buffer):
-        """Returns how much of it is used."""
+    def borrow(self):
+        address, size = c_void_p(), c_size_t()
+        self.request(byref(address), byref(size), byref(c_size_t()))
+        return address.value, size.value
+
+    def deliver(self, buffer):
         _, _, text, records, status = buffer.completion.values
         data = bytearray.fromhex(text)
         for offset, name in records:
@@ -149,21 +154,24 @@ class Cupti:
             if kind == recording.KERNEL:
                 address = self.address_of(bytes.fromhex(name))
                 struct.pack_into("Q", data, offset + recording.NAME_OFFSET, address)
-        # Where buffers run out, this one can be smaller than the recorded one.
-        offsets = [offset for offset, _ in records]
-        while len(data) > buffer.size:
-            data, status = data[: offsets.pop()], MAX_LIMIT_REACHED
-        ctypes.memmove(buffer.address, bytes(data), len(data))
-        self.iterations[buffer.address] = deque(offsets), status
-        return len(data)
+        # The sizes that sidetrace lends depend on timing, so it can take several.
+        address, size = buffer.address, buffer.size
+        edges = [offset for offset, _ in records] + [len(data)]
+        while address:
+            fitting = [edge - edges[0] for edge in edges if edge - edges[0] <= size]
+            ctypes.memmove(address, bytes(data[edges[0] :][: fitting[-1]]), fitting[-1])
+            edges = edges[len(fitting) - 1 :]
+            is_last = len(edges) == 1 or len(fitting) == 1
+            self.iterations[address] = deque(fitting[:-1]), status if is_last else MAX_LIMIT_REACHED
+            self.complete(None, 0, address, size, fitting[-1])
+            address, size = (None, 0) if is_last else self.borrow()
 
     def lend(self, completion):
         wait_until(lambda: sum(each.is_released for each in self.lent[:]) < MAX_UNFLUSHED)
-        address, size = c_void_p(), c_size_t()
-        if self.kinds:
-            self.request(byref(address), byref(size), byref(c_size_t()))
-        if address:
-            self.lent.append(Buffer(address.value, size.value, completion))
+        with self.lock:
+            address, size = self.borrow() if self.may_lend else (None, 0)
+            if address:
+                self.lent.append(Buffer(address, size, completion))
 
     def release(self, completion):
         wait_until(lambda: time.monotonic_ns() >= completion.time_ns + self.offset_ns)

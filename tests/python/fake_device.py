@@ -1,22 +1,56 @@
-"""For a rehearsal of tests/gpu/trial.py: its models run on the CPU, and its launches on the fakes.
+"""For a rehearsal of tests/gpu/trial.py, with its launches on the fakes.
 
 This shows that the trial's jobs, checks and recorder work. It shows nothing about a GPU.
+With FAKE_DEVICE_USES_TORCH, the models of tests/gpu/device.py also run, on the CPU.
 """
 
 import contextlib
 import ctypes
+import importlib
 import json
+import math
+import multiprocessing
 import os
 import time
+from array import array
 from pathlib import Path
 
-import device
 import sidetrace
 from fake_cuda import KERNEL, MEMCPY, NOT_READY, RELEASES, Cuda, wait_until, work
 from kineto_replay import Operators
 
 
-class Device(device.Device):
+class WithoutTorch:
+    """Each of the trial's jobs would spend most of its time on importing it."""
+
+    def train(self, batch):
+        pass
+
+    def batches(self, count):
+        def load():
+            with self.span("aten::stack"):
+                pass
+
+        for _ in range(2):
+            worker = multiprocessing.get_context("fork").Process(target=load)
+            worker.start()
+            worker.join()
+        return range(count)
+
+    def compiled_step(self):
+        return lambda: None
+
+    def sin(self, of):
+        return array("d", map(math.sin, of or [1]))
+
+    def cos(self, of):
+        return array("d", map(math.cos, of or [1]))
+
+
+USES_TORCH = "FAKE_DEVICE_USES_TORCH" in os.environ
+
+
+class Device(importlib.import_module("device").Device if USES_TORCH else WithoutTorch):
     name = "cpu"
     compiler = "eager"
     width = 16
@@ -104,8 +138,8 @@ class Device(device.Device):
         self.nodes = None
         self.cuda.call("cudaStreamEndCapture")
 
-    def collective(self):
-        args = {"Collective name": "allreduce", "In msg nelems": device.MESSAGE_SIZE}
+    def collective(self, size):
+        args = {"Collective name": "allreduce", "In msg nelems": size}
         args |= {"Group size": 1, "Process Group Description": "default_pg"}
 
         def all_reduce():

@@ -1,4 +1,4 @@
-"""A stand-in for dynolog's datagram side, which the test drives one poll at a time."""
+"""A fake of dynolog's datagram side, which the test drives one poll at a time."""
 
 import contextlib
 import select

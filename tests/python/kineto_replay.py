@@ -58,7 +58,7 @@ class Operators:
 
 
 class OnCuda:
-    LAUNCH = "cudaLaunchKernel"
+    LAUNCHES = "cudaLaunchKernel", "cudaMemcpyAsync", "cudaMemsetAsync"
 
     def __init__(self, calls, work):
         names = {f"{call['name']}_v3020": call["args"]["cbid"] for call in calls}
@@ -99,6 +99,9 @@ class OnCuda:
         kinds = fake_cuda.KERNEL, fake_cuda.MEMCPY, fake_cuda.MEMSET, fake_cuda.WAIT
         return fake_cuda.work(kinds[WORK.index(event["cat"])], event["name"], **fields)
 
+    def hold(self, is_held):
+        self.cuda.state.is_busy = is_held
+
     def finish(self):
         pass
 
@@ -106,11 +109,11 @@ class OnCuda:
 class OnRocm:
     """Its fakes make a whole call at once."""
 
-    LAUNCH = "hipLaunchKernel"
+    LAUNCHES = "hipLaunchKernel", "hipMemcpyAsync", "hipMemsetAsync"
 
     def __init__(self, calls, work):
         self.rocm = fake_rocm.Rocm()
-        self.finish = self.rocm.finish
+        self.hold, self.finish = self.rocm.hold, self.rocm.finish
 
     def enter(self, name, works, times):
         records = [self.record_of(name, each, *times(each)) for each in works]
@@ -179,10 +182,13 @@ def replay(path, output):
     capture = sidetrace.capture(start_step=1, output=output, sample_rate="off")
     capture.wait_for("ready")
     began_ns = time.monotonic_ns()
+    gpu.hold(True)  # for Kineto's warm-up, which takes time here although the window is due
     for number in sorted(launched.keys() - {call["args"]["correlation"] for call in calls}):
-        enter(gpu.LAUNCH, number)  # as in Kineto's warm-up
-        leave(gpu.LAUNCH, number)
+        function = gpu.LAUNCHES[WORK.index(launched[number][0]["cat"])]
+        enter(function, number)
+        leave(function, number)
     play([("main", clock(first), sidetrace.step)])
+    gpu.hold(False)
     play((span["tid"], clock(at), action(is_begin, span)) for at, is_begin, span in edges)
     fake_cuda.wait_until(lambda: time.monotonic_ns() > clock(last))
     capture.stop()

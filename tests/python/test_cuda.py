@@ -295,6 +295,65 @@ def test_work_after_the_window_is_not_waited_for():
     assert kernels() == ["inside"]
 
 
+def test_a_device_that_is_never_idle_does_not_hold_up_the_end():
+    def job():
+        import time
+
+        import sidetrace
+        from fake_cuda import Cuda, wait_until
+
+        def launch(name):  # which ends after the next has been queued
+            now = time.monotonic_ns()
+            cuda.launch(name, start_ns=now, end_ns=now + 10**8)
+            wait_until(lambda: time.monotonic_ns() > now + 10**7)
+
+        cuda, launches = Cuda(), 0
+        with sidetrace.record(output="t.json") as capture:
+            launch("inside")
+        while not capture.report.outcome:
+            launch("after")
+            launches += 1
+        return capture.report, launches
+
+    report, launches = result_of(job, env={"SIDETRACE_GPU_WAIT": "10m"})
+    assert (verdict(report), kernels()) == (COMPLETE, ["inside"])
+    assert launches < 500  # a whole buffer would hold 1,170
+
+
+@pytest.mark.parametrize("version", [CUDA_12_8, CUDA_13_2])
+def test_work_behind_a_straggler_that_fills_the_buffers_spoils_nothing(version):
+    def job(version):
+        import sidetrace
+        from fake_cuda import KERNEL, Cuda, work
+
+        cuda = Cuda(version=version, is_busy=True)
+        with sidetrace.record(output="t.json", buffer_size="1MiB") as capture:
+            cuda.launch("straggler")
+        cuda.repeat("cudaGraphLaunch", [work(KERNEL, "after", end_ns=1)] * 100, 30)
+        cuda.state.is_busy = False
+        return cuda.finish(capture), cuda.state.dropped, cuda.state.most_lent_bytes
+
+    report, dropped, lent = result_of(job, version, env={"SIDETRACE_GPU_WAIT": "1m"})
+    assert (verdict(report), report["dropped"], kernels()) == (COMPLETE, 0, ["straggler"])
+    assert dropped > 0 or lent > 2**18
+
+
+@pytest.mark.parametrize("hides_running", [False, True])
+def test_a_graphs_later_kernel_that_outlasts_the_wait_is_a_loss(hides_running):
+    def job(hides_running):
+        import sidetrace
+        from fake_cuda import KERNEL, Cuda, work
+
+        cuda = Cuda(hides_running=hides_running)
+        with sidetrace.record(output="t.json") as capture:
+            nodes = (work(KERNEL, "k", graph=1, end_ns=ns) for ns in (1, 3600 * 10**9))
+            cuda.call("cudaGraphLaunch", *nodes)
+        return cuda.finish(capture)
+
+    report = result_of(job, hides_running, env={"SIDETRACE_GPU_WAIT": "100ms"})
+    assert (report["outcome"], report["dropped"], kernels()) == ("partial", 1, ["k"])
+
+
 def test_a_call_that_loses_its_exit_to_a_toggle_hides_no_later_one():
     def job():
         import time
@@ -377,6 +436,30 @@ def test_work_that_is_lost_is_counted(state, told):
     assert (report["outcome"], report["dropped"], report["events"]) == ("partial", 10, 11)
     assert told in report["message"]
     assert kernels() == []
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_repeated_captures_keep_their_first_kernels_also_after_another_tools_clock(release):
+    def job(version):
+        import ctypes
+
+        import sidetrace
+        from fake_cuda import Cuda
+
+        cuda, dropped = Cuda(version=version), []
+        cycles = ctypes.CFUNCTYPE(ctypes.c_uint64)(lambda: 2**57)
+        for number in range(4):
+            if number == 3:
+                cuda.cupti.cuptiActivityRegisterTimestampCallback(cycles)
+            with sidetrace.record(output="t.json") as capture:
+                for _ in range(5):
+                    cuda.launch("k")
+            dropped.append(cuda.finish(capture).dropped)
+        return dropped
+
+    spoilt = 2 if release in ("12.6", "12.8", "12.9", "13.0") else 0  # one for each registration
+    assert result_of(job, RELEASES[release]) == [0, 0, 0, spoilt]
+    assert kernels() == ["k"] * (5 - spoilt)
 
 
 def test_a_drifting_device_clock_loses_nothing_and_no_kernel_precedes_its_launch():

@@ -23,7 +23,7 @@ def linked(path="t.json"):
     return [s["name"] for s in trace.slices() if (s["pid"], s["tid"], s["ts"]) in ends]
 
 
-def test_work_from_before_the_window_is_kept_if_it_starts_inside():
+def test_work_from_before_the_window_is_kept_if_it_runs_inside():
     def job():
         import time
 
@@ -36,6 +36,7 @@ def test_work_from_before_the_window_is_kept_if_it_starts_inside():
         now = time.monotonic_ns()
         soon = now + 10**9
         cuda.launch("over by then", start_ns=now - 2000, end_ns=now - 1000)
+        cuda.launch("running", start_ns=now - 500, end_ns=soon - 1000)
         cuda.launch("queued", start_ns=soon, end_ns=soon + 1000)
         cuda.call("cudaMemcpyAsync", work(MEMCPY, start_ns=soon + 2000, end_ns=soon + 3000))
         sidetrace.step()
@@ -44,9 +45,10 @@ def test_work_from_before_the_window_is_kept_if_it_starts_inside():
         return cuda.finish(capture)
 
     report = result_of(job, env=LONGEST_WAIT)
-    assert (verdict(report), kernels(), linked()) == (COMPLETE, ["queued", "inside"], ["inside"])
+    assert (verdict(report), linked()) == (COMPLETE, ["inside"])
+    assert kernels() == ["running", "queued", "inside"]
     assert len(load("t.json").spans(category="gpu_memcpy")) == 1
-    assert "2 kernels or copies have no launch" in report["sources"]["cuda"]["message"]
+    assert "3 kernels or copies have no launch" in report["sources"]["cuda"]["message"]
 
 
 def test_work_that_no_call_announces_follows_the_window_and_toggles_by_its_time():
@@ -144,6 +146,36 @@ def test_a_graph_shows_in_repeated_captures_also_with_wrong_correlations(release
         assert kernels(f"{number}.json") == ["first"] * 3 + ["second"] * 3
         assert len(linked(f"{number}.json")) == (0 if is_wrong else 6)
         assert ("6 kernels or copies" in (report["sources"]["cuda"]["message"] or "")) == is_wrong
+
+
+@pytest.mark.parametrize("disorder", ["another thread overtakes", "a stream capture is open"])
+def test_a_graph_with_wrong_correlations_is_not_mistaken_for_a_later_one(disorder):
+    def job(version, disorder):
+        import threading
+
+        import sidetrace
+        from fake_cuda import KERNEL, Cuda, work
+
+        def replay(name, **fields):
+            cuda.call("cudaGraphLaunch", *(work(KERNEL, name, **fields) for _ in range(3)))
+
+        cuda = Cuda(version=version)
+        for _ in range(2):
+            with sidetrace.record(output="t.json") as capture:
+                if disorder == "a stream capture is open":
+                    cuda.call("cudaStreamBeginCapture")
+                replay("inside", graph=1, end_ns=5 * 10**7)
+            if disorder == "a stream capture is open":
+                cuda.call("cudaStreamEndCapture")
+            else:
+                later = {"name": "after", "graph": 2, "stream": 8}
+                (thread := threading.Thread(target=replay, kwargs=later)).start()
+                thread.join()
+            report = cuda.finish(capture)
+        return report
+
+    assert verdict(result_of(job, RELEASES["13.0"], disorder, env=LONGEST_WAIT)) == COMPLETE
+    assert kernels().count("inside") == 3
 
 
 def collectives(announcer, nccl):

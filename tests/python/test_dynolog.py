@@ -1,4 +1,4 @@
-"""Jobs that answer dynolog, against a stand-in for the daemon."""
+"""Jobs that answer dynolog, against a fake daemon."""
 
 import errno
 import json

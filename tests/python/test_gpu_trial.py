@@ -1,5 +1,6 @@
 """The trial of `make test-gpu`, rehearsed on the fakes, and replays of what it records."""
 
+import gzip
 import os
 import random
 import sys
@@ -45,7 +46,7 @@ def lines_in(output):
 
 
 @pytest.fixture(scope="module")
-def rehearsal(built_fake_cuda, tmp_path_factory, _observer):
+def rehearsal(built_fake_cuda, tmp_path_factory):
     directory = tmp_path_factory.mktemp("trial")
     status, lines = rehearse(built_fake_cuda, directory)
     return directory, status, lines
@@ -69,18 +70,23 @@ def test_no_check_passes_without_kernels(rehearsal, scenario):
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(path.read_bytes())
     assert scenario.check(*map(Path, jobs))
-    for path in Path().rglob("*.json"):
-        path.write_text(path.read_text().replace('"kernel"', '"other"'))
+    for path in Path().rglob("*.json*"):
+        opener = gzip.open if path.suffix == ".gz" else open
+        with opener(path, "rb") as file:
+            changed = file.read().replace(b'"kernel"', b'"other"')
+        with opener(path, "wb") as file:
+            file.write(changed)
     with pytest.raises(AssertionError, match=r"kernel|collectives"):
         scenario.check(*map(Path, jobs))
 
 
-@pytest.mark.usefixtures("_observer")
 def test_a_hang_costs_one_scenario_and_its_log_is_kept(built_fake_cuda, tmp_path):
     env = {"FAKE_DEVICE_HANGS": "1"}
-    status, lines = rehearse(built_fake_cuda, tmp_path, "--patience=0.5", "5", "7", env=env)
+    status, lines = rehearse(
+        built_fake_cuda, tmp_path, "--patience=0.2", "5", "9 torch.profiler after", env=env
+    )
     assert (status, [line.split()[0] for line in lines.values()]) == (1, ["FAILED", "ok"])
-    assert "did not end in 20 s" in lines["5 NCCL"]
+    assert "did not end in 8 s" in lines["5 NCCL"]
     assert "in all_reduce" in Path("jobs/nccl/output.txt").read_text()
     assert "capture" in {e.kind for e in recording.read_log("fake.tar", "nccl.jsonl.xz")}
 
@@ -134,7 +140,8 @@ def check_replay(archive, log, env):
         if recorded["reason"] == "taken":
             assert trace.report["sources"]["cuda"]["reason"] == "taken"
         if recorded["outcome"] == "complete":
-            assert (trace.report["outcome"], linked - found) == ("complete", {})
+            assert trace.report["outcome"] == "complete", (log, trace.report["message"])
+            assert linked - found == {}
             assert len(spans) == recorded["work"]
             assert {each[1] for each in linked} <= {flow["id"] for flow in trace.of_phase("s")}
         counts.append(len(spans))
@@ -180,6 +187,7 @@ def test_make_test_gpu_on_a_bare_machine(built_fake_cuda, tmp_path):
     make = "make", "-C", ROOT, "test-gpu", f"PYTHON={os.environ['GPU_MACHINE_PYTHON']}"
     settings = f"GPU_BUILD={tmp_path}/gpu", "TRIAL=--device fake_device"
     env = on_the_fakes(built_fake_cuda) | {"SIDETRACE_CACHE": str(tmp_path / "cache")}
+    env |= {"FAKE_DEVICE_USES_TORCH": "1"}
     output = run([*bare, *make, *settings], env=env, timeout=800).stdout
     assert len(lines_in(output)) == len(trial.SCENARIOS)
     assert "tests/gpu/zlib" in output

@@ -273,6 +273,49 @@ def test_a_kernel_with_a_wrong_correlation_is_kept_and_not_waited_for(api, fault
         assert "2 kernels or copies" in trace.report["sources"]["rocm"]["message"]
 
 
+def test_a_later_kernel_without_a_correlation_does_not_end_the_wait(api):
+    def job():
+        import fake_rocm
+        import sidetrace
+
+        rocm = fake_rocm.Rocm()
+        with sidetrace.record(output="t.json") as capture:
+            rocm.launch("long", duration_ns=3 * 10**8)
+        rocm.launch("after", queue=2, correlation_shift=fake_rocm.NO_CORRELATION)
+        rocm.add_markers()
+        capture.wait()
+
+    trace = run(job, env={"SIDETRACE_GPU_WAIT": "10m"})
+    assert (trace.report["outcome"], kernels(trace)["long"]) == ("complete", 1)
+
+
+def test_a_graphs_later_kernels_and_work_from_the_warm_up_are_awaited(api):
+    def job():
+        import time
+
+        import fake_rocm
+        import sidetrace
+
+        rocm = fake_rocm.Rocm()
+        for output in ("earlier.json", "t.json"):
+            capture = sidetrace.capture(align=1, output=output)
+            capture.wait_for("ready")
+            if output == "earlier.json":
+                rocm.launch("earlier", duration_ns=3 * 10**8)
+            sidetrace.step()
+            if output == "t.json":
+                starts = time.monotonic_ns(), time.monotonic_ns() + 10**8
+                rocm.submit(*(fake_rocm.work("node", "hipGraphLaunch", start_ns=s) for s in starts))
+            capture.stop()
+            rocm.add_markers()
+            capture.wait()
+
+    assert (kernels(run(job)), kernels(traces.load("earlier.json"))) == (
+        {"node": 2},
+        {"earlier": 1},
+    )
+
+
 def test_lost_work_is_counted_and_stays_out_of_the_next_capture(api):
     def job():
         import fake_rocm

@@ -15,6 +15,7 @@ enum {
     CUPTI_12_8 = 26,
     CUPTI_12_9 = 27,
     CUPTI_13_0 = 130000,
+    CUPTI_13_1 = 130100,
     CUPTI_14_0 = 140000
 };
 
@@ -23,6 +24,7 @@ enum {
     EACH(cuptiGetResultString)                   \
     EACH(cuptiGetCallbackName)                   \
     EACH(cuptiGetDeviceId)                       \
+    EACH(cuptiGetTimestamp)                      \
     EACH(cuptiSubscribe)                         \
     EACH(cuptiUnsubscribe)                       \
     EACH(cuptiEnableCallback)                    \

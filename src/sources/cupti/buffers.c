@@ -1,5 +1,6 @@
 #include "sources/cupti/buffers.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "runtime/lock.h"
@@ -8,6 +9,11 @@ enum { USUAL_COUNT = 32, MAX_BUFFERS = 64, SMALLEST = 4 * KIB, LARGEST = MIB };
 /* Before CUDA 12.9 it is not safe to decline. So when ours run out, which ends the capture, these
  * serve until tracing is off. */
 enum { MAX_SPARES = 256, SPARE_SIZE = 64 * KIB };
+
+/* While the device is never idle, a buffer comes back only once it is full, and the end of a
+ * capture waits for that. So only as much of one is lent as the job fills in about this time. */
+#define FILL_TIME_NS (200 * MILLISECOND)
+enum { FIRST_LENT_SIZE = 16 * KIB };
 
 struct lent_buffer {
     enum { FREE, LENT, RETURNED } state;
@@ -23,6 +29,9 @@ static struct lent_buffer buffers[MAX_BUFFERS + MAX_SPARES];
 static struct lent_buffer *const spares = buffers + MAX_BUFFERS;
 static size_t count;
 static size_t size_of_each;
+static size_t lent_size;
+static int64_t last_lent_ns;
+static enum { NOT_RUN_OUT, RAN_OUT_IN_TIME, RAN_OUT_AFTER_WINDOW } shortage;
 static bool is_open;
 static bool saw_foreign;
 static bool has_abandoned; /* ever; such a buffer may come back as if it were foreign */
@@ -38,6 +47,9 @@ void buffers_begin(struct gpu_memory memory)
     for (count = 0; count < fitting; count++)
         buffers[count].bytes = (uint8_t *)memory.bytes + count * size;
     size_of_each = size;
+    lent_size = MIN(size, FIRST_LENT_SIZE);
+    last_lent_ns = 0;
+    shortage = NOT_RUN_OUT;
     is_open = true;
     saw_foreign = false;
 }
@@ -72,6 +84,16 @@ static struct lent_buffer *first_free(struct lent_buffer *from, size_t among)
     return NULL;
 }
 
+static size_t next_lent_size(int64_t now_ns)
+{
+    if (last_lent_ns != 0 && now_ns - last_lent_ns < FILL_TIME_NS / 2)
+        lent_size = MIN(2 * lent_size, size_of_each);
+    else if (last_lent_ns != 0 && now_ns - last_lent_ns > 2 * FILL_TIME_NS)
+        lent_size = MIN(MAX(lent_size / 2 & ~(size_t)15, SMALLEST), size_of_each);
+    last_lent_ns = now_ns;
+    return lent_size;
+}
+
 void buffers_lend(uint8_t **bytes, size_t *size, size_t *max_records)
 {
     KEEP_ERRNO();
@@ -81,14 +103,18 @@ void buffers_lend(uint8_t **bytes, size_t *size, size_t *max_records)
         return;
     HOLD(&lock);
     struct lent_buffer *buffer = first_free(buffers, count);
-    if (!buffer && is_open)
-        gpu_report_buffer_full(&cuda_gpu);
-    if (!buffer && cupti.version < CUPTI_12_9 && (buffer = first_free(spares, MAX_SPARES)))
+    if (!buffer && is_open && shortage == NOT_RUN_OUT)
+        shortage = gpu_report_buffer_full(&cuda_gpu) ? RAN_OUT_IN_TIME : RAN_OUT_AFTER_WINDOW;
+    if (!buffer && cupti.version < CUPTI_12_9 && (buffer = first_free(spares, MAX_SPARES))) {
         buffer->bytes = calloc(1, SPARE_SIZE);
+        if (buffer - spares >= MAX_SPARES / 8)
+            atomic_store(&cuda_gpu.must_untrace, true);
+    }
+    int64_t now_ns = monotonic_ns();
     *bytes = buffer ? buffer->bytes : NULL;
-    *size = !*bytes ? 0 : buffer < spares ? size_of_each : SPARE_SIZE;
+    *size = !*bytes ? 0 : buffer < spares ? next_lent_size(now_ns) : SPARE_SIZE;
     if (*bytes)
-        *buffer = (struct lent_buffer){LENT, *bytes, 0, monotonic_ns()};
+        *buffer = (struct lent_buffer){LENT, *bytes, 0, now_ns};
     if (2 * count_in_state(FREE) < 2 * COUNT_OF(buffers) - count)
         eventcount_notify(&cuda_gpu.pump_wakeup); /* half are out */
 }
@@ -144,6 +170,12 @@ bool buffers_are_out(int64_t lent_by_ns)
         if (buffer->state != FREE && buffer->lent_ns <= lent_by_ns)
             return true;
     return false;
+}
+
+bool buffers_ran_out_after_window(void)
+{
+    HOLD(&lock);
+    return shortage == RAN_OUT_AFTER_WINDOW;
 }
 
 bool buffers_saw_foreign(void)

@@ -18,5 +18,7 @@ void buffers_empty(void (*decode)(uint8_t *bytes, size_t used));
 /* Whether one that was lent by that time has not been passed on yet. A record takes its place in a
  * buffer as its work is queued, and the buffer comes back once all of its work has finished. */
 bool buffers_are_out(int64_t lent_by_ns);
+/* Whether CUPTI's drops are of work that was queued after the window. */
+bool buffers_ran_out_after_window(void);
 /* Whether one has come that was not ours: another tool traces without subscribing. */
 bool buffers_saw_foreign(void);

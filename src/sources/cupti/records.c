@@ -163,10 +163,12 @@ void records_decode(uint8_t *bytes, size_t used)
 {
     if (used == 0 || !gpu_begin_batch(&cuda_gpu))
         return;
-    /* This also stops at an incomplete record. What follows it stays awaited, and so is counted. */
+    CUptiResult status;
     for (CUpti_Activity *record = NULL;
-         cupti.cuptiActivityGetNextRecord(bytes, used, &record) == CUPTI_SUCCESS;)
+         (status = cupti.cuptiActivityGetNextRecord(bytes, used, &record)) == CUPTI_SUCCESS;)
         add_record(record);
+    if (status != CUPTI_ERROR_MAX_LIMIT_REACHED) /* an incomplete record hides those after it */
+        atomic_store(&cuda_gpu.has_hidden_work, true);
     gpu_end_batch(&cuda_gpu);
 }
 

@@ -5,6 +5,7 @@
 #include "runtime/hooks.h"
 #include "sources/cupti/buffers.h"
 #include "sources/cupti/calls.h"
+#include "sources/cupti/clock.h"
 #include "sources/cupti/records.h"
 
 static struct kind {
@@ -27,16 +28,6 @@ __attribute__((constructor(101))) static void read_environment(void)
 {
     const char *choice = getenv("SIDETRACE_CUPTI_DETACH");
     may_detach = choice && strcmp(choice, "1") == 0;
-}
-
-static uint64_t our_clock(void)
-{
-    return (uint64_t)monotonic_ns();
-}
-
-static uint64_t default_clock(void)
-{
-    return (uint64_t)clock_ns(CLOCK_REALTIME);
 }
 
 static void promise_zeroed_buffers(uint8_t is_promised)
@@ -70,8 +61,7 @@ static int attach(struct sidetrace_source_call *call)
         err = cupti_check(cupti.cuptiActivityRegisterCallbacks(buffers_lend, buffers_take_back),
                           "take buffers", call);
     if (err == 0)
-        err = cupti_check(cupti.cuptiActivityRegisterTimestampCallback(our_clock), "take a clock",
-                          call);
+        err = cupti_clock_take(call);
     if (err) {
         calls_unsubscribe();
         return err;
@@ -126,7 +116,8 @@ static void collect(bool is_last)
     cupti_check(cupti.cuptiActivityFlushAll(is_last ? CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0),
                 "deliver its records", &failure);
     cupti.cuptiActivityGetNumDroppedRecords(NULL, 0, &dropped);
-    gpu_count_dropped(&cuda_gpu, (int64_t)dropped);
+    if (!buffers_ran_out_after_window())
+        gpu_count_dropped(&cuda_gpu, (int64_t)dropped);
     buffers_empty(records_decode);
     records_end_round();
     if (buffers_saw_foreign() || (is_last && buffers_are_out(NEVER)))
@@ -158,7 +149,7 @@ static void detach(struct sidetrace_source_call *call)
         gpu_abandon_memory(&cuda_gpu);
     promise_zeroed_buffers(false);
     if (!is_shared)
-        cupti.cuptiActivityRegisterTimestampCallback(default_clock);
+        cupti_clock_give_back();
     if (leaves_out_waits())
         gpu_remark(
             call, "no_waits",
@@ -168,6 +159,8 @@ static void detach(struct sidetrace_source_call *call)
         calls_unsubscribe();
     else if (!calls_finalize())
         obstacle = "it detaches only as a CUDA call ends outside a stream capture, and none did";
+    if (!obstacle || is_shared || atomic_load(&cuda_gpu.untimed) > 0)
+        cupti_clock_forget();
     if (obstacle)
         gpu_remark(call, "attached", "CUPTI stays attached, which can slow the job: %s.", obstacle);
 }

@@ -6,6 +6,7 @@
 /* Some copies, and a graph's later kernels, are not awaited one by one. A silence stands for them.
  */
 #define SILENCE_NS (20 * MILLISECOND)
+#define SILENCE_AFTER_GRAPHS_NS SECOND
 
 bool rocm_may_hold_work(int64_t queued_by_ns)
 {
@@ -15,5 +16,6 @@ bool rocm_may_hold_work(int64_t queued_by_ns)
     if (delivered != delivered_now)
         busy_ns = now_ns;
     delivered = delivered_now;
-    return now_ns - MAX(busy_ns, queued_by_ns) < SILENCE_NS;
+    return now_ns - MAX(busy_ns, queued_by_ns) <
+           (gpu_has_launched_graphs(&rocm_gpu) ? SILENCE_AFTER_GRAPHS_NS : SILENCE_NS);
 }

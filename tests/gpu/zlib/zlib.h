@@ -14,7 +14,9 @@ enum {
     MAX_MEM_LEVEL = 9
 };
 
+typedef unsigned char Bytef;
 typedef unsigned uInt;
+typedef unsigned long uLongf;
 typedef struct gz_file *gzFile;
 
 typedef struct {
@@ -27,6 +29,9 @@ typedef struct {
 } z_stream;
 
 unsigned long crc32(unsigned long before, const unsigned char *bytes, unsigned length);
+
+unsigned long compressBound(unsigned long length);
+int compress2(Bytef *out, uLongf *out_length, const Bytef *bytes, unsigned long length, int level);
 
 int deflateInit2_(z_stream *stream, int level, int method, int window_bits, int memory_level,
                   int strategy, const char *version, int size);
