@@ -190,6 +190,23 @@ static void check_cuda_profiler_options(const struct arguments *arguments)
         setenv(CUDA_PROFILER_OUTPUT, output, 1);
 }
 
+static void set_job_environment(char job[JOB_NAME_SIZE], const char *directory,
+                                bool follows_cuda_profiler)
+{
+    role_name_job(job);
+    setenv(JOB_VARIABLE, job, 1);
+    if (getenv("SIDETRACE_DIR"))
+        setenv("SIDETRACE_DIR", directory, 1); /* absolute, in case the job changes directory */
+    /* It is a job of its own. And replacing a variable, unlike adding one, is safe among
+     * threads. */
+    setenv(PARENT_VARIABLE, "none", 1);
+    add_python_hook();
+    add_nvtx_hook();
+    if (follows_cuda_profiler)
+        add_cuda_profiler_hook();
+    silence_kineto();
+}
+
 static int run(struct arguments *arguments)
 {
     const char *program;
@@ -238,18 +255,7 @@ static int run(struct arguments *arguments)
             listen = NULL;
         }
         char job[JOB_NAME_SIZE];
-        role_name_job(job);
-        setenv(JOB_VARIABLE, job, 1);
-        if (getenv("SIDETRACE_DIR"))
-            setenv("SIDETRACE_DIR", directory, 1); /* absolute, in case the job changes directory */
-        /* It is a job of its own. And replacing a variable, unlike adding one, is safe among
-         * threads. */
-        setenv(PARENT_VARIABLE, "none", 1);
-        add_python_hook();
-        add_nvtx_hook();
-        if (follows_cuda_profiler)
-            add_cuda_profiler_hook();
-        silence_kineto();
+        set_job_environment(job, directory, follows_cuda_profiler);
         struct error holder = {0};
         if (has_flight &&
             ring_keeper_start(&(struct crash_options){directory, job, output}, &holder) != 0)
