@@ -89,6 +89,8 @@ SIDETRACE_API void sidetrace_private_leave_gpus_to_xla(void);
 /* Calls the function, without the GIL if the thread has it. */
 typedef void sidetrace_private_runner(void (*function)(void));
 SIDETRACE_API void sidetrace_private_set_gil_runner(sidetrace_private_runner *runner);
+/* For the library that `run --cuda-profiler` preloads. A start waits until the capture records. */
+SIDETRACE_API void sidetrace_private_cuda_profiler(bool is_start);
 
 /* When an exception is ending the process. */
 SIDETRACE_API void sidetrace_private_crashed(const char *message);

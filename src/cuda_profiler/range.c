@@ -1,5 +1,4 @@
-#include "cuda_profiler/range.h"
-
+/* Captures what lies between the job's cudaProfilerStart and cudaProfilerStop. */
 #include <stdatomic.h>
 
 #include "cuda_profiler/options.h"
