@@ -17,6 +17,7 @@ KERNELS = [
     "at::native::MeanOps<float, float, float, float>, unsigned int, float, 4> >()",
 ]
 ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevComm*, unsigned long, ncclWork*)"
+SHAPES = '"Input Dims": [[512], [64, 512], [512, 512]], "Input type": ["float", "float", "float"]'
 # A block's text is made once. Its number then replaces this mark, as the leading digits of each
 # time and id, which is far faster than formatting millions of events.
 MARK = "@"
@@ -44,21 +45,27 @@ def flow(phase: str, link: str, row: tuple[int, int], start: int) -> str:
     )
 
 
-def host_block() -> str:
+def host_block(has_details: bool) -> str:
     def operator(category: str, name: str, start: int, length: int, number: int) -> str:
         link = f"{MARK}{number:0{ID_DIGITS}}"
         args = f'"External id": {link},"Record function id": 0, "Ev Idx": {number}'
+        if has_details:
+            args += f', "Sequence number": {link}, {SHAPES}'
         return span(category, name, (PID, PID), start, length, args)
 
     events = []
     for layer in range(LAYERS):
         start, number = 10 + 100 * layer, 4 * layer
+        suffix = f"_{layer % 40}" if layer % 2 or not has_details else ""
         events += [
             operator("cpu_op", "aten::linear", start, 90, number),
             operator("cpu_op", "aten::t", start + 2, 12, number + 1),
             operator("cpu_op", "aten::as_strided", start + 4, 5, number + 2),
-            operator("cpu_op", f"aten::addmm_{layer % 40}", start + 20, 60, number + 3),
+            operator("cpu_op", f"aten::addmm{suffix}", start + 20, 60, number + 3),
         ]
+        if has_details:
+            name = f"nn.Module: Linear_{layer}"
+            events.append(span("python_function", name, (PID, PID), start - 2, 95, ""))
     return "".join(events)
 
 
@@ -83,9 +90,9 @@ def device_block() -> str:
     return "".join(events)
 
 
-def write(path: Path, size: int, rank: int = 0) -> None:
-    """Writes about `size` bytes."""
-    parts = [host_block().encode(), device_block().encode()]
+def write(path: Path, size: int, rank: int = 0, has_details: bool = False) -> None:
+    """Writes about `size` bytes. The details are shapes and modules."""
+    parts = [host_block(has_details).encode(), device_block().encode()]
     first = FIRST_US // 10**TIME_DIGITS
     block_size = sum(len(part.replace(MARK.encode(), b"%d" % first)) for part in parts)
     blocks = size // block_size // STEPS  # in a step

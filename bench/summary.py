@@ -19,12 +19,14 @@ from reporting import MIB, SIDETRACE, judge, show, time_and_memory
 MB = 10**6
 COMPARED_MB = 100
 SIZES_MB = (125, 250, 500, 1000)
+VIEW_SIZES_MB = (100, 1000)
+VIEWS = ("phase", "line", "operator", "module", "idle", "collective", "critical-path")
 FILES = 8
 FILE_MB = 50
 ROUNDS = 3
 
 
-def summarise(label: str, *paths: Path) -> tuple[float, float]:
+def summarise(label: str, *paths: Path | str) -> tuple[float, float]:
     command = [SIDETRACE, "summary", *map(str, paths)]
     runs = [time_and_memory(command, subprocess.DEVNULL) for _ in range(ROUNDS)]
     seconds, peaks = zip(*runs, strict=True)
@@ -73,6 +75,20 @@ def measure_growth(trace: Path) -> bool:
     return judge(f"a byte of the largest costs under 1.3 of the least ({growth:.2f})", growth < 1.3)
 
 
+def measure_views(trace: Path) -> bool:
+    print("Views by size")
+    costs: dict[str, list[tuple[float, float]]] = {view: [] for view in VIEWS}
+    for size in VIEW_SIZES_MB:
+        kineto_file.write(trace, size * MB, has_details=True)
+        for view, each in costs.items():
+            seconds, peak = summarise(f"{size} MB by {view}", trace, "--by", view)
+            show("  peak memory", [peak], 1 / MIB, "MiB")
+            each.append((seconds / size, peak / size))
+    trace.unlink()
+    growth = max(b / a for small, large in costs.values() for a, b in zip(small, large, strict=True))
+    return judge(f"in any view, a byte of the larger costs under 1.3 ({growth:.2f})", growth < 1.3)
+
+
 def measure_many(directory: Path) -> bool:
     cores = min(len(os.sched_getaffinity(0)), FILES)
     print(f"{FILES} ranks of {FILE_MB} MB on {cores} cores")
@@ -88,7 +104,8 @@ def measure() -> bool:
     directory = Path("summarised")
     directory.mkdir()
     trace = directory / "trace.json"
-    results = [compare_with_peer(trace), measure_growth(trace), measure_many(directory)]
+    results = [compare_with_peer(trace), measure_growth(trace), measure_views(trace)]
+    results.append(measure_many(directory))
     shutil.rmtree(directory)
     return all(results)
 

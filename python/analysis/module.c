@@ -4,18 +4,11 @@
 #include <Python.h>
 
 #include "analysis/summary.h"
+#include "errors.h"
 #include "readers/read.h"
 #include "rows.h"
+#include "tables.h"
 #include "writers/convert.h"
-
-static PyObject *raise_error(const struct error *error)
-{
-    PyObject *cause = Py_BuildValue("iN", -error->code, PyUnicode_DecodeFSDefault(error->text));
-    if (cause)
-        PyErr_SetObject(PyExc_OSError, cause);
-    Py_XDECREF(cause);
-    return NULL;
-}
 
 /* `paths` are separated by NULs. */
 static void read_rows(struct text paths, struct summary *summary, bool is_grouped,
@@ -95,6 +88,9 @@ static PyMethodDef functions[] = {
     {"totals", totals, METH_VARARGS, NULL},
     {"calls", calls, METH_VARARGS, NULL},
     {"convert", convert, METH_VARARGS, NULL},
+    {"summarise", summarise, METH_VARARGS, NULL},
+    {"table_stream", table_stream, METH_VARARGS, NULL},
+    {"table_rows", table_rows, METH_VARARGS, NULL},
     {0},
 };
 
@@ -104,6 +100,8 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "sidetr
 PyMODINIT_FUNC PyInit__analysis(void)
 {
     PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddStringConstant(module, "VIEWS", VIEW_NAMES) != 0)
+        Py_CLEAR(module);
 #ifdef Py_GIL_DISABLED
     if (module && PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED) != 0)
         Py_CLEAR(module);

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 from sidetrace import _native
 from sidetrace._exit import finish_with_worker
+from sidetrace._load import load, preformatted
 from sidetrace._report import Report, Stage, parse_report
 from sidetrace._request import Request, encode
 
@@ -78,6 +79,15 @@ class Capture:
                 return reached
             if left == 0:
                 raise TimeoutError(f"the capture is still in the stage {self.report.stage}")
+
+    def _repr_html_(self) -> str:
+        """For Jupyter: the trace's summary once there is one. It does not wait."""
+        report = self.report
+        if report.outcome is None:
+            return preformatted(f"The capture is in the stage {report.stage}. wait() awaits it.")
+        if report.output is None:
+            return preformatted(str(CaptureError(report)))
+        return load(report.output)._repr_html_()
 
 
 def capture(**request: Unpack[Request]) -> Capture:

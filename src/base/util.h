@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+#include <strings.h>
 #include <time.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -81,6 +82,25 @@ static inline bool text_equals(struct text one, struct text other)
 static inline bool text_contains(struct text text, const char *part)
 {
     return memmem(text.bytes, text.length, part, strlen(part)) != NULL;
+}
+
+static inline bool text_starts_in_any_case(struct text text, const char *prefix)
+{
+    return text.length >= strlen(prefix) && strncasecmp(text.bytes, prefix, strlen(prefix)) == 0;
+}
+
+/* `at` is at most its length. */
+static inline struct text text_from(struct text text, size_t at)
+{
+    return (struct text){text.bytes + at, text.length - at};
+}
+
+static inline bool text_contains_in_any_case(struct text text, const char *part)
+{
+    for (size_t at = 0; at + strlen(part) <= text.length; at++)
+        if (text_starts_in_any_case(text_from(text, at), part))
+            return true;
+    return false;
 }
 
 static inline bool ends_with(const char *string, const char *ending)

@@ -49,6 +49,7 @@ struct trace_event {
     int64_t id;         /* a span's external id or 0, or the id of a flow */
     bool is_clipped;    /* it began before the window */
     bool is_unfinished; /* it had not ended when the window did */
+    bool flow_goes_on;  /* of a flow's end: it is a step, which another end may follow */
     bool is_in_piece;   /* the consumer also gets it as an xplane_piece */
     const struct trace_arg *args;
     size_t arg_count;
@@ -75,6 +76,13 @@ static inline int64_t event_integer(const struct trace_event *event, const char 
 static inline struct text event_text(const struct trace_event *event, const char *key)
 {
     const struct trace_arg *arg = event_find_arg(event, key, SIDETRACE_ARG_TEXT);
+    return arg ? arg->text : TEXT("");
+}
+
+/* The same of a list or an object. */
+static inline struct text event_json(const struct trace_event *event, const char *key)
+{
+    const struct trace_arg *arg = event_find_arg(event, key, SIDETRACE_ARG_JSON);
     return arg ? arg->text : TEXT("");
 }
 

@@ -70,8 +70,6 @@ enum gpu_key {
 
 extern sidetrace_name gpu_keys[GPU_KEYS];
 void gpu_intern_keys(void);
-/* After that. The caller frees the result. NULL if the name is not a mangled one. */
-char *gpu_demangle(const char *name);
 
 /* This thread's calls are the source's, or the vendor's own on its behalf, so are not recorded. */
 extern _Thread_local bool gpu_calls_are_ours;

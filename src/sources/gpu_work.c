@@ -2,6 +2,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/demangle.h"
 #include "runtime/lock.h"
 #include "sources/gpu_internal.h"
 
@@ -140,7 +141,7 @@ static sidetrace_name intern_kernel(struct gpu *gpu, const char *mangled)
     sidetrace_name name = (sidetrace_name)map_get(&gpu->names, (uintptr_t)mangled);
     if (name != 0)
         return name;
-    char *plain = gpu_demangle(mangled);
+    char *plain = demangle(mangled);
     name = sidetrace_intern(plain ? plain : mangled);
     free(plain);
     if (name != 0)
@@ -236,7 +237,7 @@ void gpu_add_kernel(struct gpu *gpu, const struct gpu_work *work, const struct g
     item->interned_name = shape->name;
     item->packed_args = shape->args;
     if (UNLIKELY(shape->name == 0)) {
-        char *plain = gpu_demangle(mangled);
+        char *plain = demangle(mangled);
         item->name = plain ? plain : mangled;
         flush_queue(gpu);
         free(plain);

@@ -75,9 +75,9 @@ static struct json_emitter *next_line(struct json_writer *writer)
 }
 
 /* HolisticTraceAnalysis takes the first "rank": in the file, and needs the space after it. */
-static void add_distributed_info(struct json_emitter *json, const struct trace_info *info)
+void json_add_distributed_info(struct json_emitter *json, const char *key, const struct trace_info *info)
 {
-    json_emit_object(json, "distributedInfo");
+    json_emit_object(json, key);
     json_emit_integer(json, "rank", info->report.rank);
     json_emit_integer(json, "world_size", info->process.world_size);
     if (info->process.backend[0])
@@ -105,7 +105,7 @@ int json_writer_begin(struct json_writer *writer, const struct trace_info *info)
     writer->top_level = json_spaced(&writer->pending, json_add_text);
     json_emit_object(&writer->top_level, NULL);
     json_emit_integer(next_line(writer), "schemaVersion", 1);
-    add_distributed_info(next_line(writer), info);
+    json_add_distributed_info(next_line(writer), "distributedInfo", info);
     if (trace_has_report(info))
         add_report(writer, &info->report);
     json_emit_string(next_line(writer), "host_name", info->report.host);
@@ -161,9 +161,8 @@ static inline void add_arg(struct json_emitter *json, const struct trace_arg *ar
 }
 
 /* They wait for the end of the events. */
-static int add_device(struct json_writer *writer, const struct trace_event *device)
+int json_add_device(struct buffer *out, const struct trace_event *device)
 {
-    struct buffer *out = &writer->devices;
     if (out->length >= FLUSH_SIZE)
         return 0; /* far more than any machine has */
     struct json_emitter json = json_compact(out, json_add_text);
@@ -212,7 +211,7 @@ static void add_event(struct json_writer *writer, const struct trace_event *even
                                   [EVENT_FLOW_START] = 's',
                                   [EVENT_FLOW_END] = 'f'};
     struct json_emitter json = begin_entry(writer);
-    add_letter(json_begin_value(&json, "ph"), phases[event->kind]);
+    add_letter(json_begin_value(&json, "ph"), event->flow_goes_on ? 't' : phases[event->kind]);
     if (event->kind == EVENT_INSTANT)
         add_letter(json_begin_value(&json, "s"), 't'); /* its scope is the thread */
     else if (event->kind == EVENT_FLOW_END)
@@ -243,7 +242,7 @@ int json_writer_event(struct json_writer *writer, const struct trace_event *even
     if (event->kind == EVENT_ROW_NAME && event->name.length == 0)
         return 0;
     if (event->kind == EVENT_DEVICE)
-        return add_device(writer, event);
+        return json_add_device(&writer->devices, event);
     if (event->kind == EVENT_METADATA)
         return add_program_key(writer, event);
     if (event->kind == EVENT_ROW_NAME)

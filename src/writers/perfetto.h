@@ -5,33 +5,8 @@
 
 #include "base/protobuf.h"
 #include "base/sorter.h"
+#include "writers/perfetto_fields.h"
 #include "writers/writer.h"
-
-/* Field numbers and values, from Perfetto's .proto files. */
-enum {
-    PACKET_CHROME_EVENTS = 5,
-    PACKET_CLOCKS = 6,
-    PACKET_TIME = 8,
-    PACKET_SEQUENCE = 10,
-    PACKET_EVENT = 11,
-    PACKET_INTERNED = 12,
-    PACKET_FLAGS = 13,
-    PACKET_COMPRESSED = 50,
-    PACKET_DEFAULTS = 59,
-    PACKET_TRACK = 60,
-};
-enum { TRACK_UUID = 1, TRACK_NAME, TRACK_PROCESS, TRACK_THREAD, TRACK_PARENT, TRACK_COUNTER = 8 };
-enum {
-    TRACK_EVENT_CATEGORY = 3,
-    TRACK_EVENT_ARG = 4,
-    TRACK_EVENT_LEGACY = 6,
-    TRACK_EVENT_TYPE = 9,
-    TRACK_EVENT_NAME = 10,
-    TRACK_EVENT_TRACK = 11,
-    TRACK_EVENT_INT = 30,
-    TRACK_EVENT_DOUBLE = 44,
-};
-enum { TYPE_BEGIN = 1, TYPE_END, TYPE_INSTANT, TYPE_COUNTER };
 
 /* Set the file and zero the rest. The file keeps the first error. */
 struct perfetto_packets {

@@ -2,7 +2,7 @@
 #include "writers/perfetto.h"
 
 enum { BATCH_SIZE = 256 * KIB }; /* Perfetto asks for packets under 512 KB */
-enum { TRACE_PACKET = 1, ONLY_SEQUENCE = 1, STATE_CLEARED = 1, DEFAULT_CLOCK = 58 };
+enum { ONLY_SEQUENCE = 1, STATE_CLEARED = 1, DEFAULT_CLOCK = 58 };
 enum { CLOCKS_CLOCK = 1, CLOCKS_PRIMARY };
 enum { CLOCK_FIELD_ID = 1, CLOCK_FIELD_TIME, CLOCK_FIELD_IS_INCREMENTAL };
 enum { WALL_CLOCK = 1, STEPPING_CLOCK = 64 };

@@ -3,15 +3,10 @@
 #include "base/map.h"
 #include "base/string_table.h"
 #include "model/report.h"
+#include "writers/json_writer.h"
 #include "writers/perfetto.h"
 
 enum { RUN_SIZE = 4 * MIB };
-enum interned_table { CATEGORIES = 1, EVENT_NAMES, ARG_KEYS, ARG_STRINGS = 29 };
-enum { INTERNED_ID = 1, INTERNED_STRING };
-enum { OWNER_PID = 1, OWNER_TID, OWNER_THREAD_NAME = 5, OWNER_PROCESS_NAME };
-enum { ARG_KEY = 1, ARG_BOOL, ARG_INT = 4, ARG_DOUBLE, ARG_STRING_ID = 17 };
-enum { LEGACY_PHASE = 2, LEGACY_ID = 6, LEGACY_BINDS_TO_ENCLOSING = 12 };
-enum { CHROME_METADATA = 2, METADATA_NAME = 1, METADATA_STRING };
 
 struct perfetto_writer {
     struct perfetto_packets packets;
@@ -23,6 +18,7 @@ struct perfetto_writer {
     struct string_table counter_tracks; /* by that number, a uuid for each key */
     struct buffer fields;
     struct buffer title;
+    struct buffer devices; /* the items of a JSON array */
 };
 
 /* Returns 0, which is no id and no uuid. */
@@ -122,7 +118,7 @@ static void add_slice_fields(struct perfetto_writer *writer, const struct trace_
 static void add_flow_fields(struct buffer *out, const struct trace_event *point)
 {
     size_t legacy = proto_begin(out, TRACK_EVENT_LEGACY);
-    proto_add_integer(out, LEGACY_PHASE, point->kind == EVENT_FLOW_START ? 's' : 'f');
+    proto_add_integer(out, LEGACY_PHASE, point->kind == EVENT_FLOW_START ? 's' : point->flow_goes_on ? 't' : 'f');
     proto_add_integer(out, LEGACY_BINDS_TO_ENCLOSING, true);
     proto_add_integer(out, LEGACY_ID, point->id);
     proto_end(out, legacy);
@@ -197,9 +193,15 @@ static void add_metadata(struct perfetto_writer *writer, struct text name, struc
     perfetto_end_packet(&writer->packets);
 }
 
+static struct json_emitter begin_value(struct perfetto_writer *writer)
+{
+    writer->title.length = 0;
+    return json_spaced(&writer->title, json_add_text);
+}
+
 static int status_of(const struct perfetto_writer *writer)
 {
-    return writer->title.failed ? -ENOMEM : writer->packets.file->error;
+    return writer->title.failed || writer->devices.failed ? -ENOMEM : writer->packets.file->error;
 }
 
 static int take_event(void *state, const struct trace_event *event)
@@ -213,6 +215,8 @@ static int take_event(void *state, const struct trace_event *event)
         owned_track(writer, TRACK_THREAD, event->pid, event->tid, event->name);
     else if (event->kind == EVENT_CHILD_NAME || event->kind == EVENT_DEVICE_NAME)
         owned_track(writer, TRACK_PROCESS, event->pid, 0, event->name);
+    else if (event->kind == EVENT_DEVICE)
+        json_add_device(&writer->devices, event);
     else if (event->kind == EVENT_METADATA && event->arg_count == 1 &&
              event->args->type == SIDETRACE_ARG_JSON)
         add_metadata(writer, event->name, event->args->text);
@@ -234,12 +238,28 @@ static int begin(void *state, struct outfile *file, const struct trace_info *inf
         report_add_json(&writer->title, &report, json_add_text);
         add_metadata(writer, TEXT("sidetrace"), buffer_text(&writer->title));
     }
+    struct json_emitter json = begin_value(writer);
+    json_add_distributed_info(&json, NULL, info);
+    add_metadata(writer, TEXT("distributedInfo"), buffer_text(&writer->title));
+    if (job_facts_are_known(&info->job)) {
+        json = begin_value(writer);
+        job_facts_emit(&json, NULL, &info->job);
+        add_metadata(writer, TEXT(JOB_KEY), buffer_text(&writer->title));
+    }
     return status_of(writer);
 }
 
 static int end(void *state, struct event_consumer *consumer)
 {
-    return perfetto_write_timeline(&((struct perfetto_writer *)state)->timeline, consumer);
+    struct perfetto_writer *writer = state;
+    if (writer->devices.length > 0) {
+        struct json_emitter json = begin_value(writer);
+        json_emit_array(&json, NULL);
+        json_emit_raw(&json, NULL, buffer_text(&writer->devices));
+        json_end_array(&json);
+        add_metadata(writer, TEXT("deviceProperties"), buffer_text(&writer->title));
+    }
+    return status_of(writer) ? status_of(writer) : perfetto_write_timeline(&writer->timeline, consumer);
 }
 
 static void free_writer(void *state)
@@ -253,6 +273,7 @@ static void free_writer(void *state)
     map_free(&writer->tracks);
     buffer_free(&writer->fields);
     buffer_free(&writer->title);
+    buffer_free(&writer->devices);
 }
 
 const struct trace_writer perfetto_format = {sizeof(struct perfetto_writer), begin, take_event, end,

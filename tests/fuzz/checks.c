@@ -67,9 +67,16 @@ void check_summary(struct summary *summary, const struct trace_info *info)
     trace_add_table(&out, &trace, SIZE_MAX);
     job_add_headlines(&out, &job);
     check_printable(buffer_text(&out));
-    out.length = 0;
-    summary_add_json(&out, &job, &trace, VIEW_LINE, SIZE_MAX);
-    check_json(buffer_text(&out));
+    for (enum view view = 0; view < VIEWS; view++) {
+        out.length = 0;
+        summary_add_json(&out, &job, &trace, view, SIZE_MAX);
+        check_json(buffer_text(&out));
+        out.length = 0;
+        struct view_table table = view_of(&trace.summary.model, view);
+        view_add_table(&out, &table, view, summary->spread.count, SIZE_MAX);
+        check_printable(buffer_text(&out));
+        view_free(&table);
+    }
     buffer_free(&out);
     free(job.findings.items);
     summary_free(summary);

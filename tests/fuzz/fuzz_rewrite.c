@@ -88,7 +88,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *const paths[] = {path, path};
     enum task task = size % TASK_COUNT;
     struct job job;
-    CHECK(job_analyse(&job, paths, 1, (struct summary_options){0}) == 0);
+    CHECK(job_analyse(&job, paths, 1, (struct model_options){0}) == 0);
     CHECK(findings_draw(&job) == 0);
     if (job.traces.count > 0 && task == ANALYSE)
         check_analyses(&job);

@@ -66,7 +66,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     int fd = file_holding(input_text(data, size));
     struct summary summary;
     struct trace_info info;
-    summary_init(&summary);
+    summary_init_for_job(&summary, (struct model_options){.views = (1U << VIEWS) - 1});
     read_into(&summary.sink, fd, &info);
     check_summary(&summary, &info);
     check_copy(fd);

@@ -111,3 +111,18 @@ def test_names_stay_text_and_damage_is_named(pair):
     result = jobs.cli("diff", pair[0], odd)
     assert "\\x1b[2Jwipe" in result.stdout
     assert "odd.json: " in result.stderr
+
+
+def test_a_change_that_the_median_hides_is_a_warning_and_can_fail():
+    for path, slow in (("a.json", 1000), ("b.json", 4000)):
+        steps = [span(f"ProfilerStep#{n}", 5000 * n, 1000 if n % 5 else slow) for n in range(10)]
+        Path(path).write_text(json.dumps(steps))
+    command = ["diff", "a.json", "b.json", "--fail-over", "5%"]
+    text = jobs.cli(*command).stdout
+    assert "the mean moved although the median did not: 1.00 ms -> 1.60 ms" in text
+    assert "the 90th percentile moved" in text
+    assert "mean step is 60.00%" in jobs.cli(*command, "--fail-on", "median,mean", status=1).stderr
+    assert "300.00% slower" in jobs.cli(*command, "--fail-on", "p90", status=1).stderr
+    assert "--fail-on" in jobs.cli(*command, "--fail-on", "mean,", status=2).stderr
+    assert jobs.cli_json(*command)[0]["mean"]["hidden_by_median"]
+    assert "Warning" not in jobs.cli("diff", "b.json", "b.json").stdout

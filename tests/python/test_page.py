@@ -8,6 +8,7 @@ import pytest
 
 import browser
 import jobs
+from gpu_job import repeated
 from made_traces import sampled
 
 SIZE_LIMIT = 5_000_000
@@ -205,3 +206,25 @@ def test_only_a_page_is_ever_replaced():
     Path("page.html").write_text("older")
     assert "missing.json" in jobs.cli("report", "missing.json", "-o", "page.html", status=1).stderr
     assert Path("page.html").read_text() == "older"
+
+
+def test_the_timeline_shows_the_true_step_and_its_critical_path(show):
+    def body(job):
+        job.op("aten::mm", 30_000, "void ns::gemm<c10::Half>(int)", host=10_000)
+
+    page = show(repeated(body, steps=1).write())
+    assert page.texts("#figures dd")[:2] == ["40.0 ms", "10.0 ms"]
+    assert "ns::gemm<Half>" in page.texts("#kernels td")
+    bars = page.value(
+        f"""(() => {{
+          const canvas = document.querySelector("{TIMELINE}");
+          const heights = (x) => {{
+            const {{ data }} = canvas.getContext("2d").getImageData(x * canvas.width, 0, 1, canvas.height);
+            return [...Array(canvas.height).keys()].filter((y) => data[4 * y] === 224 && data[4 * y + 1] === 38);
+          }};
+          return [heights(0.2), heights(0.8)];
+        }})()"""
+    )
+    on_host, on_gpu = bars
+    assert len(on_host) == len(on_gpu) == 3
+    assert on_host[0] < OUTERMOST < NESTED < on_gpu[0]

@@ -11,6 +11,11 @@ static inline int64_t saturating_add(int64_t left, int64_t right)
     return __builtin_add_overflow(left, right, &sum) ? (right > 0 ? INT64_MAX : INT64_MIN) : sum;
 }
 
+static inline void add_to(int64_t *sum, int64_t more)
+{
+    *sum = saturating_add(*sum, more);
+}
+
 static inline int64_t saturating_subtract(int64_t left, int64_t right)
 {
     int64_t rest;

@@ -2,8 +2,8 @@
 
 #include "base/number.h"
 
-const char *const call_args[] = {SHAPES_KEY,        "Bytes", "Device Type", "Fwd thread id",
-                                 "Sequence number", "flops", NULL};
+const char *const call_args[] = {SHAPES_KEY,        "Bytes", "Device Type", THREAD_KEY,
+                                 SEQUENCE_KEY, "flops", NULL};
 
 const char *call_kind_name(enum call_kind kind)
 {
@@ -18,6 +18,7 @@ const char *call_kind_name(enum call_kind kind)
         [CALL_DEVICE_ANNOTATION] = "gpu_user_annotation",
         [CALL_XLA_OP] = XLA_OP_CATEGORY,
         [CALL_XLA_HOST] = XLA_HOST_CATEGORY,
+        [CALL_FOREIGN] = "other",
         [CALL_OTHER] = "other",
         [CALL_SAMPLE] = SAMPLE_CATEGORY,
         [CALL_GC] = "gc",
@@ -32,36 +33,57 @@ bool read_step_number(struct text name, int64_t *number)
            number_scaled((struct text){name.bytes + prefix, name.length - prefix}, 1, number) == 0;
 }
 
-enum call_kind call_kind_of(const struct trace_event *event)
+static enum call_kind kind_of_category(struct text category)
 {
+#define KIND(category, kind) {{category, sizeof(category) - 1}, kind}
     static const struct {
-        const char *category;
+        struct text category;
         enum call_kind kind;
     } kinds[] = {
-        {"cpu_op", CALL_OPERATOR},
-        {"user_annotation", CALL_ANNOTATION},
-        {"python_function", CALL_PYTHON},
-        {"cuda_runtime", CALL_VENDOR},
-        {"cuda_driver", CALL_VENDOR},
-        {"kernel", CALL_DEVICE_WORK},
-        {"gpu_memcpy", CALL_DEVICE_WORK},
-        {"gpu_memset", CALL_DEVICE_WORK},
-        {"gpu_user_annotation", CALL_DEVICE_ANNOTATION},
-        {SAMPLE_CATEGORY, CALL_SAMPLE},
-        {"gc", CALL_GC},
-        {XLA_OP_CATEGORY, CALL_XLA_OP},
-        {XLA_HOST_CATEGORY, CALL_XLA_HOST},
+        KIND("cpu_op", CALL_OPERATOR),
+        KIND("cuda_runtime", CALL_VENDOR),
+        KIND("kernel", CALL_DEVICE_WORK),
+        KIND("user_annotation", CALL_ANNOTATION),
+        KIND("python_function", CALL_PYTHON),
+        KIND(SAMPLE_CATEGORY, CALL_SAMPLE),
+        KIND("cuda_driver", CALL_VENDOR),
+        KIND("gpu_memcpy", CALL_DEVICE_WORK),
+        KIND("gpu_memset", CALL_DEVICE_WORK),
+        KIND("gpu_user_annotation", CALL_DEVICE_ANNOTATION),
+        KIND("gc", CALL_GC),
+        KIND(XLA_OP_CATEGORY, CALL_XLA_OP),
+        KIND(XLA_HOST_CATEGORY, CALL_XLA_HOST),
+        /* These repeat the time of other spans, or frame them. */
+        KIND(XLA_RUNTIME_CATEGORY, CALL_OTHER),
+        KIND(XLA_PYTHON_CATEGORY, CALL_OTHER),
+        KIND("cuda_sync", CALL_OTHER),
+        KIND("overhead", CALL_OTHER),
+        KIND("paused", CALL_OTHER),
+        KIND("Trace", CALL_OTHER),
+        /* Kineto's for other accelerators. */
+        KIND("xpu_runtime", CALL_VENDOR),
+        KIND("xpu_driver", CALL_VENDOR),
+        KIND("mtia_runtime", CALL_VENDOR),
+        KIND("glow_runtime", CALL_VENDOR),
+        KIND("privateuse1_runtime", CALL_VENDOR),
+        KIND("privateuse1_driver", CALL_VENDOR),
+        KIND("mtia_ccp_events", CALL_DEVICE_WORK),
     };
-    if (event->kind == EVENT_INSTANT && text_is(event->name, "[memory]"))
-        return CALL_MEMORY;
-    for (size_t at = 0; event->kind == EVENT_SPAN && at < COUNT_OF(kinds); at++) {
-        int64_t number;
-        if (text_is(event->category, kinds[at].category))
-            return kinds[at].kind <= CALL_ANNOTATION && read_step_number(event->name, &number)
-                       ? CALL_STEP
-                       : kinds[at].kind;
-    }
-    return CALL_OTHER;
+#undef KIND
+    for (size_t at = 0; at < COUNT_OF(kinds); at++)
+        if (text_equals(category, kinds[at].category))
+            return kinds[at].kind;
+    return CALL_FOREIGN;
+}
+
+enum call_kind call_kind_of(const struct trace_event *event)
+{
+    if (event->kind != EVENT_SPAN)
+        return event->kind == EVENT_INSTANT && text_is(event->name, "[memory]") ? CALL_MEMORY
+                                                                                : CALL_OTHER;
+    enum call_kind kind = kind_of_category(event->category);
+    bool may_be_step = kind <= CALL_ANNOTATION || kind == CALL_FOREIGN;
+    return may_be_step && read_step_number(event->name, &(int64_t){0}) ? CALL_STEP : kind;
 }
 
 static struct cost usage_of(const struct trace_event *event, enum call_kind kind)
@@ -83,7 +105,7 @@ bool call_from_event(struct call *call, const struct trace_event *event,
         keeps_shapes ? event_find_arg(event, SHAPES_KEY, SIDETRACE_ARG_JSON) : NULL;
     *call = (struct call){
         .kind = kind,
-        .is_backward = event_integer(event, "Fwd thread id", 0) > 0,
+        .is_backward = event_integer(event, THREAD_KEY, 0) > 0,
         .name =
             string_table_intern(strings, text_starts(event->name, STEP_NAME_PREFIX) &&
                                                  kind != CALL_OPERATOR && kind != CALL_ANNOTATION
@@ -94,7 +116,7 @@ bool call_from_event(struct call *call, const struct trace_event *event,
         .tid = event->tid,
         .start_ns = event->start_ns,
         .id = event->id,
-        .sequence = event_integer(event, "Sequence number", SIDETRACE_UNSET),
+        .sequence = event_integer(event, SEQUENCE_KEY, SIDETRACE_UNSET),
         .flops = event_integer(event, "flops", 0),
         .total = usage_of(event, kind),
     };

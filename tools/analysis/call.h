@@ -1,12 +1,14 @@
 /* One event, as the analyses see it. */
 #pragma once
 
+#include "analysis/flops.h"
 #include "analysis/intervals.h"
 #include "base/string_table.h"
 #include "model/trace.h"
 #include "model/xla.h"
 
-#define SHAPES_KEY "Input Dims"
+#define SEQUENCE_KEY "Sequence number"
+#define THREAD_KEY "Fwd thread id" /* above 0 for a backward operator */
 #define COMPILE_SPAN "torch.compile"
 
 enum call_kind {
@@ -20,6 +22,7 @@ enum call_kind {
     CALL_DEVICE_ANNOTATION,
     CALL_XLA_OP,
     CALL_XLA_HOST, /* on a row of XLA's, which cannot be matched with a thread */
+    CALL_FOREIGN,  /* a span of an unknown category, or of none */
     CALL_OTHER,
     /* No table of calls has these. */
     CALL_SAMPLE,

@@ -10,12 +10,12 @@ int call_tree_add(struct call_tree *tree, const struct call *call, const struct 
     *added = *call;
     if (call->kind == CALL_DEVICE_WORK || call->kind == CALL_DEVICE_ANNOTATION)
         return 0;
-    size_t position = tree->calls.count - 1;
+    struct span span = {interval_of_event(event), .label = (uint32_t)(tree->calls.count - 1)};
     tree->has_frames |= call->kind == CALL_PYTHON;
-    int err = span_list_add(&tree->all_spans, event, position);
+    int err = span_list_add(&tree->all_spans, span, event->pid, event->tid, 0);
     /* In Kineto's traces an annotation outlives the Python call that begins it, and would be cut.
      */
-    return err || call->is_hidden ? err : span_list_add(&tree->shown_spans, event, position);
+    return err || call->is_hidden ? err : span_list_add(&tree->shown_spans, span, event->pid, event->tid, 0);
 }
 
 /* The call, or the one that it was folded into. */
@@ -26,23 +26,25 @@ static struct call *shown(struct call *call)
     return call;
 }
 
-static void set_frame(void *context, size_t parent, size_t child, int64_t covered_ns)
+static void set_frame(void *context, const struct span *parent, const struct span *child,
+                      int64_t covered_ns)
 {
     (void)covered_ns;
     struct call *calls = context;
-    if (parent != NO_OWNER)
-        calls[child].frame =
-            calls[parent].kind == CALL_PYTHON ? &calls[parent] : calls[parent].frame;
+    struct call *around = parent ? &calls[parent->label] : NULL;
+    if (around)
+        calls[child->label].frame = around->kind == CALL_PYTHON ? around : around->frame;
 }
 
-static void set_parent(void *context, size_t parent, size_t child, int64_t covered_ns)
+static void set_parent(void *context, const struct span *parent, const struct span *child,
+                       int64_t covered_ns)
 {
     struct call_tree *tree = context;
-    struct call *call = &tree->calls.items[child];
+    struct call *call = &tree->calls.items[child->label];
     tree->ordered[tree->ordered_count++] = call;
-    if (parent == NO_OWNER)
+    if (!parent)
         return;
-    call->parent = &tree->calls.items[parent];
+    call->parent = &tree->calls.items[parent->label];
     call->parent->children += call->kind != CALL_MEMORY;
     cost_add(&call->parent->self, (struct cost){.time_ns = -covered_ns});
 }
@@ -60,6 +62,18 @@ static void fold(struct call *call)
     }
     call->is_hidden = true;
     cost_add(&parent->self, call->self);
+}
+
+/* Autocast and dispatch modes call an operator again, and only that call does the arithmetic. */
+static void count_flops_once(const struct call *call)
+{
+    if (call->flops == 0 || call->is_hidden)
+        return;
+    struct call *around = call->parent;
+    while (around && around->flops == 0)
+        around = around->parent;
+    if (around && around->name == call->name)
+        around->flops = 0;
 }
 
 static uint64_t sequence_key(const struct call *call)
@@ -148,14 +162,16 @@ static void add_up(struct call_tree *tree)
 
 int call_tree_link(struct call_tree *tree)
 {
-    tree->ordered = (struct call **)calloc(tree->shown_spans.count + 1, sizeof *tree->ordered);
+    tree->ordered = (struct call **)calloc(tree->shown_spans.all.count + 1, sizeof *tree->ordered);
     if (!tree->ordered)
         return -ENOMEM;
-    if (tree->has_frames)
-        span_list_nest(&tree->all_spans, set_frame, tree->calls.items);
-    span_list_nest(&tree->shown_spans, set_parent, tree);
-    for (size_t at = 0; at < tree->ordered_count; at++)
+    if ((tree->has_frames && span_list_nest(&tree->all_spans, set_frame, tree->calls.items) != 0) ||
+        span_list_nest(&tree->shown_spans, set_parent, tree) != 0)
+        return -ENOMEM;
+    for (size_t at = 0; at < tree->ordered_count; at++) {
         fold(tree->ordered[at]);
+        count_flops_once(tree->ordered[at]);
+    }
     if (!trace_back(tree) || !credit_device_work(tree))
         return -ENOMEM;
     add_up(tree);
@@ -165,8 +181,8 @@ int call_tree_link(struct call_tree *tree)
 void call_tree_free(struct call_tree *tree)
 {
     free(tree->calls.items);
-    free(tree->all_spans.items);
-    free(tree->shown_spans.items);
+    span_list_free(&tree->all_spans);
+    span_list_free(&tree->shown_spans);
     free((void *)tree->ordered);
     *tree = (struct call_tree){0};
 }

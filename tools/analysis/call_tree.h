@@ -3,12 +3,12 @@
 #pragma once
 
 #include "analysis/call.h"
-#include "analysis/self_time.h"
+#include "analysis/span_list.h"
 
 struct call_tree {
     ARRAY(struct call) calls;
-    span_list all_spans; /* of the host */
-    span_list shown_spans;
+    struct span_list all_spans; /* of the host */
+    struct span_list shown_spans;
     bool has_frames;
     struct call **ordered; /* the shown spans' calls, parents first */
     size_t ordered_count;

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#define MOVED_SHARE 0.05
+
 /* The list's group for a total of the other side; new and zero if it had none, or NULL. */
 static struct operator_total *counterpart(struct total_list *list,
                                           const struct operator_total *total)
@@ -66,8 +68,11 @@ int diff_jobs(struct diff *diff, const struct job jobs[SIDES], struct error *err
     for (enum side side = BEFORE; side < SIDES; side++) {
         const struct job_totals *totals = &job_totals[side];
         units[side] = diff->is_per_step ? totals->steps_covered : (double)jobs[side].traces.count;
-        diff->time_ns[side] = diff->is_per_step ? totals->spread.median_ns : totals->mean_extent_ns;
-        if (diff->time_ns[side] <= 0)
+        const int64_t steps_ns[STATISTICS] = {totals->spread.median_ns, totals->spread.mean_ns,
+                                              totals->spread.p90_ns};
+        for (enum statistic at = 0; at < STATISTICS; at++)
+            diff->time_ns[at][side] = diff->is_per_step ? steps_ns[at] : totals->mean_extent_ns;
+        if (diff->time_ns[STATISTIC_MEDIAN][side] <= 0)
             return error_set(error, -ENODATA, "%s has no steps, operators or kernels to compare",
                              jobs[side].traces.items[0].path);
     }
@@ -78,6 +83,19 @@ int diff_jobs(struct diff *diff, const struct job jobs[SIDES], struct error *err
     if (diff->changes.count > 0)
         qsort(diff->changes.items, diff->changes.count, sizeof *diff->changes.items, largest_first);
     return 0;
+}
+
+const char *statistic_name(enum statistic statistic)
+{
+    static const char *const names[STATISTICS] = {"median", "mean", "p90"};
+    return names[statistic];
+}
+
+bool diff_hides(const struct diff *diff, enum statistic statistic)
+{
+    double own = fabs(growth_share(diff->time_ns[statistic]));
+    double median = fabs(growth_share(diff->time_ns[STATISTIC_MEDIAN]));
+    return own >= MOVED_SHARE && median < MOVED_SHARE && median < own / 2;
 }
 
 void diff_free(struct diff *diff)

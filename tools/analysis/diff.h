@@ -5,6 +5,8 @@
 
 enum side { BEFORE, AFTER, SIDES };
 
+enum statistic { STATISTIC_MEDIAN, STATISTIC_MEAN, STATISTIC_P90, STATISTICS };
+
 struct change {
     enum call_kind kind;
     const struct text *name;
@@ -18,13 +20,17 @@ struct diff {
     struct string_table strings;
     struct job_totals job_totals[SIDES];
     bool is_per_step;             /* else neither side has a whole step, and all is per trace */
-    int64_t time_ns[SIDES];       /* the median step, or the mean trace */
+    int64_t time_ns[STATISTICS][SIDES]; /* of the steps; or else each is the mean trace */
     ARRAY(struct change) changes; /* largest first */
 };
 
 /* Each job needs a trace. Free the diff even if this fails. */
 int diff_jobs(struct diff *diff, const struct job jobs[SIDES], struct error *error);
 void diff_free(struct diff *diff);
+/* "median", "mean" or "p90". */
+const char *statistic_name(enum statistic statistic);
+/* Whether it has moved although the median has not. */
+bool diff_hides(const struct diff *diff, enum statistic statistic);
 
 static inline int64_t growth_ns(const int64_t time_ns[SIDES])
 {

@@ -19,3 +19,14 @@ struct duration_text duration_text(int64_t duration_ns)
                                       : "us");
     return result;
 }
+
+struct duration_text amount_text(double amount, const char *unit)
+{
+    static const char *const prefixes[] = {"", "k", "M", "G", "T", "P", "E"};
+    struct duration_text result;
+    size_t power = 0;
+    for (; amount >= 999.5 && power + 1 < COUNT_OF(prefixes); power++)
+        amount /= 1000;
+    snprintf(result.text, sizeof result.text, "%.3g %s%s", amount, prefixes[power], unit);
+    return result;
+}

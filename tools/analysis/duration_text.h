@@ -9,3 +9,5 @@ struct duration_text {
 };
 
 struct duration_text duration_text(int64_t duration_ns);
+/* Likewise with a decimal prefix, such as "26.6 MB". `unit` is short. */
+struct duration_text amount_text(double amount, const char *unit);

@@ -7,7 +7,7 @@
 #include "base/number.h"
 #include "model/code_origin.h"
 
-static struct text text_from(struct text text, const char *start)
+static struct text rest_from(struct text text, const char *start)
 {
     return (struct text){start, text.length - (size_t)(start - text.bytes)};
 }
@@ -20,14 +20,14 @@ struct code_place code_place_of_call(struct text name)
     int64_t line;
     if (open && number_scaled((struct text){open + 1, (size_t)(close - open - 1)}, 1, &line) == 0)
         place = (struct code_place){
-            text_from(name, close + 3), {name.bytes, (size_t)(open - name.bytes)}, line};
+            rest_from(name, close + 3), {name.bytes, (size_t)(open - name.bytes)}, line};
     return place;
 }
 
 struct text file_base_name(struct text path)
 {
     const char *slash = memrchr(path.bytes, '/', path.length);
-    return slash ? text_from(path, slash + 1) : path;
+    return slash ? rest_from(path, slash + 1) : path;
 }
 
 /* A shortened path no longer shows where it was installed, so its first name must. */
@@ -72,10 +72,10 @@ static struct text path_in_library(struct text path)
     static const char *const roots[] = {"-packages/", "/python3."};
     for (size_t at = 0; at < COUNT_OF(roots); at++) {
         const char *root = memmem(path.bytes, path.length, roots[at], strlen(roots[at]));
-        struct text rest = root ? text_from(path, root + 1) : TEXT("");
+        struct text rest = root ? rest_from(path, root + 1) : TEXT("");
         const char *slash = memchr(rest.bytes, '/', rest.length);
         if (slash)
-            return text_from(path, slash + 1);
+            return rest_from(path, slash + 1);
     }
     return text_starts(path, "/") ? file_base_name(path) : path;
 }
@@ -93,7 +93,7 @@ static struct text without_ending(struct text text, const char *ending)
 {
     size_t length = strlen(ending);
     if (text.length >= length &&
-        text_is(text_from(text, text.bytes + text.length - length), ending))
+        text_is(rest_from(text, text.bytes + text.length - length), ending))
         text.length -= length;
     return text;
 }
@@ -103,7 +103,7 @@ void place_add_qualified_name(struct buffer *out, const struct code_place *place
     struct text module =
         without_ending(without_ending(path_in_library(place->file), ".py"), "/__init__");
     if (text_starts(module, "<frozen "))
-        module = without_ending(text_from(module, module.bytes + strlen("<frozen ")), ">");
+        module = without_ending(rest_from(module, module.bytes + strlen("<frozen ")), ">");
     for (size_t at = 0; at < module.length; at++)
         buffer_add_byte(out, module.bytes[at] == '/' ? '.' : module.bytes[at]);
     if (module.length > 0)

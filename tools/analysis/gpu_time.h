@@ -1,11 +1,7 @@
-/* What the GPUs did, from each one's first piece of work to its last. */
+/* What the GPUs did in the whole steps or, without any, from each one's first work to its last. */
 #pragma once
 
-#include "analysis/intervals.h"
-#include "base/map.h"
-#include "model/trace.h"
-
-enum work_class { WORK_COMPUTE, WORK_COMMUNICATION, WORK_MEMORY, WORK_CLASSES };
+#include "analysis/linked_spans.h"
 
 /* Sums over the devices. Where streams overlap, a moment counts as the first of the four parts that
  * applies, so they add up to `total_ns`. */
@@ -17,29 +13,23 @@ struct gpu_time {
     int64_t memory_ns;
     int64_t idle_ns;
     int64_t overlap_ns; /* communication during compute, which `communication_ns` leaves out */
+    bool communicates;
+
+    /* Of each piece of work, so that work on two streams at once counts twice. */
+    int64_t pieces;
+    int64_t work_ns;
+    int64_t elementwise_ns;
+    int64_t phases_ns[PHASES]; /* by that of its launch; all zero if no launch is known */
+
+    int64_t idle_by_cause_ns[CAUSES]; /* by what the training thread did while it had no work */
 };
 
-struct device_work {
-    interval_set busy[WORK_CLASSES];
-};
-
-/* It holds 16 bytes for each piece of work. A zeroed one is empty. */
-struct gpu_intervals {
-    ARRAY(struct device_work) devices;
-    struct map positions; /* from a pid to a position plus one */
-};
-
-/* Of a kernel, a copy or a fill. */
-enum work_class work_class_of(const struct trace_event *event);
-const char *work_class_name(enum work_class work_class);
-
-/* Both return 0 or -ENOMEM. Measuring also adds to `communication` when any device communicated. */
-int gpu_work_add(struct gpu_intervals *work, const struct trace_event *event,
-                 enum work_class work_class);
-int gpu_work_measure(struct gpu_intervals *work, struct gpu_time *time,
-                     interval_set *communication);
-/* Leaves it empty. */
-void gpu_work_free(struct gpu_intervals *work);
+/* Also sets each work's phase. 0 or -ENOMEM. */
+int gpu_time_measure(struct gpu_time *time, struct linked_spans *linked);
+/* Gives the times in which a device is measured, which may be in `own`. None for one that only
+ * copies while another computes. */
+interval_set gpu_windows(const struct linked_spans *linked, struct work_range device,
+                         struct interval *own);
 
 /* The part of all communication that compute hid. */
 double gpu_overlap_share(const struct gpu_time *time);

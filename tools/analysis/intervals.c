@@ -39,7 +39,11 @@ void intervals_merge(interval_set *set)
 {
     if (set->count == 0)
         return;
-    qsort(set->items, set->count, sizeof *set->items, by_start);
+    size_t ordered = 1;
+    while (ordered < set->count && set->items[ordered - 1].start_ns <= set->items[ordered].start_ns)
+        ordered++;
+    if (ordered < set->count)
+        qsort(set->items, set->count, sizeof *set->items, by_start);
     struct interval *last = set->items;
     for (size_t at = 1; at < set->count; at++) {
         if (set->items[at].start_ns > last->end_ns)
@@ -52,7 +56,7 @@ void intervals_merge(interval_set *set)
 
 int64_t intervals_length(const interval_set *set)
 {
-    return intervals_length_within(set, (struct interval){INT64_MIN, INT64_MAX});
+    return intervals_length_within(set, ALL_TIME);
 }
 
 size_t intervals_first_after(const interval_set *set, int64_t time_ns)
@@ -76,5 +80,13 @@ int64_t intervals_length_within(const interval_set *set, struct interval window)
         length_ns = saturating_add(
             length_ns, saturating_subtract(MIN(set->items[at].end_ns, window.end_ns),
                                            MAX(set->items[at].start_ns, window.start_ns)));
+    return length_ns;
+}
+
+int64_t intervals_length_within_all(const interval_set *set, const interval_set *windows)
+{
+    int64_t length_ns = 0;
+    ARRAY_EACH (window, windows)
+        add_to(&length_ns, intervals_length_within(set, *window));
     return length_ns;
 }

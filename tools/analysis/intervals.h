@@ -9,6 +9,8 @@ struct interval {
     int64_t end_ns;
 };
 
+#define ALL_TIME ((struct interval){INT64_MIN, INT64_MAX})
+
 static inline int64_t interval_length(struct interval interval)
 {
     return saturating_subtract(interval.end_ns, interval.start_ns);
@@ -31,5 +33,6 @@ void intervals_merge(interval_set *set);
 
 /* The position of the first that ends after that time. */
 size_t intervals_first_after(const interval_set *set, int64_t time_ns);
+int64_t intervals_length_within_all(const interval_set *set, const interval_set *windows);
 int64_t intervals_length(const interval_set *set);
 int64_t intervals_length_within(const interval_set *set, struct interval window);

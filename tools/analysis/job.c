@@ -1,5 +1,6 @@
 #include "analysis/job.h"
 
+#include "analysis/collective_skew.h"
 #include "analysis/stragglers.h"
 #include "base/parallel.h"
 #include "readers/read.h"
@@ -54,10 +55,10 @@ int job_compare(struct job *job)
         qsort(job->traces.items, job->traces.count, sizeof *job->traces.items, by_rank);
         err = stragglers_compare(job->traces.items, job->traces.count, &job->compared_steps);
     }
-    return err;
+    return err ? err : collectives_match(job->traces.items, job->traces.count, job->has_ranks);
 }
 
-int job_analyse(struct job *job, char *const *paths, size_t count, struct summary_options options)
+int job_analyse(struct job *job, char *const *paths, size_t count, struct model_options options)
 {
     *job = (struct job){0};
     for (size_t at = 0; at < count; at++) {

@@ -14,7 +14,7 @@ struct job {
 };
 
 /* 0 or -ENOMEM; a trace that cannot be read is listed in `failures`. Free the job either way. */
-int job_analyse(struct job *job, char *const *paths, size_t count, struct summary_options options);
+int job_analyse(struct job *job, char *const *paths, size_t count, struct model_options options);
 /* The second half of that, for traces that the caller has read and finished. */
 int job_compare(struct job *job);
 void job_free(struct job *job);

@@ -1,5 +1,30 @@
 #include "analysis/model.h"
 
+#include "analysis/idle.h"
+#include "analysis/modules.h"
+#include "analysis/operator_view.h"
+
+#define PLAIN_ARGS                                                                        \
+    "correlation", SAMPLES_KEY, DISCARDED_KEY, HOLDS_GIL_KEY, "compile_id", "function", "file", \
+        "line", "guard", "Seq", MESSAGE_ARGS, XLA_ARGS
+
+static bool wants(const struct model *model, enum view view)
+{
+    return (model->options.views & 1U << view) || model->options.keeps_spans;
+}
+
+const char *const *model_init(struct model *model, struct model_options options)
+{
+    static const char *const args[] = {SEQUENCE_KEY, THREAD_KEY, DEMAND_ARGS, PLAIN_ARGS, NULL};
+    static const char *const plain_args[] = {SHAPES_KEY, PLAIN_ARGS, NULL};
+    *model = (struct model){.options = options};
+    model->threads.frames.mine = options.mine;
+    model->labels.keeps_shapes = options.by_shape;
+    model->labels.keeps_demands =
+        wants(model, VIEW_OPERATOR) || wants(model, VIEW_MODULE) || wants(model, VIEW_COLLECTIVE);
+    return model->labels.keeps_demands ? args : plain_args + !options.by_shape;
+}
+
 static const struct text *text_arg(struct model *model, const struct trace_event *event,
                                    const char *key)
 {
@@ -45,6 +70,39 @@ static void note_collective(struct model *model, const struct trace_event *event
                                 event_integer(event, "Seq", SIDETRACE_UNSET)};
 }
 
+/* A kernel or a copy of XLA's also counts for the operation that it is a part of. */
+static int count_for_hlo(struct labels *labels, const struct trace_event *work)
+{
+    struct trace_event operation = *work;
+    operation.name = event_text(work, HLO_OP_KEY);
+    if (operation.name.length == 0)
+        return 0;
+    uint32_t position = labels_take(labels, &operation, CALL_XLA_OP);
+    if (position == NO_LABEL)
+        return -ENOMEM;
+    label_count(&labels->all.items[position], work->duration_ns, work->duration_ns);
+    return 0;
+}
+
+static int add_span(struct model *model, const struct trace_event *event, enum call_kind kind)
+{
+    struct span_wishes wishes = {(model->options.views >> VIEW_OPERATOR) != 0 || model->options.keeps_spans,
+                                 wants(model, VIEW_MODULE), model->options.keeps_spans};
+    if (!linked_spans_want(event, kind, wishes))
+        return 0;
+    uint32_t position = labels_take(&model->labels, event, kind);
+    if (position == NO_LABEL)
+        return -ENOMEM;
+    const struct label *label = &model->labels.all.items[position];
+    if ((label->traits & TRAIT_RUNS_COLLECTIVE) &&
+        collective_calls_add(&model->collectives, &model->views[VIEW_COLLECTIVE], label,
+                             interval_of_event(event)) != 0)
+        return -ENOMEM;
+    model->linked.labels = &model->labels;
+    int err = linked_spans_add(&model->linked, event, kind, position, wishes);
+    return err == 0 && kind == CALL_DEVICE_WORK ? count_for_hlo(&model->labels, event) : err;
+}
+
 int model_add(struct model *model, const struct trace_event *event, enum call_kind kind)
 {
     bool may_be_named = kind <= CALL_ANNOTATION && !text_starts(event->name, "a");
@@ -56,7 +114,14 @@ int model_add(struct model *model, const struct trace_event *event, enum call_ki
     if (kind >= CALL_DEVICE_WORK && kind <= CALL_OTHER &&
         xla_add(&model->xla, &model->threads.strings, event, kind) != 0)
         return -ENOMEM;
-    return threads_add(&model->threads, event, kind);
+    return add_span(model, event, kind) != 0 ? -ENOMEM : threads_add(&model->threads, event, kind);
+}
+
+int model_link(struct model *model)
+{
+    model->linked.labels = &model->labels;
+    int err = linked_spans_link(&model->linked);
+    return err == 0 && wants(model, VIEW_MODULE) ? modules_follow_backward(&model->linked) : err;
 }
 
 static bool has_whole_step(const step_list *steps)
@@ -149,7 +214,74 @@ static void measure_xla(struct model *model, const struct step_time *steps, size
                 intervals_length_within(&model->xla.times[XLA_WORKS], step_interval(&steps[at])));
 }
 
-int model_finish(struct model *model, step_list *steps, struct interval extent)
+static int prepare_moments(struct model *model, const step_list *steps)
+{
+    struct linked_spans *linked = &model->linked;
+    linked->threads = &model->threads;
+    linked->training = model->training;
+    ARRAY_EACH (step, steps) {
+        struct step_time *copy = ARRAY_PUSH(&linked->steps);
+        if (!copy || (step->is_whole && intervals_add(&linked->windows, step_interval(step)) != 0))
+            return -ENOMEM;
+        *copy = *step;
+    }
+    steps_sort_by_time(&linked->steps);
+    intervals_merge(&linked->windows);
+    linked->moments = moments_new(&model->threads, model->training, &model->xla, &linked->steps);
+    return linked->moments ? 0 : -ENOMEM;
+}
+
+static int cut_steps(struct model *model, step_list *steps, struct interval extent)
+{
+    int err = slices_cut(&model->slices, model->linked.moments, steps->items, steps->count);
+    measure_xla(model, steps->items, steps->count);
+    if (err == 0 && !has_whole_step(steps)) {
+        model->whole_trace = malloc(sizeof *model->whole_trace);
+        if (!model->whole_trace)
+            return -ENOMEM;
+        *model->whole_trace = step_over(0, extent);
+        err = slices_cut(&model->slices, model->linked.moments, model->whole_trace, 1);
+        measure_xla(model, model->whole_trace, 1);
+    }
+    add_up(model, steps);
+    return err ? err : find_lines(model);
+}
+
+static int view_host_and_devices(struct model *model, const step_list *steps)
+{
+    struct linked_spans *linked = &model->linked;
+    bool wants_path = model->options.views & 1U << VIEW_CRITICAL_PATH;
+    if (linked->work.all.count == 0 && !wants_path)
+        return 0;
+    struct host host;
+    int err = host_init(&host, linked) || gpu_time_measure(&model->gpu, linked) ||
+              idle_explain(&model->views[VIEW_GAP], &model->gpu, &host);
+    if (err == 0 && wants_path)
+        err = critical_paths_find(&model->views[VIEW_CRITICAL_PATH], &model->critical_path, &host,
+                                  model->whole_trace ? model->whole_trace : steps->items,
+                                  model->whole_trace ? 1 : steps->count);
+    host_free(&host);
+    return err;
+}
+
+static int view_costs(struct model *model, const struct device_peak *peak)
+{
+    bool wants_operators = model->options.views & 1U << VIEW_OPERATOR;
+    bool wants_modules = model->options.views & 1U << VIEW_MODULE;
+    if (!wants_operators && !wants_modules)
+        return 0;
+    struct span_cost *costs = span_costs_find(&model->linked);
+    int err =
+        !costs ||
+        (wants_operators &&
+         operator_view_fill(&model->views[VIEW_OPERATOR], &model->linked, costs, peak)) ||
+        (wants_modules && module_view_fill(&model->views[VIEW_MODULE], &model->linked, costs, peak));
+    free(costs);
+    return err;
+}
+
+int model_finish(struct model *model, step_list *steps, struct interval extent,
+                 const struct device_peak *peak)
 {
     struct threads *threads = &model->threads;
     if (threads_finish(threads) != 0 || xla_finish(&model->xla, &model->compilations) != 0)
@@ -160,28 +292,29 @@ int model_finish(struct model *model, step_list *steps, struct interval extent)
     model->has_operators = model->xla.times[XLA_WORKS].count > 0 ||
                            (training && (training->marks[MARK_KERNEL_OPERATOR].count > 0 ||
                                          training->marks[MARK_OPERATOR].count > 0));
-    int err =
-        slices_cut(&model->slices, threads, training, &model->xla, steps->items, steps->count);
-    measure_xla(model, steps->items, steps->count);
-    if (err == 0 && !has_whole_step(steps)) {
-        model->whole_trace = malloc(sizeof *model->whole_trace);
-        if (!model->whole_trace)
-            return -ENOMEM;
-        *model->whole_trace = (struct step_time){
-            .start_ns = extent.start_ns, .duration_ns = interval_length(extent), .is_whole = true};
-        err = slices_cut(&model->slices, threads, training, &model->xla, model->whole_trace, 1);
-        measure_xla(model, model->whole_trace, 1);
+    int err = prepare_moments(model, steps) || cut_steps(model, steps, extent) ||
+              view_host_and_devices(model, steps) || view_costs(model, peak) ||
+              collective_calls_finish(&model->collectives, &model->views[VIEW_COLLECTIVE],
+                                      &model->linked);
+    /* So that a job of many ranks holds the spans of only those being read. */
+    if (!model->options.keeps_spans) {
+        linked_spans_free(&model->linked);
+        threads_free_marks(threads);
+        xla_free(&model->xla);
+        free_runs_of_calls(threads);
     }
-    add_up(model, steps);
-    threads_free_marks(threads);
-    xla_free(&model->xla);
-    free_runs_of_calls(threads);
-    return err ? err : find_lines(model);
+    return err ? -ENOMEM : 0;
 }
 
 void model_free(struct model *model)
 {
     threads_free(&model->threads);
+    labels_free(&model->labels);
+    linked_spans_free(&model->linked);
+    free(model->collectives.items);
+    free(model->critical_path.items);
+    for (enum view view = 0; view < VIEWS; view++)
+        view_free(&model->views[view]);
     xla_free(&model->xla);
     free(model->compilations.items);
     free(model->whole_trace);

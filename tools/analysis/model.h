@@ -1,6 +1,9 @@
 /* One trace, classified once. Views group its slices, and findings are rules over views. */
 #pragma once
 
+#include "analysis/collective_calls.h"
+#include "analysis/critical_path.h"
+#include "analysis/gpu_time.h"
 #include "analysis/slices.h"
 
 struct collective {
@@ -11,10 +14,20 @@ struct collective {
     int64_t sequence;         /* or SIDETRACE_UNSET */
 };
 
+struct model_options {
+    unsigned views;   /* a bit for each of those that are made only if asked for */
+    bool by_shape;
+    bool keeps_spans; /* all of them, and beyond model_finish. The model must then not be moved */
+    file_patterns mine;
+};
+
 /* A zeroed one is empty. */
 struct model {
+    struct model_options options; /* set by model_init */
     struct threads threads;
-    struct xla_activity xla; /* only until model_finish */
+    struct labels labels;
+    struct linked_spans linked; /* only until model_finish */
+    struct xla_activity xla;    /* likewise */
     compilation_list compilations;
     struct collective last_collective; /* the oldest that is unfinished, or else the newest */
 
@@ -25,16 +38,20 @@ struct model {
     slice_list slices;             /* of the whole steps, or of that */
     int64_t phases_ns[PHASES];
     int64_t xla_work_ns; /* within the same steps */
+    struct gpu_time gpu;
+    collective_calls collectives;
+    path_segments critical_path;
+    struct view_table views[VIEWS]; /* those of spans, unfinished */
 };
 
-/* The keys that model_add reads. */
-#define MODEL_ARGS                                                                                \
-    SAMPLES_KEY, DISCARDED_KEY, HOLDS_GIL_KEY, "compile_id", "function", "file", "line", "guard", \
-        "Process Group Name", "Process Group Description", "Seq", XLA_ARGS
-
-/* Both return 0 or -ENOMEM. The steps must stay where they are; each gets its data_wait_ns. */
+/* Gives the keys that model_add reads, as `event_consumer.wanted_args` takes them. */
+const char *const *model_init(struct model *model, struct model_options options);
+/* These return 0 or -ENOMEM, and are called in this order. */
 int model_add(struct model *model, const struct trace_event *event, enum call_kind kind);
-int model_finish(struct model *model, step_list *steps, struct interval extent);
+int model_link(struct model *model);
+/* The steps must stay where they are; each gets its data_wait_ns. */
+int model_finish(struct model *model, step_list *steps, struct interval extent,
+                 const struct device_peak *peak);
 void model_free(struct model *model);
 
 static inline bool model_has_samples(const struct model *model)

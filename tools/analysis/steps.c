@@ -6,29 +6,40 @@
 
 static int earliest_first(const void *left, const void *right)
 {
-    return compare_integers(((const struct update *)left)->end_ns,
-                            ((const struct update *)right)->end_ns);
+    return compare_integers(((const struct step_time *)left)->host.start_ns,
+                            ((const struct step_time *)right)->host.start_ns);
 }
 
-int steps_infer(step_list *steps, struct update *updates, size_t count)
+void steps_sort_by_time(step_list *steps)
 {
-    if (count == 0)
-        return 0;
-    qsort(updates, count, sizeof *updates, earliest_first);
-    int64_t start_ns = updates[0].end_ns;
-    for (size_t at = 1; at < count; at++) {
-        if (updates[at].optimizer != updates[0].optimizer)
-            continue;
-        struct step_time *step = ARRAY_PUSH(steps);
-        if (!step)
-            return -ENOMEM;
-        *step = (struct step_time){.number = (int64_t)steps->count,
-                                   .start_ns = start_ns,
-                                   .duration_ns = saturating_subtract(updates[at].end_ns, start_ns),
-                                   .is_whole = true};
-        start_ns = updates[at].end_ns;
+    if (steps->count > 0)
+        qsort(steps->items, steps->count, sizeof *steps->items, earliest_first);
+}
+
+size_t steps_begun_by(const step_list *steps, int64_t time_ns)
+{
+    size_t low = 0;
+    for (size_t high = steps->count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (steps->items[middle].host.start_ns > time_ns)
+            high = middle;
+        else
+            low = middle + 1;
     }
-    return 0;
+    return low;
+}
+
+const struct step_time *steps_find_by_time(const step_list *steps, int64_t time_ns)
+{
+    size_t begun = steps_begun_by(steps, time_ns);
+    return begun > 0 && time_ns < steps->items[begun - 1].host.end_ns ? &steps->items[begun - 1]
+                                                                      : NULL;
+}
+
+static int short_on_host_first(const void *left, const void *right)
+{
+    return compare_integers(interval_length(((const struct step_time *)left)->host),
+                            interval_length(((const struct step_time *)right)->host));
 }
 
 static int whole_and_short_first(const void *left, const void *right)
@@ -77,8 +88,12 @@ struct step_spread steps_measure(step_list *steps)
     size_t whole = 0;
     while (whole < steps->count && steps->items[whole].is_whole)
         whole++;
-    if (whole > 0)
+    if (whole > 0) {
         spread = spread_of(steps->items, whole);
+        qsort(steps->items, whole, sizeof *steps->items, short_on_host_first);
+        spread.host_median_ns = midpoint(interval_length(steps->items[(whole - 1) / 2].host),
+                                         interval_length(steps->items[whole / 2].host));
+    }
     qsort(steps->items, steps->count, sizeof *steps->items, by_number);
     return spread;
 }

@@ -5,15 +5,23 @@
 
 struct step_time {
     int64_t number;
+    /* From when the device could begin it until the device had finished it. */
     int64_t start_ns;
     int64_t duration_ns;
+    struct interval host; /* as the program marked it */
     bool is_whole;
     bool is_unfinished;
 
     /* Set by summary_finish. */
     int64_t data_wait_ns;
     int64_t communication_ns; /* while a collective ran, whether or not compute hid it */
+    int64_t lead_ns; /* set by stragglers_compare: how far behind all the others of a group it was */
 };
+
+static inline struct step_time step_over(int64_t number, struct interval host)
+{
+    return (struct step_time){number, host.start_ns, interval_length(host), host, .is_whole = true};
+}
 
 static inline struct interval step_interval(const struct step_time *step)
 {
@@ -34,16 +42,14 @@ struct step_spread {
     int64_t median_ns;
     int64_t p90_ns;
     int64_t longest_ns;
+    int64_t host_median_ns;
 };
 
-/* The end of a call of an optimizer's `step`. */
-struct update {
-    const struct text *optimizer; /* a label */
-    int64_t end_ns;
-};
-
-/* Adds a step from each update of the first optimizer to its next. 0 or -ENOMEM. */
-int steps_infer(step_list *steps, struct update *updates, size_t count);
+void steps_sort_by_time(step_list *steps);
+/* Of steps in that order: how many the host has begun at that time. */
+size_t steps_begun_by(const step_list *steps, int64_t time_ns);
+/* Likewise, the one that the host is in, or NULL. */
+const struct step_time *steps_find_by_time(const step_list *steps, int64_t time_ns);
 /* Leaves the steps in the order of their numbers, which `steps_find_whole` needs. */
 struct step_spread steps_measure(step_list *steps);
 /* NULL if there is no such step, or only a part of it. */

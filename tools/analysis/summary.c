@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+#include "analysis/device_steps.h"
+#include "analysis/inferred_steps.h"
+
 /* The group that it was added to, or NULL without memory. */
 static struct operator_total *add_call(struct summary *summary, struct total_list *list,
                                        const struct call *call)
@@ -30,8 +33,7 @@ static bool add_step(struct summary *summary, const struct trace_event *event)
     struct step_time *step = ARRAY_PUSH(&summary->steps);
     if (!step)
         return false;
-    step->start_ns = event->start_ns;
-    step->duration_ns = event->duration_ns;
+    *step = step_over(0, interval_of_event(event));
     step->is_whole = !event->is_clipped && !event->is_unfinished;
     step->is_unfinished = event->is_unfinished;
     return read_step_number(event->name, &step->number);
@@ -46,85 +48,6 @@ static int add_to_tree(struct summary *summary, const struct trace_event *event)
     call.is_hidden = (call.kind == CALL_PYTHON && !options->lists_python) ||
                      (text_is(*call.name, "ProfilerStep*") && !options->lists_steps);
     return call_tree_add(&summary->tree, &call, event);
-}
-
-/* A kernel or a copy of XLA's also counts for the operation that it is a part of. */
-static struct operator_total *add_hlo(struct summary *summary, const struct trace_event *event)
-{
-    struct string_table *strings = &summary->strings;
-    bool is_kernel = !text_is(event->category, XLA_OP_CATEGORY);
-    struct call call = {.kind = CALL_XLA_OP,
-                        .name = string_table_intern(
-                            strings, is_kernel ? event_text(event, HLO_OP_KEY) : event->name),
-                        .shapes = string_table_intern(strings, TEXT("")),
-                        .module = string_table_intern(strings, event_text(event, HLO_MODULE_KEY)),
-                        .start_ns = event->start_ns,
-                        .total.time_ns = event->duration_ns,
-                        .self.time_ns = event->duration_ns};
-    return call.name && call.shapes && call.module ? add_call(summary, &summary->operators, &call)
-                                                   : NULL;
-}
-
-/* A loop's span is around those of its body. */
-static int add_xla_op(struct summary *summary, const struct trace_event *event)
-{
-    if (xla_runs_add(&summary->xla_runs, &summary->strings, event) != 0)
-        return -ENOMEM;
-    struct operator_total *total = add_hlo(summary, event);
-    return total ? span_list_add(&summary->unnested, event,
-                                 (size_t)(total - summary->operators.items))
-                 : -ENOMEM;
-}
-
-static int add_kernel(struct summary *summary, const struct trace_event *event)
-{
-    struct call call;
-    if (!call_from_event(&call, event, &summary->strings, false))
-        return -ENOMEM;
-    call.total.time_ns = call.self.time_ns = event->duration_ns;
-    struct operator_total *total = add_call(summary, &summary->kernels, &call);
-    if (!total)
-        return -ENOMEM;
-    total->work_class = work_class_of(event);
-    if (event_text(event, HLO_OP_KEY).length > 0 && !add_hlo(summary, event))
-        return -ENOMEM;
-    return gpu_work_add(&summary->gpu_work, event, total->work_class);
-}
-
-static int add_operator(struct summary *summary, const struct trace_event *event)
-{
-    bool needs_nesting = event->self_ns == SIDETRACE_UNSET;
-    struct call call;
-    if (!call_from_event(&call, event, &summary->strings, summary->options.by_shape))
-        return -ENOMEM;
-    if (!needs_nesting)
-        call.self.time_ns = event->self_ns;
-    struct operator_total *total = add_call(summary, &summary->operators, &call);
-    if (!total)
-        return -ENOMEM;
-    return needs_nesting ? span_list_add(&summary->unnested, event,
-                                         (size_t)(total - summary->operators.items))
-                         : 0;
-}
-
-static int add_update(struct summary *summary, const struct trace_event *event)
-{
-    struct update *update = ARRAY_PUSH(&summary->updates);
-    if (!update)
-        return -ENOMEM;
-    *update = (struct update){string_table_intern(&summary->strings, event->name),
-                              interval_of_event(event).end_ns};
-    return update->optimizer ? 0 : -ENOMEM;
-}
-
-/* The span "nccl:..." is not among these: it only queues the kernel that does the work. */
-static int add_landmark(struct summary *summary, const struct trace_event *event)
-{
-    if (text_starts(event->name, "Optimizer.step#"))
-        return add_update(summary, event);
-    if (text_starts(event->name, "gloo:") || text_starts(event->name, "mpi:"))
-        return intervals_add(&summary->host_collectives, interval_of_event(event));
-    return 0;
 }
 
 static int add_device(struct summary *summary, const struct trace_event *event)
@@ -143,29 +66,18 @@ static int add_event(struct event_consumer *consumer, const struct trace_event *
     if (event->kind == EVENT_DEVICE)
         return add_device(summary, event);
     enum call_kind kind = call_kind_of(event);
-    if (!summary->options.links_calls && model_add(&summary->model, event, kind) != 0)
+    bool links_calls = summary->options.links_calls;
+    if (!links_calls && model_add(&summary->model, event, kind) != 0)
         return -ENOMEM;
-    if (kind == CALL_OTHER || kind == CALL_GC ||
-        (kind >= CALL_XLA_OP && summary->options.links_calls))
+    if (kind == CALL_OTHER || kind == CALL_GC || (kind >= CALL_XLA_OP && links_calls))
         return 0;
     summary->extent.start_ns = MIN(summary->extent.start_ns, event->start_ns);
     summary->extent.end_ns = MAX(summary->extent.end_ns, interval_of_event(event).end_ns);
     if (kind == CALL_STEP && !add_step(summary, event))
         return -ENOMEM;
-    if (summary->options.links_calls)
+    if (links_calls)
         return add_to_tree(summary, event);
-    if (kind == CALL_DEVICE_WORK)
-        return add_kernel(summary, event);
-    if (kind == CALL_XLA_OP)
-        return add_xla_op(summary, event);
-    if (kind == CALL_XLA_HOST)
-        return add_operator(summary, event);
-    if (kind == CALL_VENDOR && event->self_ns == SIDETRACE_UNSET) /* not its parent's own time */
-        return span_list_add(&summary->unnested, event, NO_OWNER);
-    if (kind != CALL_OPERATOR && kind != CALL_ANNOTATION)
-        return 0;
-    int err = add_landmark(summary, event);
-    return err ? err : add_operator(summary, event);
+    return kind == CALL_XLA_OP ? xla_runs_add(&summary->xla_runs, &summary->strings, event) : 0;
 }
 
 void summary_init(struct summary *summary)
@@ -174,26 +86,14 @@ void summary_init(struct summary *summary)
                                 .extent = {INT64_MAX, INT64_MIN}};
 }
 
-void summary_init_for_job(struct summary *summary, struct summary_options options)
+void summary_init_for_job(struct summary *summary, struct model_options options)
 {
-    static const char *const args[] = {SHAPES_KEY, MODEL_ARGS, NULL};
     summary_init(summary);
-    summary->options = options;
-    summary->model.threads.frames.mine = options.mine;
-    summary->sink.wanted_args = options.by_shape ? args : args + 1;
-}
-
-static void deduct(void *summary, size_t parent, size_t child, int64_t covered_ns)
-{
-    (void)child;
-    if (parent != NO_OWNER)
-        cost_add(&((struct summary *)summary)->operators.items[parent].self,
-                 (struct cost){.time_ns = -covered_ns});
+    summary->sink.wanted_args = model_init(&summary->model, options);
 }
 
 int summary_end_trace(struct summary *summary)
 {
-    span_list_nest(&summary->unnested, deduct, summary);
     struct call_tree *tree = &summary->tree;
     int err = tree->calls.count > 0 ? call_tree_link(tree) : 0;
     for (size_t at = 0; err == 0 && at < tree->calls.count; at++)
@@ -202,6 +102,28 @@ int summary_end_trace(struct summary *summary)
             err = -ENOMEM;
     call_tree_free(tree);
     return err;
+}
+
+static int add_up_labels(struct summary *summary)
+{
+    const struct text *no_stack = string_table_intern(&summary->strings, TEXT(""));
+    ARRAY_EACH (label, &summary->model.labels.all) {
+        if (label->calls == 0)
+            continue;
+        bool is_work = label->kind == CALL_DEVICE_WORK;
+        struct call call = {label->kind, .name = label->name, .shapes = label->shapes,
+                            .module = label->module};
+        struct operator_total *total =
+            totals_group(is_work ? &summary->kernels : &summary->operators, &call, no_stack);
+        if (!total)
+            return -ENOMEM;
+        total->calls += label->calls;
+        total->work_class = MAX(total->work_class, label->work_class);
+        add_to(&total->total.time_ns, label->total_ns);
+        add_to(&total->self.time_ns, label->self_ns);
+        add_to(&total->launch_delay_ns, label->launch_delay_ns);
+    }
+    return 0;
 }
 
 static int64_t sort_and_sum(struct total_list *list)
@@ -249,56 +171,71 @@ static void measure_waits(struct summary *summary, const interval_set *collectiv
     }
 }
 
-static int measure_time(struct summary *summary)
+static bool has_operator_within(const struct linked_spans *linked, struct interval time)
 {
-    if (summary->extent.start_ns > summary->extent.end_ns)
-        summary->extent = (struct interval){0};
+    for (uint32_t at = 0; at < linked->spans.all.count; at++) {
+        int64_t start_ns = linked->spans.all.items[at].time.start_ns;
+        if (start_ns >= time.start_ns && start_ns < time.end_ns &&
+            linked_label(linked, at)->kind == CALL_OPERATOR)
+            return true;
+    }
+    return false;
+}
+
+/* torch.profiler opens one more step after the loop's last, and ends it as it stops. */
+static void drop_empty_last_step(step_list *steps, const struct linked_spans *linked)
+{
+    enum { SHORTER_BY = 20 };
+    if (steps->count < 2)
+        return;
+    struct step_time *last = &steps->items[steps->count - 1];
+    if (last->duration_ns < last[-1].duration_ns / SHORTER_BY &&
+        !has_operator_within(linked, last->host) && has_operator_within(linked, last[-1].host))
+        last->is_whole = false;
+}
+
+static int settle_steps(struct summary *summary)
+{
+    const struct linked_spans *linked = &summary->model.linked;
     if (summary->steps.count == 0) {
-        if (steps_infer(&summary->steps, summary->updates.items, summary->updates.count) != 0)
+        if (steps_infer(&summary->steps, &linked->spans, &summary->model.labels) != 0)
             return -ENOMEM;
         summary->infers_steps = summary->steps.count > 0;
     }
+    steps_sort_by_time(&summary->steps);
+    drop_empty_last_step(&summary->steps, linked);
     summary->runs_ahead = xla_runs_time_steps(&summary->xla_runs, &summary->steps);
+    int err = summary->runs_ahead ? 0 : device_steps_time(&summary->steps, &linked->work);
     summary->spread = steps_measure(&summary->steps);
-    interval_set collectives = {0};
-    int err = gpu_work_measure(&summary->gpu_work, &summary->gpu, &collectives);
-    summary->communicates_on_gpu = collectives.count > 0;
-    if (err == 0)
-        err = intervals_add_all(&collectives, &summary->host_collectives);
-    intervals_merge(&collectives);
-    measure_waits(summary, &collectives);
-    free(collectives.items);
-    if (err == 0)
-        err = model_finish(&summary->model, &summary->steps, summary->extent);
-    summary->data_wait_ns = summary->model.phases_ns[PHASE_DATA];
     return err;
 }
 
-/* What is kept for each event, so that a job of many ranks holds only those being read. */
-static void free_events(struct summary *summary)
+static int measure_time(struct summary *summary)
 {
-    call_tree_free(&summary->tree);
-    gpu_work_free(&summary->gpu_work);
-    xla_runs_free(&summary->xla_runs);
-    free(summary->unnested.items);
-    free(summary->host_collectives.items);
-    free(summary->updates.items);
-    memset(&summary->updates, 0, sizeof summary->updates);
-    summary->unnested = (span_list){0};
-    summary->host_collectives = (interval_set){0};
+    struct model *model = &summary->model;
+    if (summary->extent.start_ns > summary->extent.end_ns)
+        summary->extent = (struct interval){0};
+    struct device_peak peak =
+        device_peak_named(summary->devices.count > 0 ? *summary->devices.items->name : TEXT(""));
+    int err = settle_steps(summary) || model_finish(model, &summary->steps, summary->extent, &peak);
+    interval_set collectives = {0};
+    ARRAY_EACH (call, &model->collectives)
+        err = err || intervals_add(&collectives, call->time);
+    intervals_merge(&collectives);
+    measure_waits(summary, &collectives);
+    free(collectives.items);
+    summary->data_wait_ns = model->phases_ns[PHASE_DATA];
+    return err;
 }
 
 int summary_finish(struct summary *summary)
 {
-    int err = summary_end_trace(summary);
+    int err = summary_end_trace(summary) || model_link(&summary->model) || add_up_labels(summary);
     summary->self_ns = sort_and_sum(&summary->operators);
     summary->kernel_ns = sort_and_sum(&summary->kernels);
-    if (err == 0)
-        err = add_up_modules(summary);
-    if (err == 0)
-        err = measure_time(summary);
-    free_events(summary);
-    return err;
+    err = err || add_up_modules(summary) || measure_time(summary);
+    xla_runs_free(&summary->xla_runs);
+    return err ? -ENOMEM : 0;
 }
 
 int summary_absorb_totals(struct summary *sum, const struct summary *more)
@@ -315,7 +252,8 @@ int summary_absorb_totals(struct summary *sum, const struct summary *more)
 
 void summary_free(struct summary *summary)
 {
-    free_events(summary);
+    call_tree_free(&summary->tree);
+    xla_runs_free(&summary->xla_runs);
     model_free(&summary->model);
     string_table_free(&summary->strings);
     totals_free(&summary->operators);

@@ -2,16 +2,14 @@
 #pragma once
 
 #include "analysis/call_tree.h"
-#include "analysis/gpu_time.h"
 #include "analysis/model.h"
 #include "analysis/totals.h"
 #include "analysis/xla_runs.h"
 
-/* Without `links_calls`, a trace is summed up as it streams by. Operators and annotations are
- * listed with host time and flops, and the GPU's work apart from them. */
+/* Without `links_calls`, the model is built. Spans are listed with their time on the host, and the
+ * GPU's work apart from them. */
 struct summary_options {
     bool by_shape;
-    file_patterns mine;
     /* Builds a call tree, which gives the rows and figures of torch.profiler's key_averages. */
     bool links_calls;
 
@@ -38,11 +36,7 @@ struct summary {
     struct model model; /* empty with `links_calls` */
 
     /* Held only until summary_finish. */
-    span_list unnested;
     struct call_tree tree;
-    struct gpu_intervals gpu_work;
-    ARRAY(struct update) updates;
-    interval_set host_collectives;
     struct xla_runs xla_runs;
 
     /* Set by summary_finish. */
@@ -52,8 +46,6 @@ struct summary {
     bool infers_steps; /* none was marked, so an optimizer's calls bound them */
     bool runs_ahead;   /* of XLA, whose runs then bound the steps */
     struct step_spread spread;
-    struct gpu_time gpu;
-    bool communicates_on_gpu;
     struct interval extent;   /* from the start of the first span to the end of the last */
     int64_t measured_ns;      /* the whole steps together, or the extent if there are none */
     int64_t data_wait_ns;     /* within that */
@@ -63,7 +55,7 @@ struct summary {
 /* Leaves the options zero. */
 void summary_init(struct summary *summary);
 /* The same, for the tables and findings of a job. */
-void summary_init_for_job(struct summary *summary, struct summary_options options);
+void summary_init_for_job(struct summary *summary, struct model_options options);
 /* Goes between traces that are summed up together. 0 or -ENOMEM. */
 int summary_end_trace(struct summary *summary);
 /* Orders operators and kernels by self time, and steps by number. No event may follow. 0 or

@@ -98,3 +98,11 @@ size_t thread_run_after(const struct thread *thread, int64_t time_ns)
     }
     return low;
 }
+
+const struct frame *thread_stack_at(const struct thread *thread, int64_t time_ns)
+{
+    size_t at = thread_run_after(thread, time_ns);
+    return at < thread->runs.count && thread->runs.items[at].time.start_ns <= time_ns
+               ? thread->runs.items[at].stack
+               : NULL;
+}

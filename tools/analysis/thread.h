@@ -54,3 +54,5 @@ struct thread {
 int thread_build_runs(struct thread *thread, struct frame_tree *frames, enum frame_source source);
 /* The position of its first run that ends after that time. */
 size_t thread_run_after(const struct thread *thread, int64_t time_ns);
+/* NULL where there is none. */
+const struct frame *thread_stack_at(const struct thread *thread, int64_t time_ns);

@@ -2,20 +2,18 @@
 
 #include "base/number.h"
 
+const struct thread *threads_find(const struct threads *threads, int64_t pid, int64_t tid)
+{
+    uint32_t position = row_table_find(&threads->rows, pid, tid, 0);
+    return position < threads->all.count ? &threads->all.items[position] : NULL;
+}
+
 static struct thread *thread_of(struct threads *threads, int64_t pid, int64_t tid)
 {
-    uint64_t key = hash_add((uint64_t)pid, tid);
-    for (uint64_t position; (position = map_get(&threads->positions, key)) != 0; key++) {
-        struct thread *known = &threads->all.items[position - 1];
-        if (known->pid == pid && known->tid == tid)
-            return known;
-    }
-    struct thread *thread = ARRAY_PUSH(&threads->all);
-    if (!thread || !map_put(&threads->positions, key, threads->all.count))
-        return NULL;
-    thread->pid = pid;
-    thread->tid = tid;
-    return thread;
+    uint32_t position = row_table_take(&threads->rows, pid, tid, 0);
+    if (position == threads->all.count && ARRAY_PUSH(&threads->all))
+        threads->all.items[position] = (struct thread){.pid = pid, .tid = tid};
+    return position < threads->all.count ? &threads->all.items[position] : NULL;
 }
 
 /* MARKS for none. The span "nccl:..." only queues the kernel that does the work. */
@@ -243,7 +241,7 @@ void threads_free(struct threads *threads)
         free(threads->all.items[at].runs.items);
     }
     free(threads->all.items);
-    map_free(&threads->positions);
+    row_table_free(&threads->rows);
     map_free(&threads->children);
     frame_tree_free(&threads->frames);
     string_table_free(&threads->strings);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/call.h"
+#include "analysis/span_list.h"
 #include "analysis/thread.h"
 
 /* A zeroed one is empty. */
@@ -9,7 +10,7 @@ struct threads {
     struct string_table strings;
     struct frame_tree frames;
     ARRAY(struct thread) all;
-    struct map positions; /* from a hash of pid and tid to a position plus one */
+    struct row_table rows; /* in the same order */
     struct map children;  /* their pids */
     int64_t samples;
     int64_t discarded;
@@ -24,5 +25,7 @@ int threads_add(struct threads *threads, const struct trace_event *event, enum c
 int threads_finish(struct threads *threads);
 /* The one that steps or, without steps, does the work. NULL if there is none. */
 struct thread *threads_find_training(const struct threads *threads);
+/* NULL if it has no events. */
+const struct thread *threads_find(const struct threads *threads, int64_t pid, int64_t tid);
 void threads_free_marks(struct threads *threads);
 void threads_free(struct threads *threads);

@@ -38,6 +38,7 @@ int totals_absorb(struct total_list *list, struct string_table *strings,
             return -ENOMEM;
         total->work_class = part->work_class;
         total->calls += part->calls;
+        add_to(&total->launch_delay_ns, part->launch_delay_ns);
         total->flops = saturating_add(total->flops, part->flops);
         cost_add(&total->total, part->total);
         cost_add(&total->self, part->self);

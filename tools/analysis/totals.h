@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analysis/call.h"
-#include "analysis/gpu_time.h"
+#include "analysis/kernel_names.h"
 
 struct operator_total {
     enum call_kind kind;
@@ -15,6 +15,7 @@ struct operator_total {
     int64_t first_ns;
     bool is_top_level;          /* its first call was; known only from the tree */
     enum work_class work_class; /* of a kernel */
+    int64_t launch_delay_ns;    /* likewise */
     struct cost total;
     struct cost self;
 };

@@ -1,11 +1,5 @@
 #include "analysis/views.h"
 
-const char *view_name(enum view view)
-{
-    static const char *const names[VIEWS] = {"phase", "line", "function"};
-    return names[view];
-}
-
 bool selection_has(const struct selection *selection, const struct slice *slice)
 {
     bool has_cause = selection->cause == CAUSE_CPU
@@ -23,27 +17,6 @@ int64_t selection_time_ns(const struct selection *selection, const struct model 
         if (selection_has(selection, &model->slices.items[at]))
             time_ns = saturating_add(time_ns, model->slices.items[at].time_ns);
     return time_ns;
-}
-
-static struct view_row *view_row(struct view_table *table, uint64_t key, const struct frame *frame)
-{
-    uint64_t position = map_get(&table->positions, key);
-    if (position != 0)
-        return &table->rows.items[position - 1];
-    struct view_row *row = ARRAY_PUSH(&table->rows);
-    if (row)
-        *row = (struct view_row){key, .frame = frame};
-    table->has_failed |= !row || !map_put(&table->positions, key, table->rows.count);
-    return row;
-}
-
-struct view_row *view_add_time(struct view_table *table, uint64_t key, const struct frame *frame,
-                               int64_t time_ns)
-{
-    struct view_row *row = view_row(table, key, frame);
-    if (row)
-        row->time_ns = saturating_add(row->time_ns, time_ns);
-    return row;
 }
 
 static void add_time(struct view_table *table, struct view_row *row, const struct slice *slice)
@@ -66,7 +39,7 @@ static void add_time(struct view_table *table, struct view_row *row, const struc
 
 static struct view_row *row_of_line(struct view_table *table, const struct frame *stack)
 {
-    return stack && stack->shown ? view_row(table, stack->shown->line_key, stack->shown) : NULL;
+    return stack && stack->shown ? view_add_time(table, stack->shown->line_key, stack->shown, 0) : NULL;
 }
 
 void view_add_runs(struct view_table *table, const struct thread *thread, const interval_set *times,
@@ -85,9 +58,21 @@ void view_add_runs(struct view_table *table, const struct thread *thread, const 
 void view_add(struct view_table *table, enum view view, const struct model *model,
               const struct selection *selection)
 {
-    for (enum phase phase = 0; view == VIEW_PHASE && phase < PHASES; phase++)
-        if (view_row(table, phase, NULL))
-            table->rows.items[phase].phase = phase;
+    if (view > VIEW_FUNCTION) {
+        const struct view_table *own = &model->views[view == VIEW_IDLE ? VIEW_GAP : view];
+        ARRAY_EACH (row, &own->rows)
+            view_absorb(table, row->key, row);
+        add_to(&table->total_ns, own->total_ns);
+        return;
+    }
+    for (enum phase phase = 0; view == VIEW_PHASE && phase < PHASES; phase++) {
+        struct view_row *row = view_add_time(table, phase, NULL, 0);
+        if (!row)
+            return;
+        row->phase = phase;
+        row->name = text_of(phase_name(phase));
+        add_to(&row->figures[FIGURE_DEVICE_NS], model->gpu.phases_ns[phase]);
+    }
     for (size_t at = 0; at < model->slices.count && !table->has_failed; at++) {
         const struct slice *slice = &model->slices.items[at];
         if (selection_has(selection, slice))
@@ -98,43 +83,25 @@ void view_add(struct view_table *table, enum view view, const struct model *mode
     }
 }
 
-static int longest_first(const void *left, const void *right)
+/* Lines into functions, or gaps into causes. Each keeps the details of its longest part. */
+static void join_rows(struct view_table *parts, enum view view)
 {
-    const struct view_row *one = left;
-    const struct view_row *other = right;
-    int order = compare_integers(other->time_ns, one->time_ns);
-    return order != 0 ? order : (one->key > other->key) - (one->key < other->key);
-}
-
-static void sort_rows(struct view_table *table)
-{
-    if (table->rows.count > 0)
-        qsort(table->rows.items, table->rows.count, sizeof *table->rows.items, longest_first);
-}
-
-static void join_functions(struct view_table *lines)
-{
-    struct view_table functions = {.total_ns = lines->total_ns, .has_failed = lines->has_failed};
-    ARRAY_EACH (line, &lines->rows) {
-        struct view_row *row = view_row(&functions, line->frame->function_key, line->frame);
-        if (!row)
-            break;
-        row->time_ns = saturating_add(row->time_ns, line->time_ns);
-        row->python_ns = saturating_add(row->python_ns, line->python_ns);
-        row->xla_ns = saturating_add(row->xla_ns, line->xla_ns);
-        for (size_t state = 0; state < THREAD_STATES; state++)
-            row->states_ns[state] = saturating_add(row->states_ns[state], line->states_ns[state]);
+    struct view_table joined = {.total_ns = parts->total_ns, .has_failed = parts->has_failed};
+    ARRAY_EACH (part, &parts->rows) {
+        uint64_t key = view == VIEW_IDLE ? hash_text(part->name) : part->frame->function_key;
+        part->figures[FIGURE_SITE_NS] = map_get(&joined.positions, key) == 0 ? part->time_ns : 0;
+        view_absorb(&joined, key, part);
     }
-    view_free(lines);
-    *lines = functions;
-    sort_rows(lines);
+    view_free(parts);
+    *parts = joined;
+    view_sort(parts);
 }
 
 /* Only an XLA job has that phase. */
 static void drop_unused_xla_row(struct view_table *table)
 {
     struct view_row *rows = table->rows.items;
-    if (table->rows.count < PHASES || rows[PHASE_XLA].time_ns > 0)
+    if (table->rows.count < PHASES || rows[PHASE_XLA].time_ns > 0 || rows[PHASE_XLA].figures[FIGURE_DEVICE_NS] > 0)
         return;
     table->rows.count--;
     memmove(&rows[PHASE_XLA], &rows[PHASE_XLA + 1], (table->rows.count - PHASE_XLA) * sizeof *rows);
@@ -145,16 +112,9 @@ void view_finish(struct view_table *table, enum view view)
     if (view == VIEW_PHASE)
         drop_unused_xla_row(table);
     else
-        sort_rows(table);
-    if (view == VIEW_FUNCTION)
-        join_functions(table);
-}
-
-void view_free(struct view_table *table)
-{
-    free(table->rows.items);
-    map_free(&table->positions);
-    *table = (struct view_table){0};
+        view_sort(table);
+    if (view == VIEW_FUNCTION || view == VIEW_IDLE)
+        join_rows(table, view);
 }
 
 struct view_table view_of(const struct model *model, enum view view)
@@ -167,7 +127,7 @@ struct view_table view_of(const struct model *model, enum view view)
 
 struct view_row view_take_top(struct view_table *table)
 {
-    sort_rows(table);
+    view_sort(table);
     struct view_row top = table->rows.count > 0 ? table->rows.items[0] : (struct view_row){0};
     view_free(table);
     return top;

@@ -51,12 +51,6 @@ static const struct xla_run *find_main_runs(struct xla_runs *runs, size_t steps)
     return best;
 }
 
-static int earliest_first(const void *left, const void *right)
-{
-    return compare_integers(((const struct step_time *)left)->start_ns,
-                            ((const struct step_time *)right)->start_ns);
-}
-
 /* Whether a step's run had not ended when the next step did. */
 static bool has_run_ahead(const struct xla_run *main, const step_list *steps)
 {
@@ -80,7 +74,6 @@ bool xla_runs_time_steps(struct xla_runs *runs, step_list *steps)
     ARRAY_EACH (step, steps)
         if (!step->is_whole)
             return false;
-    qsort(steps->items, steps->count, sizeof *steps->items, earliest_first);
     const struct xla_run *main = find_main_runs(runs, steps->count);
     if (!main || !has_run_ahead(main, steps))
         return false;

@@ -19,6 +19,6 @@ struct xla_runs {
 int xla_runs_add(struct xla_runs *runs, struct string_table *strings,
                  const struct trace_event *event);
 /* If the loop ran ahead, ends each whole step with a run of the module that takes longest, and
- * returns true. No run may be added afterwards. */
+ * returns true. The steps must be in the order of time. No run may be added afterwards. */
 bool xla_runs_time_steps(struct xla_runs *runs, step_list *steps);
 void xla_runs_free(struct xla_runs *runs);

@@ -184,7 +184,7 @@ static int prepare_summaries(struct capture_run *run)
         if (!trace)
             return -ENOMEM;
         trace->error.code = -ENODATA; /* until it has been written */
-        summary_init_for_job(&trace->summary, (struct summary_options){.mine = run->mine.patterns});
+        summary_init_for_job(&trace->summary, (struct model_options){.mine = run->mine.patterns});
     }
     observer.context = run;
     run->coordinator.observer = &observer;

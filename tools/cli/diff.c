@@ -1,6 +1,6 @@
 #include "base/number.h"
 #include "cli/commands.h"
-#include "cli/inputs.h"
+#include "tables/inputs.h"
 #include "render/diff_text.h"
 
 enum { DEFAULT_TOP = 20, PARTS_OF_A_PERCENT = 1000000 };
@@ -10,15 +10,18 @@ struct options {
     int64_t top;
     const char *limit; /* as typed, or NULL */
     double limit_share;
+    unsigned checked; /* a bit for each statistic */
     bool wants_json;
 };
 
 static void print_help(void)
 {
-    puts("Usage: sidetrace diff BEFORE AFTER [--fail-over PERCENT] [--top N] [--json]\n\n"
+    puts("Usage: sidetrace diff BEFORE AFTER [options]\n\n"
          "Prints what became slower or faster per step, largest change first, with what is new or\n"
          "gone. Each side is a trace, or a directory of traces.\n\n"
          "  --fail-over PERCENT   exit with 1 if the median step grew by more than this\n"
+         "  --fail-on LIST        check these instead: median, mean, p90, separated by commas\n"
+         "  --json                one object\n"
          "  --top N               how many changes (20; with --json, all)\n\n"
          "Example:\n"
          "  sidetrace diff main.json branch.json --fail-over 5%");
@@ -40,15 +43,36 @@ static bool take_limit(struct arguments *arguments, struct options *options)
     return true;
 }
 
+static bool take_statistics(struct arguments *arguments, struct options *options)
+{
+    const char *list;
+    if (!take_value(arguments, "--fail-on", &list))
+        return false;
+    for (const char *next = list; next;) {
+        struct text name = {next, strcspn(next, ",")};
+        enum statistic at = 0;
+        while (at < STATISTICS && !text_is(name, statistic_name(at)))
+            at++;
+        if (at == STATISTICS)
+            refuse_usage(arguments, "--fail-on: '%s' is not a list of median, mean and p90", list);
+        options->checked |= 1U << at;
+        next = next[name.length] ? next + name.length + 1 : NULL;
+    }
+    return true;
+}
+
 static void read_options(struct arguments *arguments, struct options *options)
 {
     while (arguments_left(arguments))
-        if (!take_limit(arguments, options) && !take_positive(arguments, "--top", &options->top) &&
+        if (!take_limit(arguments, options) && !take_statistics(arguments, options) && !take_positive(arguments, "--top", &options->top) &&
             (options->paths[AFTER] ||
              !take_operand(arguments, &options->paths[options->paths[BEFORE] ? AFTER : BEFORE])))
             refuse_argument(arguments);
     if (!options->paths[AFTER])
         refuse_usage(arguments, "two traces are needed");
+    if (options->checked && !options->limit)
+        refuse_usage(arguments, "--fail-on needs --fail-over");
+    options->checked = options->checked ? options->checked : 1U << STATISTIC_MEDIAN;
     options->wants_json = arguments->wants_json;
     if (options->top == 0)
         options->top = options->wants_json ? INT64_MAX : DEFAULT_TOP;
@@ -58,10 +82,13 @@ static void read_options(struct arguments *arguments, struct options *options)
 static bool read_whole(const char *path, struct inputs *inputs, struct job *job)
 {
     struct error error = {0};
-    if (inputs_add_all(inputs, path, &error) == 0)
-        return inputs_analyse(inputs, job, (struct summary_options){0}) && job->failures.count == 0;
-    complain("%s", error.text);
-    return false;
+    if (inputs_add_all(inputs, path, &error) != 0) {
+        complain("%s", error.text);
+        return false;
+    }
+    bool has_read = inputs_analyse(inputs, job, (struct model_options){0});
+    complain_of_notes(&inputs->notes);
+    return has_read && job->failures.count == 0;
 }
 
 static bool compare(const struct job jobs[SIDES], const struct options *options)
@@ -72,10 +99,13 @@ static bool compare(const struct job jobs[SIDES], const struct options *options)
         struct buffer out = {0};
         (options->wants_json ? diff_add_json : diff_add_table)(&out, &diff, (size_t)options->top);
         print_buffer(&out);
-        if (options->limit && growth_share(diff.time_ns) > options->limit_share)
-            error_set(&error, -ERANGE, "%s is %.2f%% slower, which is over %s",
-                      diff.is_per_step ? "the median step" : "the trace",
-                      100 * growth_share(diff.time_ns), options->limit);
+        static const char *const subjects[STATISTICS] = {"the median step", "the mean step",
+                                                         "the 90th percentile of the steps"};
+        for (enum statistic at = 0; options->limit && error.code == 0 && at < STATISTICS; at++)
+            if ((options->checked & 1U << at) && growth_share(diff.time_ns[at]) > options->limit_share)
+                error_set(&error, -ERANGE, "%s is %.2f%% slower, which is over %s",
+                          diff.is_per_step ? subjects[at] : "the trace",
+                          100 * growth_share(diff.time_ns[at]), options->limit);
     }
     if (error.code != 0)
         complain("%s", error.text);

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/json_emit.h"
-#include "cli/inputs.h"
+#include "tables/inputs.h"
 #include "cli/interrupts.h"
 #include "cli/trace_output.h"
 #include "writers/format.h"
@@ -37,6 +37,7 @@ static int add_operand(struct inputs *inputs, const char *operand, const char *o
 {
     size_t kept = inputs->paths.count;
     int err = inputs_add_all(inputs, operand, error);
+    complain_of_notes(&inputs->notes);
     struct stat older;
     if (err || stat(output, &older) != 0)
         return err;

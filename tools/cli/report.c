@@ -1,7 +1,7 @@
 #include "base/files.h"
 #include "base/json_emit.h"
 #include "cli/commands.h"
-#include "cli/inputs.h"
+#include "tables/inputs.h"
 #include "cli/mine_option.h"
 #include "cli/trace_output.h"
 #include "findings/findings.h"
@@ -72,9 +72,9 @@ static int run(struct arguments *arguments)
         refuse_usage(arguments, "-o needs a path that ends in .html");
 
     struct job job;
-    bool is_complete =
-        inputs_analyse(&inputs, &job, (struct summary_options){.mine = mine.patterns}) &&
-        write_report(&job, path, arguments->wants_json) && job.failures.count == 0 &&
+    bool has_read = inputs_analyse(&inputs, &job, (struct model_options){1U << VIEW_CRITICAL_PATH, .mine = mine.patterns});
+    complain_of_notes(&inputs.notes);
+    bool is_complete = has_read && write_report(&job, path, arguments->wants_json) && job.failures.count == 0 &&
         error.code == 0;
     job_free(&job);
     inputs_free(&inputs);

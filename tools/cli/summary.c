@@ -1,8 +1,7 @@
 #include <inttypes.h>
-#include <strings.h>
 
 #include "cli/commands.h"
-#include "cli/inputs.h"
+#include "tables/inputs.h"
 #include "cli/mine_option.h"
 #include "findings/findings.h"
 #include "render/findings_text.h"
@@ -37,10 +36,14 @@ static void print_help(void)
     puts("Usage: sidetrace summary TRACE... [options]\n\n"
          "Says what is slow or stuck and at which line, and then gives step times, the top lines,\n"
          "operators and kernels, and which rank the others waited for. A trace is a journal, JSON\n"
-         "from sidetrace or Kineto (plain or gzipped), or an .xplane.pb file. A directory stands\n"
-         "for the traces in it.\n\n"
-         "  --by VIEW             one table of the training thread's time: " VIEW_NAMES
-         "\n" MINE_HELP "  --top N               how many rows (15; with --json or --csv, all)\n"
+         "from sidetrace or Kineto (plain or gzipped), an .xplane.pb file or our own .pftrace.\n"
+         "A directory stands for the traces in it.\n\n"
+         "  --by VIEW             only one table:\n"
+         "                          phase, line, function   the training thread's time\n"
+         "                          operator, module        host and GPU time, and FLOP/s\n"
+         "                          idle, gap               why the GPU has no work, and where\n"
+         "                          collective              sizes, bus bandwidth and skew\n"
+         "                          critical-path           what sets the length of a step\n" MINE_HELP "  --top N               how many rows (15; with --json or --csv, all)\n"
          "  --sort KEY            self (the default), total, calls, mean or name\n"
          "  --filter TEXT         only names that contain this, in any case; may be repeated\n"
          "  --exclude TEXT        no names that contain this; may be repeated\n"
@@ -81,9 +84,9 @@ static bool take_view(struct arguments *arguments, enum view *view)
     const char *name;
     if (!take_value(arguments, "--by", &name))
         return false;
-    for (*view = 0; *view < VIEWS; ++*view)
-        if (strcmp(name, view_name(*view)) == 0)
-            return true;
+    *view = view_named(name);
+    if (*view != VIEWS)
+        return true;
     refuse_usage(arguments, "--by: '%s' is not " VIEW_NAMES, name);
 }
 
@@ -152,23 +155,15 @@ static void read_options(struct arguments *arguments, struct options *options)
     if (options->wants_json && options->csv)
         refuse_usage(arguments, "give --json or --csv, not both");
     if (options->view != VIEWS &&
-        ((options->csv && options->csv != csv_table_named("")) || options->by_shape ||
+        ((options->csv && options->csv != csv_table_named("")) ||
+         (options->by_shape && options->view != VIEW_OPERATOR) ||
          options->filters.count > 0 || options->order != BY_SELF_TIME))
-        refuse_usage(arguments, "--by cannot be combined with --by-shape, --filter, --exclude, "
-                                "--sort or a table for --csv");
+        refuse_usage(arguments, "--by cannot be combined with --filter, --exclude, --sort or a "
+                                "table for --csv, and only --by operator with --by-shape");
     if (options->view != VIEWS && options->csv)
         options->csv = csv_table_of_view(options->view);
     if (options->top == 0)
         options->top = options->wants_json || options->csv ? INT64_MAX : DEFAULT_TOP;
-}
-
-static bool contains(struct text name, const char *part)
-{
-    size_t length = strlen(part);
-    for (size_t at = 0; at + length <= name.length; at++)
-        if (strncasecmp(name.bytes + at, part, length) == 0)
-            return true;
-    return false;
 }
 
 static bool passes_filters(const void *context, struct text name)
@@ -178,7 +173,7 @@ static bool passes_filters(const void *context, struct text name)
     bool has_match = false;
     for (size_t at = 0; at < options->filters.count; at++) {
         const struct name_filter *filter = &options->filters.items[at];
-        bool matches = contains(name, filter->text);
+        bool matches = text_contains_in_any_case(name, filter->text);
         if (matches && filter->excludes)
             return false;
         needs_match |= !filter->excludes;
@@ -211,11 +206,7 @@ static void print_trace(const struct job *job, const struct job_trace *trace,
     } else if (options->csv) {
         csv_add_rows(&out, options->csv, job, trace, (size_t)options->top);
     } else {
-        say("%s (rank %" PRId64 ")", trace->path, trace->info.report.rank);
-        if (trace != job_leading_trace(job))
-            summary_add_phase_line(&out, &trace->summary, "");
-        trace_add_table(&out, trace, (size_t)options->top);
-        buffer_add_byte(&out, '\n');
+        job_add_trace(&out, job, trace, (size_t)options->top);
     }
     print_buffer(&out);
 }
@@ -264,7 +255,8 @@ static bool print_view(const struct job *job, const struct options *options)
         if (!is_shown(&job->traces.items[at], options))
             continue;
         view_add(&table, options->view, &summary->model, &(struct selection){0});
-        steps += summary->spread.count;
+        steps += summary->spread.count *
+                 (options->view >= VIEW_GAP ? MAX(summary->model.gpu.devices, 1) : 1);
         all_step &= summary->spread.count > 0;
         traces++;
     }
@@ -278,7 +270,7 @@ static bool print_view(const struct job *job, const struct options *options)
         view_add_table(&out, &table, options->view, all_step ? steps : 0, (size_t)options->top);
     else
         complain("no trace is of rank %" PRId64, options->rank);
-    if (options->view != VIEW_PHASE && table.rows.count > 0 && options->mine.count == 0)
+    if ((options->view == VIEW_LINE || options->view == VIEW_FUNCTION) && table.rows.count > 0 && options->mine.count == 0)
         buffer_add_string(
             &out, "A library's time counts where you call it. --mine PACKAGE/ looks inside.\n");
     print_buffer(&out);
@@ -314,8 +306,10 @@ static int run(struct arguments *arguments)
     struct options options = {.rank = SIDETRACE_UNSET, .view = VIEWS};
     read_options(arguments, &options);
     struct job job;
-    struct summary_options how = {options.by_shape, .mine = options.mine.patterns};
-    bool is_complete = inputs_analyse(&options.inputs, &job, how) && print_job(&job, &options) &&
+    struct model_options how = {options.view < VIEWS ? 1U << options.view : 0, options.by_shape, .mine = options.mine.patterns};
+    bool has_read = inputs_analyse(&options.inputs, &job, how);
+    complain_of_notes(&options.inputs.notes);
+    bool is_complete = has_read && print_job(&job, &options) &&
                        job.failures.count == 0 && !options.lacks_input;
     job_free(&job);
     inputs_free(&options.inputs);

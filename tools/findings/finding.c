@@ -23,9 +23,11 @@ const char *finding_kind_name(enum finding_kind kind)
         [FINDING_DESCHEDULED] = "descheduled",
         [FINDING_RECOMPILATION] = "recompilation",
         [FINDING_HOST_SYNC] = "host_sync",
+        [FINDING_LAUNCH_BOUND] = "launch_bound",
         [FINDING_GPU_IDLE] = "gpu_idle",
         [FINDING_EXPOSED_COMMUNICATION] = "exposed_communication",
         [FINDING_MEMORY_COPIES] = "memory_copies",
+        [FINDING_ELEMENTWISE_KERNELS] = "elementwise_kernels",
         [FINDING_SLOW_STEP] = "slow_step",
     };
     return names[kind];
@@ -45,6 +47,28 @@ void finding_say_name(struct finding *finding, struct text name)
     struct text start = utf8_start(name, LONGEST_NAME);
     finding_say(finding, "%.*s%s", (int)start.length, start.bytes,
                 start.length < name.length ? "..." : "");
+}
+
+void finding_say_kernel(struct finding *finding, struct text name)
+{
+    struct buffer shortened = {0};
+    kernel_add_short_name(&shortened, name);
+    finding_say_name(finding, buffer_text(&shortened));
+    buffer_free(&shortened);
+}
+
+void finding_say_gpu_time(struct finding *finding)
+{
+    const struct summary *summary = &finding->trace->summary;
+    const struct gpu_time *gpu = &summary->model.gpu;
+    size_t steps = summary->spread.count;
+    int64_t devices = (int64_t)MAX(gpu->devices, 1);
+    finding_say(finding, "%s of %s (%.0f%%)",
+                duration_text(finding->cost_ns / devices / (int64_t)MAX(steps, 1)).text,
+                steps > 1    ? "each step"
+                : steps == 1 ? "the step"
+                             : duration_text(gpu->total_ns / devices).text,
+                100 * finding->share);
 }
 
 void finding_say_line(struct finding *finding, const struct frame *frame)
@@ -95,7 +119,7 @@ int finding_keep(struct job *job, const struct finding *finding)
 static bool is_same_matter(const struct finding *one, const struct finding *other)
 {
     bool goes_by_line = one->kind == FINDING_PYTHON_TIME || one->kind == FINDING_WAITING;
-    return one->kind == other->kind &&
+    return one->kind == other->kind && one->matter == other->matter &&
            (!goes_by_line || (one->place.line == other->place.line &&
                               text_equals(one->place.file, other->place.file)));
 }

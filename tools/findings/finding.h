@@ -17,9 +17,11 @@ enum finding_kind {
     FINDING_DESCHEDULED,
     FINDING_RECOMPILATION,
     FINDING_HOST_SYNC,
+    FINDING_LAUNCH_BOUND,
     FINDING_GPU_IDLE,
     FINDING_EXPOSED_COMMUNICATION,
     FINDING_MEMORY_COPIES,
+    FINDING_ELEMENTWISE_KERNELS,
     FINDING_SLOW_STEP,
 };
 
@@ -31,7 +33,9 @@ struct finding {
     struct code_place place; /* to change; it has no file if none is known */
     bool has_cause;
     enum cause cause;
+    int matter;      /* tells findings of one kind apart, where no line does */
     size_t traces;   /* that show it */
+    double doubt;    /* the part of its share that may be no loss at all */
     double weight;   /* for the order: the share, less what a finding before it explains */
     char text[1024]; /* sentences with names from the trace, so a renderer must escape them */
 };
@@ -43,6 +47,9 @@ const char *finding_kind_name(enum finding_kind kind);
 void finding_say(struct finding *finding, const char *format, ...) PRINTF_LIKE(2);
 /* Cut if it is long. */
 void finding_say_name(struct finding *finding, struct text name);
+void finding_say_kernel(struct finding *finding, struct text name);
+/* "41.0 ms of each step (76%)", from a cost that is summed over the steps and the devices. */
+void finding_say_gpu_time(struct finding *finding);
 /* "train.py:41 in on_step_end" */
 void finding_say_line(struct finding *finding, const struct frame *frame);
 /* ", calling json.dumps"; nothing for NULL. */

@@ -31,8 +31,12 @@ static bool share_a_cause(const struct finding *one, const struct finding *other
 /* The same time can show in two findings. The one that says more about it goes first. */
 static void weigh(struct finding *finding, const struct job *job)
 {
-    finding->weight = finding->share + (finding->kind <= FINDING_COLLECTIVE_MISMATCH);
+    finding->weight = finding->share * (1 - finding->doubt) + (finding->kind <= FINDING_COLLECTIVE_MISMATCH);
     ARRAY_EACH (other, &job->findings) {
+        /* The wait in collectives is the slow rank's doing. */
+        if (finding->kind == FINDING_EXPOSED_COMMUNICATION && other->kind == FINDING_SLOW_RANK &&
+            other->share >= finding->share / 2)
+            finding->weight = MIN(finding->weight, other->share * 0.999);
         if (!is_lost_time(other))
             continue;
         bool is_same = share_a_cause(finding, other);
@@ -43,8 +47,6 @@ static void weigh(struct finding *finding, const struct job *job)
         else if (finding->kind == FINDING_DESCHEDULED && other->kind != FINDING_DESCHEDULED &&
                  other->share >= finding->share / 2) /* too little CPU stretches that one too */
             finding->weight = MIN(finding->weight, other->share * 0.999);
-        else if (finding->kind == FINDING_GPU_IDLE)
-            finding->weight -= other->share;
     }
 }
 
@@ -92,6 +94,7 @@ int findings_draw(struct job *job)
     for (size_t at = 0; err == 0 && at < job->traces.count; at++)
         err = find_lost_time(job, &job->traces.items[at]) ||
               find_host_sync(job, &job->traces.items[at]) ||
+              find_gpu_idle(job, &job->traces.items[at]) ||
               find_gpu_waste(job, &job->traces.items[at]);
     if (err == 0 && job->findings.count > 0)
         arrange(job);

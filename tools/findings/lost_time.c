@@ -148,9 +148,18 @@ static bool lacks_xla_events(const struct sidetrace_report *report)
     return false;
 }
 
+/* The host's time costs nothing while the GPU has work queued. */
+static bool is_hidden_by_gpu(const struct rule *rule, const struct gpu_time *gpu)
+{
+    int64_t idle_ns = rule->cause == CAUSE_CPU ? gpu->idle_ns : gpu->idle_by_cause_ns[rule->cause];
+    return gpu->devices > 0 && share_of(idle_ns, gpu->total_ns) < STARVED_GPU_IDLE_SHARE;
+}
+
 static bool applies(const struct rule *rule, const struct job_trace *trace)
 {
     const struct summary *summary = &trace->summary;
+    if (is_hidden_by_gpu(rule, &summary->model.gpu))
+        return false;
     /* Without operators all is Python, and without steps a program may rightly be waiting. */
     if (rule->goes_by_line &&
         (!summary->model.has_operators || lacks_xla_events(&trace->info.report)))
@@ -162,10 +171,6 @@ static bool applies(const struct rule *rule, const struct job_trace *trace)
 
 int find_lost_time(struct job *job, const struct job_trace *trace)
 {
-    const struct gpu_time *gpu = &trace->summary.gpu;
-    /* The host's time costs nothing while the GPU has work queued. */
-    if (gpu->devices > 0 && share_of(gpu->idle_ns, gpu->total_ns) < STARVED_GPU_IDLE_SHARE)
-        return 0;
     int err = 0;
     for (const struct rule *rule = rules; err == 0 && rule < rules + COUNT_OF(rules); rule++)
         if (applies(rule, trace))

@@ -12,4 +12,5 @@ int find_slow_step(struct job *job);
 /* These are asked of each trace. */
 int find_lost_time(struct job *job, const struct job_trace *trace);
 int find_host_sync(struct job *job, const struct job_trace *trace);
+int find_gpu_idle(struct job *job, const struct job_trace *trace); /* after find_lost_time */
 int find_gpu_waste(struct job *job, const struct job_trace *trace);

@@ -17,7 +17,7 @@ static bool holds_others_up(const struct job_trace *trace)
 {
     const struct summary *summary = &trace->summary;
     int64_t late_ns = trace->lateness.usual_late_ns;
-    return late_ns >= (summary->communicates_on_gpu ? MIN_DEVICE_DELAY : MIN_HOST_DELAY) &&
+    return late_ns >= (summary->model.gpu.communicates ? MIN_DEVICE_DELAY : MIN_HOST_DELAY) &&
            share_of(late_ns, summary->spread.median_ns) >= LATE_SHARE;
 }
 

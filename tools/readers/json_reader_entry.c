@@ -65,9 +65,11 @@ static int64_t read_row_id(struct json_entry *entry, struct json *json, struct b
                            bool *has_title)
 {
     *has_title = false;
-    if (json_peek(json) != JSON_STRING)
+    enum json_type type = json_peek(json);
+    if (type != JSON_STRING && type != JSON_NUMBER)
         return json_integer(json);
-    struct text text = json_string(json);
+    /* One of 64 unsigned bits is taken for a word. */
+    struct text text = type == JSON_STRING ? json_string(json) : json_number(json);
     int64_t id;
     if (number_scaled(text, 1, &id) == 0)
         return id;
@@ -152,6 +154,7 @@ static void clear(struct json_entry *entry)
 {
     entry->phase = 0;
     entry->flow_id = 0;
+    entry->has_local_id = entry->has_flow_in = entry->has_flow_out = false;
     entry->has_time = entry->has_pid_title = entry->has_tid_title = false;
     entry->event =
         (struct trace_event){.category = TEXT(""), .name = TEXT(""), .self_ns = SIDETRACE_UNSET};
@@ -162,6 +165,23 @@ static char read_phase(struct json *json)
 {
     struct text phase = json_string(json);
     return (char)(phase.length == 1 ? phase.bytes[0] : 0);
+}
+
+static void read_rare_member(struct json_entry *entry, struct json *json)
+{
+    bool *flag = json_key_is(json, "flow_in")    ? &entry->has_flow_in
+                 : json_key_is(json, "flow_out") ? &entry->has_flow_out
+                                                 : NULL;
+    if (json_key_is(json, "bind_id")) {
+        entry->flow_id = read_id(json);
+    } else if (json_key_is(json, "id2") && json_peek(json) == JSON_OBJECT) {
+        for (json_enter_object(json); json_next_key(json); entry->flow_id = read_id(json))
+            entry->has_local_id = json_key_is(json, "local");
+    } else if (flag && json_peek(json) == JSON_BOOL) {
+        *flag = json_bool(json);
+    } else {
+        json_skip(json);
+    }
 }
 
 void json_entry_read(struct json_entry *entry, struct json *json, const char *const *wanted_args)
@@ -189,7 +209,7 @@ void json_entry_read(struct json_entry *entry, struct json *json, const char *co
         else if (json_key_is(json, "args") && json_peek(json) == JSON_OBJECT)
             read_args(entry, json, wanted_args);
         else
-            json_skip(json);
+            read_rare_member(entry, json);
     }
     event->duration_ns = MAX(event->duration_ns, 0);
     if (!json->error)

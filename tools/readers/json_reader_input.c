@@ -1,5 +1,6 @@
 #include "readers/json_reader_input.h"
 
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -40,6 +41,34 @@ void json_input_open(struct json_input *input, int fd)
         has_packed_bytes(input) && input->packed[0] == 0x1f && input->packed[1] == 0x8b;
     if (input->is_gzip && inflateInit2(&input->stream, GZIP_WINDOW_BITS) != Z_OK)
         input->error = -ENOMEM;
+    if (pftrace_is_ours((struct text){(char *)input->packed, input->stream.avail_in}) &&
+        !(input->pftrace = calloc(1, sizeof *input->pftrace)))
+        input->error = -ENOMEM;
+}
+
+static size_t read_pftrace(struct json_input *input, char *to, size_t room)
+{
+    struct pftrace_decoder *decoder = input->pftrace;
+    size_t length = 0;
+    while (length < room && !input->damage && input->error == 0) {
+        size_t more = MIN(room - length, decoder->json.length - input->pftrace_taken);
+        memcpy(to + length, buffer_text(&decoder->json).bytes + input->pftrace_taken, more);
+        length += more;
+        input->pftrace_taken += more;
+        if (length == room || decoder->has_ended)
+            break;
+        decoder->json.length = input->pftrace_taken = 0;
+        if (pftrace_decode_next(decoder))
+            continue;
+        if (has_packed_bytes(input))
+            buffer_add(&decoder->file, input->packed, input->stream.avail_in);
+        else
+            input->is_inside_member = !pftrace_finish(decoder);
+        input->stream.avail_in = 0;
+        input->damage = decoder->damage;
+        input->error = pftrace_has_failed(decoder) ? -ENOMEM : input->error;
+    }
+    return length;
 }
 
 static size_t read_gzip(struct json_input *input, char *to, size_t room)
@@ -82,7 +111,7 @@ size_t json_input_next(void *context, const char **bytes)
     struct json_input *input = context;
     size_t length = input->holds_n;
     input->text[0] = 'n';
-    length += (input->is_gzip ? read_gzip : read_plain)(input, input->text + length,
+    length += (input->pftrace ? read_pftrace : input->is_gzip ? read_gzip : read_plain)(input, input->text + length,
                                                         sizeof input->text - length);
     input->holds_n = length == sizeof input->text && input->text[length - 1] == 'n';
     struct text text = {input->text, length - input->holds_n};
@@ -101,4 +130,7 @@ void json_input_close(struct json_input *input)
 {
     if (input->is_gzip)
         inflateEnd(&input->stream);
+    if (input->pftrace)
+        pftrace_decoder_free(input->pftrace);
+    free(input->pftrace);
 }

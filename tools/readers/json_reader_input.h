@@ -1,9 +1,10 @@
-/* The text of a JSON file, piece by piece: inflated, and without a byte-order mark. */
+/* The text of a JSON file, piece by piece: inflated, and without a byte-order mark. A file of ours
+ * in Perfetto's format gives the JSON of the same trace. */
 #pragma once
 
 #include <zlib.h>
 
-#include "base/util.h"
+#include "readers/pftrace_decoder.h"
 
 struct json_input {
     int fd;
@@ -15,6 +16,8 @@ struct json_input {
     bool is_inside_member;
     bool holds_n; /* kept back from the last piece */
     z_stream stream;
+    struct pftrace_decoder *pftrace; /* or NULL */
+    size_t pftrace_taken;            /* of its JSON */
     int error;          /* 0 or a negative errno */
     const char *damage; /* NULL, or why the bytes give no text */
     unsigned char packed[64 * KIB];

@@ -52,6 +52,24 @@ static void apply_base(struct json_pass *pass, struct trace_event *event)
         json_fail(&pass->json, "a time is out of range");
 }
 
+static void begin_async(struct json_pass *pass, struct trace_event *event)
+{
+    check(pass, json_async_begin(&pass->async, &pass->entry));
+    if (map_get(&pass->named_rows, json_row_key(event)) == 0)
+        name_row(pass, TEXT("async"));
+    check(pass, json_pairs_begin(&pass->pairs, event));
+}
+
+static void send_own_flow(struct json_pass *pass, const struct trace_event *span)
+{
+    const struct json_entry *entry = &pass->entry;
+    send_event(pass, &(struct trace_event){entry->has_flow_in ? EVENT_FLOW_END : EVENT_FLOW_START,
+                                           TEXT("flow"), TEXT("flow"), span->pid, span->tid,
+                                           span->start_ns, .self_ns = SIDETRACE_UNSET,
+                                           .id = entry->flow_id,
+                                           .flow_goes_on = entry->has_flow_in && entry->has_flow_out});
+}
+
 static void send_timed(struct json_pass *pass, char phase, struct trace_event *event)
 {
     switch (phase) {
@@ -60,16 +78,33 @@ static void send_timed(struct json_pass *pass, char phase, struct trace_event *e
         break;
     case 'i':
     case 'I':
+    case 'R':
+    case 'n':
+    case 'T':
+    case 'p':
         event->kind = EVENT_INSTANT;
         break;
     case 'C':
         event->kind = EVENT_COUNTER;
         break;
     case 's':
+    case 't':
     case 'f':
         event->kind = phase == 's' ? EVENT_FLOW_START : EVENT_FLOW_END;
+        event->flow_goes_on = phase == 't';
         event->id = pass->entry.flow_id;
         break;
+    case 'b':
+    case 'S':
+        begin_async(pass, event);
+        return;
+    case 'e':
+    case 'F':
+        if (json_async_end(&pass->async, &pass->entry))
+            check(pass, json_pairs_end(&pass->pairs, event, pass->consumer));
+        else
+            pass->pairs.unmatched_ends++;
+        return;
     case 'B':
         check(pass, json_pairs_begin(&pass->pairs, event));
         return;
@@ -109,6 +144,8 @@ static void take_entry(struct json_pass *pass)
     apply_base(pass, event);
     if (!pass->json.error)
         send_timed(pass, entry->phase, event);
+    if (entry->has_flow_in || entry->has_flow_out)
+        send_own_flow(pass, event);
 }
 
 static void report_progress(struct json_pass *pass)
@@ -294,6 +331,7 @@ void json_pass_free(struct json_pass *pass)
     json_input_close(&pass->input);
     json_entry_free(&pass->entry);
     json_pairs_free(&pass->pairs);
+    json_async_free(&pass->async);
     json_processes_free(&pass->processes);
     map_free(&pass->named_rows);
     buffer_free(&pass->member);

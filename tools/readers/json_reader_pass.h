@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "readers/json_reader_async.h"
 #include "readers/json_reader_input.h"
 #include "readers/json_reader_pairs.h"
 #include "readers/json_reader_processes.h"
@@ -24,6 +25,7 @@ struct json_pass {
     struct json json;
     struct json_entry entry;
     struct json_pairs pairs;
+    struct json_async async;
     struct map named_rows;
     struct buffer member;
     int64_t first_ns; /* these three are without the base */

@@ -33,7 +33,8 @@ static void set_text(struct buffer *buffer, struct text text)
 static void note_work(struct json_process *process, struct text category)
 {
     process->has_events = true;
-    if (text_is(category, "kernel") || text_starts(category, "gpu_"))
+    if (text_is(category, "kernel") || text_starts(category, "gpu_") ||
+        text_is(category, "mtia_ccp_events"))
         process->has_device_work = true;
     else if (text_is(category, "cpu_op") || text_is(category, "user_annotation") ||
              text_is(category, "cuda_runtime") || text_is(category, "python_function"))

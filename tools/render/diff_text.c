@@ -26,17 +26,29 @@ static struct duration_text growth_text(const int64_t time_ns[SIDES])
 
 static void add_headline(struct buffer *out, const struct diff *diff)
 {
+    const int64_t *median_ns = diff->time_ns[STATISTIC_MEDIAN];
     buffer_printf(out, "%s: %s -> %s (%s, %+.1f%%)\n",
                   diff->is_per_step ? "Median step" : "No whole steps; length of a trace",
-                  duration_text(diff->time_ns[BEFORE]).text,
-                  duration_text(diff->time_ns[AFTER]).text, growth_text(diff->time_ns).text,
-                  100 * growth_share(diff->time_ns));
+                  duration_text(median_ns[BEFORE]).text,
+                  duration_text(median_ns[AFTER]).text, growth_text(median_ns).text,
+                  100 * growth_share(median_ns));
     for (enum side side = BEFORE; diff->is_per_step && side < SIDES; side++) {
         const struct step_spread *spread = &diff->job_totals[side].spread;
-        buffer_printf(out, "  %-6s  %zu step%s, from %s to %s\n", side_names[side], spread->count,
-                      spread->count == 1 ? "" : "s", duration_text(spread->shortest_ns).text,
-                      duration_text(spread->longest_ns).text);
+        buffer_printf(out, "  %-6s  %zu step%s, from %s to %s",
+                      side_names[side], spread->count, spread->count == 1 ? "" : "s",
+                      duration_text(spread->shortest_ns).text, duration_text(spread->longest_ns).text);
+        if (spread->host_median_ns != spread->median_ns)
+            buffer_printf(out, "; on the host, the median is %s", duration_text(spread->host_median_ns).text);
+        buffer_add_byte(out, '\n');
     }
+    for (enum statistic at = STATISTIC_MEAN; at < STATISTICS; at++)
+        if (diff_hides(diff, at))
+            buffer_printf(out, "Warning: the %s moved although the median did not: %s -> %s (%+.1f%%). "
+                          "--fail-on %s checks it.\n",
+                          at == STATISTIC_MEAN ? "mean" : "90th percentile",
+                          duration_text(diff->time_ns[at][BEFORE]).text,
+                          duration_text(diff->time_ns[at][AFTER]).text,
+                          100 * growth_share(diff->time_ns[at]), statistic_name(at));
 }
 
 static void add_row(struct buffer *out, const struct change *change)
@@ -59,7 +71,10 @@ static void add_row(struct buffer *out, const struct change *change)
                   change->kind == CALL_DEVICE_WORK ? "GPU"
                   : change->kind == CALL_XLA_OP    ? "XLA"
                                                    : "host");
-    table_add_operation(out, *change->name, change->module);
+    if (change->kind == CALL_DEVICE_WORK)
+        table_add_kernel(out, *change->name);
+    else
+        table_add_operation(out, *change->name, change->module);
     buffer_add_byte(out, '\n');
 }
 
@@ -112,13 +127,21 @@ static void add_change_json(struct json_emitter *json, const struct change *chan
 
 void diff_add_json(struct buffer *out, const struct diff *diff, size_t top)
 {
+    const int64_t *median_ns = diff->time_ns[STATISTIC_MEDIAN];
     struct json_emitter json = json_spaced(out, json_add_text);
     json_emit_object(&json, NULL);
     json_emit_string(&json, "per", diff->is_per_step ? "step" : "trace");
     json_emit_integer(&json, "before_steps", (int64_t)diff->job_totals[BEFORE].spread.count);
     json_emit_integer(&json, "after_steps", (int64_t)diff->job_totals[AFTER].spread.count);
-    add_times_json(&json, diff->time_ns);
-    json_emit_double(&json, "change_share", growth_share(diff->time_ns));
+    add_times_json(&json, median_ns);
+    json_emit_double(&json, "change_share", growth_share(median_ns));
+    for (enum statistic at = STATISTIC_MEAN; at < STATISTICS; at++) {
+        json_emit_object(&json, statistic_name(at));
+        add_times_json(&json, diff->time_ns[at]);
+        json_emit_double(&json, "change_share", growth_share(diff->time_ns[at]));
+        json_emit_bool(&json, "hidden_by_median", diff_hides(diff, at));
+        json_end_object(&json);
+    }
     json_emit_array(&json, "changes");
     for (size_t at = 0; at < MIN(top, diff->changes.count); at++)
         add_change_json(&json, &diff->changes.items[at]);

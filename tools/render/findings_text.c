@@ -18,11 +18,21 @@ void summary_add_phase_line(struct buffer *out, const struct summary *summary, c
     buffer_printf(out, "%s: %s%s.", has_steps ? "Step" : "Whole trace",
                   duration_text(has_steps ? summary->spread.mean_ns : summary->measured_ns).text,
                   who);
-    const char *separator = "";
-    for (enum phase phase = 0; phase < PHASES; phase++) {
-        double percent = 100 * share_of(summary->model.phases_ns[phase], summary->measured_ns);
-        if (percent >= 0.5) {
-            buffer_printf(out, "%s %s %.0f%%", separator, phase_name(phase), percent);
+    /* Where a GPU does the work, the host's phases say little. */
+    const struct gpu_time *gpu = &summary->model.gpu;
+    int64_t work_ns = 0;
+    for (enum phase phase = 0; phase < PHASES; phase++)
+        add_to(&work_ns, gpu->phases_ns[phase]);
+    bool is_on_gpu = work_ns > 0 && summary->model.xla_work_ns == 0;
+    double busy = 1 - share_of(gpu->idle_ns, gpu->total_ns);
+    const char *separator = is_on_gpu ? " GPU:" : "";
+    for (enum phase phase = 0; phase <= PHASES; phase++) {
+        double share = phase == PHASES ? (is_on_gpu ? 1 - busy : 0)
+                       : is_on_gpu     ? busy * share_of(gpu->phases_ns[phase], work_ns)
+                                       : share_of(summary->model.phases_ns[phase], summary->measured_ns);
+        if (share >= 0.005) {
+            buffer_printf(out, "%s %s %.0f%%", separator,
+                          phase < PHASES ? phase_name(phase) : "idle", 100 * share);
             separator = ",";
         }
     }

@@ -86,12 +86,36 @@ void print_report_json(const struct sidetrace_report *report)
     print_buffer(&text);
 }
 
-void complain_of_outcome(const char *who, const struct sidetrace_report *report)
+void note_add(struct buffer *notes, const char *format, ...)
+{
+    char line[LONGEST_LINE];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(line, sizeof line, format, args);
+    va_end(args);
+    buffer_add(notes, line, strlen(line) + 1);
+}
+
+void complain_of_notes(struct buffer *notes)
+{
+    for (size_t at = 0; at < notes->length; at += strlen(notes->bytes + at) + 1)
+        complain("%s", notes->bytes + at);
+    buffer_free(notes);
+}
+
+void note_outcome(struct buffer *notes, const char *who, const struct sidetrace_report *report)
 {
     if (report->outcome > SIDETRACE_OUTCOME_COMPLETE)
-        complain("%s%s%s in stage %s (%s): %s", who, who[0] ? ": " : "",
+        note_add(notes, "%s%s%s in stage %s (%s): %s", who, who[0] ? ": " : "",
                  sidetrace_outcome_name(report->outcome), sidetrace_stage_name(report->stage),
                  report->reason, report->message);
+}
+
+void complain_of_outcome(const char *who, const struct sidetrace_report *report)
+{
+    struct buffer notes = {0};
+    note_outcome(&notes, who, report);
+    complain_of_notes(&notes);
 }
 
 bool progress_is_shown(void)

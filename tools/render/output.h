@@ -24,6 +24,12 @@ void print_report_json(const struct sidetrace_report *report);
 /* Says on standard error what went wrong, if anything did. `who` may be empty. */
 void complain_of_outcome(const char *who, const struct sidetrace_report *report);
 
+/* Complaints for code that Python calls too, which prints nothing. Each ends with a NUL. */
+void note_add(struct buffer *notes, const char *format, ...) PRINTF_LIKE(2);
+void note_outcome(struct buffer *notes, const char *who, const struct sidetrace_report *report);
+/* Also frees them. */
+void complain_of_notes(struct buffer *notes);
+
 /* A line that the next replaces, shown only if standard error is a terminal. Printing removes it.
  */
 bool progress_is_shown(void);

@@ -10,7 +10,7 @@
 #include "render/page_stacks.h"
 #include "sidetrace_source.h"
 
-enum { LONGEST_NAME = 400, MAX_COLUMNS = 500 };
+enum { LONGEST_NAME = 400, MAX_CHART_COLUMNS = 500 };
 
 static void add_integers(struct json_emitter *json, const int64_t *values, size_t count)
 {
@@ -30,6 +30,14 @@ static void add_name(struct json_emitter *json, const char *key, struct text nam
         name = (struct text){cut, length + strlen("...")};
     }
     json_emit_text(json, key, name);
+}
+
+static void add_kernel_name(struct json_emitter *json, const char *key, struct text name)
+{
+    struct buffer shortened = {0};
+    kernel_add_short_name(&shortened, name);
+    add_name(json, key, buffer_text(&shortened));
+    buffer_free(&shortened);
 }
 
 /* The directories stay out of a page that is passed on. */
@@ -72,14 +80,14 @@ static void add_breakdown(struct json_emitter *json, const struct summary *summa
     for (enum phase phase = 0; phase < PHASES; phase++)
         json_emit_integer(json, phase_name(phase), summary->model.phases_ns[phase]);
     json_end_object(json);
-    if (summary->gpu.devices == 0)
+    if (summary->model.gpu.devices == 0)
         return;
     json_emit_object(json, "gpu");
-    json_emit_integer(json, "compute", summary->gpu.compute_ns);
-    json_emit_integer(json, "communication", summary->gpu.communication_ns);
-    json_emit_integer(json, "memory", summary->gpu.memory_ns);
-    json_emit_integer(json, "idle", summary->gpu.idle_ns);
-    json_emit_integer(json, "overlap", summary->gpu.overlap_ns);
+    json_emit_integer(json, "compute", summary->model.gpu.compute_ns);
+    json_emit_integer(json, "communication", summary->model.gpu.communication_ns);
+    json_emit_integer(json, "memory", summary->model.gpu.memory_ns);
+    json_emit_integer(json, "idle", summary->model.gpu.idle_ns);
+    json_emit_integer(json, "overlap", summary->model.gpu.overlap_ns);
     json_end_object(json);
 }
 
@@ -147,7 +155,7 @@ static void add_traces(struct json_emitter *json, const struct page_content *con
     size_t stride = (job->traces.count + content->max_traces - 1) / content->max_traces;
     size_t max_columns = content->max_cells * stride / job->traces.count;
     struct columns columns = {0};
-    if (!plan_columns(&columns, &content->job_totals.steps, MAX(MIN(max_columns, MAX_COLUMNS), 1)))
+    if (!plan_columns(&columns, &content->job_totals.steps, MAX(MIN(max_columns, MAX_CHART_COLUMNS), 1)))
         json->out->failed = true;
     json_emit_integer(json, "step_count", (int64_t)columns.numbers);
     json_emit_integer(json, "steps_per_column", (int64_t)columns.stride);
@@ -186,7 +194,7 @@ static void add_totals(struct json_emitter *json, const char *key, const struct 
         if (at >= limit)
             continue;
         json_emit_object(json, NULL);
-        add_name(json, "name", *total->name);
+        (total->kind == CALL_DEVICE_WORK ? add_kernel_name : add_name)(json, "name", *total->name);
         if (total->module)
             add_name(json, "module", *total->module);
         if (total->kind == CALL_DEVICE_WORK)
@@ -202,7 +210,26 @@ static void add_totals(struct json_emitter *json, const char *key, const struct 
     json_end_object(json);
 }
 
+/* The starts and durations of the critical path's stays on the span's row. */
+static void add_path(struct json_emitter *json, const struct timeline_sample *sample,
+                     const path_segments *path, const struct timeline_sample_span *span)
+{
+    size_t room = sample->max_spans;
+    json_emit_array(json, "path");
+    ARRAY_EACH (segment, path) {
+        struct interval time = interval_common(segment->time, sample->window);
+        if (segment->pid != span->pid || segment->tid != span->tid || interval_length(time) <= 0 ||
+            room == 0)
+            continue;
+        room--;
+        add_integers(json, (int64_t[]){saturating_subtract(time.start_ns, sample->window.start_ns),
+                                       interval_length(time)}, 2);
+    }
+    json_end_array(json);
+}
+
 static void begin_row(struct json_emitter *json, const struct timeline_sample *sample,
+                      const path_segments *path,
                       const struct timeline_sample_span *span)
 {
     const struct text *name = timeline_sample_row_name(sample, span);
@@ -217,11 +244,12 @@ static void begin_row(struct json_emitter *json, const struct timeline_sample *s
         add_name(json, "name", *name);
     else
         json_emit_string(json, "name", title);
+    add_path(json, sample, path, span);
     json_emit_array(json, "spans");
 }
 
 /* A span is its start, its duration and the position of its name. */
-static void add_rows(struct json_emitter *json, const struct timeline_sample *sample)
+static void add_rows(struct json_emitter *json, const struct timeline_sample *sample, const path_segments *path)
 {
     struct buffer names = {0};
     struct json_emitter names_json = json_compact(&names, json_add_text);
@@ -233,10 +261,10 @@ static void add_rows(struct json_emitter *json, const struct timeline_sample *sa
         if (position == 0) {
             position = positions.count + 1;
             names.failed |= !map_put(&positions, (uintptr_t)span->name, position);
-            add_name(&names_json, NULL, *span->name);
+            (span->is_on_device ? add_kernel_name : add_name)(&names_json, NULL, *span->name);
         }
         if (at == 0 || timeline_sample_compare_rows(span - 1, span) != 0)
-            begin_row(json, sample, span);
+            begin_row(json, sample, path, span);
         add_integers(json, (int64_t[]){span->start_ns, span->duration_ns, (int64_t)position - 1},
                      3);
         if (at + 1 == sample->spans.count || timeline_sample_compare_rows(span, span + 1) != 0) {
@@ -268,8 +296,10 @@ static void add_timelines(struct json_emitter *json, const struct page_content *
             json_emit_integer(json, "step", content->steps[at]->number);
         json_emit_integer(json, "duration",
                           saturating_subtract(sample->window.end_ns, sample->window.start_ns));
+        if (content->steps[at])
+            json_emit_integer(json, "host", interval_length(content->steps[at]->host));
         json_emit_integer(json, "left_out", (int64_t)sample->left_out);
-        add_rows(json, sample);
+        add_rows(json, sample, &content->traces[at]->summary.model.critical_path);
         json_end_object(json);
     }
     json_end_array(json);
@@ -289,6 +319,7 @@ static void add_overview(struct json_emitter *json, const struct page_content *c
     json_emit_integer(json, "incomplete", incomplete);
     json_emit_integer(json, "unreadable", (int64_t)job->failures.count);
     json_emit_integer(json, "median_step", content->job_totals.spread.median_ns);
+    json_emit_integer(json, "median_host_step", content->job_totals.spread.host_median_ns);
     json_emit_integer(json, "longest_step", content->job_totals.spread.longest_ns);
     json_emit_array(json, "findings");
     for (size_t at = 0; at < job->findings.count; at++)

@@ -4,7 +4,7 @@
 
 #include "base/escape.h"
 #include "findings/findings.h"
-#include "render/view_text.h"
+#include "render/view_cells.h"
 
 struct rows {
     struct buffer *out;
@@ -129,6 +129,7 @@ static void add_steps(const struct rows *rows)
         add_seconds(rows->out, true, step->duration_ns);
         add_seconds(rows->out, true, step->data_wait_ns);
         add_seconds(rows->out, true, step->communication_ns);
+        add_seconds(rows->out, true, interval_length(step->host));
         buffer_add_byte(rows->out, '\n');
     }
 }
@@ -137,7 +138,7 @@ static void add_rank(const struct rows *rows)
 {
     struct buffer *out = rows->out;
     const struct summary *summary = &rows->trace->summary;
-    const struct gpu_time *gpu = &summary->gpu;
+    const struct gpu_time *gpu = &summary->model.gpu;
     begin_row(rows);
     buffer_printf(out, ",%zu", summary->spread.count);
     add_seconds(out, summary->spread.count > 0, summary->spread.median_ns);
@@ -170,21 +171,34 @@ static void add_findings(const struct rows *rows)
     }
 }
 
+static void add_cells(struct buffer *out, const struct column *nested, const struct cell *given)
+{
+    struct column columns[MAX_COLUMNS];
+    struct cell cells[MAX_COLUMNS];
+    columns_flatten(columns, nested);
+    cells_flatten(cells, nested, given);
+    for (size_t at = 0; columns[at].key; at++) {
+        enum cell_type type = columns[at].type;
+        if (!cells[at].is_known || type == CELL_SECONDS)
+            add_seconds(out, cells[at].is_known, cells[at].integer);
+        else if (type == CELL_TEXT)
+            add_text(out, cells[at].text);
+        else if (type == CELL_REAL)
+            buffer_printf(out, ",%.9g", cells[at].real);
+        else
+            buffer_printf(out, ",%" PRId64, cells[at].integer);
+    }
+}
+
 static void add_view(const struct rows *rows, enum view view)
 {
     struct view_table table = view_of(&rows->trace->summary.model, view);
     struct buffer name = {0};
     for (size_t at = 0; at < table.rows.count && (at < rows->top || view == VIEW_PHASE); at++) {
-        const struct view_row *row = &table.rows.items[at];
-        name.length = 0;
-        view_add_row_name(&name, row, view);
+        struct cell cells[MAX_COLUMNS];
+        view_row_cells(&table.rows.items[at], view, &name, cells);
         begin_row(rows);
-        add_text(rows->out, buffer_text(&name));
-        add_seconds(rows->out, true, row->time_ns);
-        if (view != VIEW_PHASE) {
-            add_seconds(rows->out, true, row->python_ns);
-            add_place(rows->out, &row->frame->place);
-        }
+        add_cells(rows->out, view_columns(view), cells);
         buffer_add_byte(rows->out, '\n');
     }
     rows->out->failed |= table.has_failed || name.failed;
@@ -201,7 +215,7 @@ const struct csv_table *csv_table_named(const char *name)
         {"operators", TOTAL_COLUMNS, add_operators},
         {"kernels", TOTAL_COLUMNS, add_kernels},
         {"hlo", "name,module,calls,self_seconds,total_seconds", add_hlo},
-        {"steps", "step,whole,seconds,data_wait_seconds,collective_seconds", add_steps},
+        {"steps", "step,whole,seconds,data_wait_seconds,collective_seconds,host_seconds", add_steps},
         {"ranks",
          "steps,median_seconds,deviation_seconds,measured_seconds,data_wait_seconds,"
          "collective_seconds,waited_seconds,late_seconds,compute_seconds,communication_seconds,"
@@ -215,11 +229,7 @@ const struct csv_table *csv_table_named(const char *name)
     return NULL;
 }
 
-static const struct csv_table views[VIEWS] = {
-    [VIEW_PHASE] = {.columns = "name,seconds"},
-    [VIEW_LINE] = {.columns = "name,seconds,python_seconds,file,line,function"},
-    [VIEW_FUNCTION] = {.columns = "name,seconds,python_seconds,file,line,function"},
-};
+static const struct csv_table views[VIEWS];
 
 const struct csv_table *csv_table_of_view(enum view view)
 {
@@ -228,7 +238,16 @@ const struct csv_table *csv_table_of_view(enum view view)
 
 void csv_add_header(struct buffer *out, const struct csv_table *table)
 {
-    buffer_printf(out, "trace,rank,%s\n", table->columns);
+    if (table->add) {
+        buffer_printf(out, "trace,rank,%s\n", table->columns);
+        return;
+    }
+    struct column columns[MAX_COLUMNS];
+    columns_flatten(columns, view_columns((enum view)(table - views)));
+    buffer_add_string(out, "trace,rank");
+    for (const struct column *column = columns; column->key; column++)
+        buffer_printf(out, ",%s", column->key);
+    buffer_add_byte(out, '\n');
 }
 
 void csv_add_rows(struct buffer *out, const struct csv_table *table, const struct job *job,

@@ -2,8 +2,9 @@
 
 #include "base/json_emit.h"
 #include "findings/findings.h"
+#include "model/place_json.h"
 #include "model/report.h"
-#include "render/view_text.h"
+#include "render/view_cells.h"
 
 static void add_seconds(struct json_emitter *json, const char *key, int64_t duration_ns)
 {
@@ -24,6 +25,7 @@ static void add_steps(struct json_emitter *json, const struct summary *summary)
         json_emit_integer(json, "step", step->number);
         json_emit_bool(json, "whole", step->is_whole);
         add_seconds(json, "seconds", step->duration_ns);
+        add_seconds(json, "host_seconds", interval_length(step->host));
         if (step->data_wait_ns > 0)
             add_seconds(json, "data_wait_seconds", step->data_wait_ns);
         if (step->communication_ns > 0)
@@ -44,6 +46,7 @@ static void add_spread(struct json_emitter *json, const struct summary *summary)
     json_emit_integer(json, "steps", (int64_t)spread->count);
     json_emit_bool(json, "inferred", summary->infers_steps);
     add_seconds(json, "median_seconds", spread->median_ns);
+    add_seconds(json, "host_median_seconds", spread->host_median_ns);
     add_seconds(json, "mean_seconds", spread->mean_ns);
     add_seconds(json, "deviation_seconds", spread->deviation_ns);
     add_seconds(json, "shortest_seconds", spread->shortest_ns);
@@ -101,22 +104,11 @@ static void add_totals(struct json_emitter *json, const char *key, const struct 
         json_emit_integer(json, "calls", total->calls);
         add_seconds(json, "self_seconds", total->self.time_ns);
         add_seconds(json, "total_seconds", total->total.time_ns);
+        if (total->kind == CALL_DEVICE_WORK)
+            add_seconds(json, "launch_delay_seconds", total->launch_delay_ns);
         json_end_object(json);
     }
     json_end_array(json);
-}
-
-static void add_place(struct json_emitter *json, const struct code_place *place)
-{
-    if (!place || place->file.length == 0) {
-        json_emit_null(json, "place");
-        return;
-    }
-    json_emit_object(json, "place");
-    json_emit_text(json, "file", place->file);
-    json_emit_integer(json, "line", place->line);
-    json_emit_text(json, "function", place->function);
-    json_end_object(json);
 }
 
 static void add_compilations(struct json_emitter *json, const compilation_list *compilations)
@@ -142,16 +134,10 @@ static void add_rows(struct json_emitter *json, const struct model *model, enum 
     struct buffer name = {0};
     json_emit_array(json, "rows");
     for (size_t at = 0; at < table.rows.count && (at < top || view == VIEW_PHASE); at++) {
-        const struct view_row *row = &table.rows.items[at];
-        name.length = 0;
-        view_add_row_name(&name, row, view);
+        struct cell cells[MAX_COLUMNS];
+        view_row_cells(&table.rows.items[at], view, &name, cells);
         json_emit_object(json, NULL);
-        json_emit_text(json, "name", buffer_text(&name));
-        add_seconds(json, "seconds", row->time_ns);
-        if (view != VIEW_PHASE) {
-            add_place(json, &row->frame->place);
-            add_seconds(json, "python_seconds", row->python_ns);
-        }
+        cells_add_json(json, view_columns(view), cells);
         json_end_object(json);
     }
     json_end_array(json);
@@ -183,7 +169,7 @@ static void add_findings(struct json_emitter *json, const struct job *job,
         json_emit_object(json, NULL);
         json_emit_string(json, "kind", finding_kind_name(finding->kind));
         json_emit_integer(json, "order", (int64_t)at + 1);
-        add_place(json, &finding->place);
+        place_emit(json, "place", finding->place.file.length > 0 ? &finding->place : NULL);
         add_share(json, "share", finding->share);
         add_seconds(json, "seconds", finding->cost_ns);
         json_emit_string(json, "text", finding->text);
@@ -211,7 +197,7 @@ void summary_add_json(struct buffer *out, const struct job *job, const struct jo
     add_seconds(&json, "measured_seconds", summary->measured_ns);
     add_seconds(&json, "data_wait_seconds", summary->data_wait_ns);
     add_seconds(&json, "collective_seconds", summary->communication_ns);
-    add_gpu(&json, &summary->gpu);
+    add_gpu(&json, &summary->model.gpu);
     add_lateness(&json, &trace->lateness, job->compared_steps);
     add_totals(&json, "operators", &summary->operators, top);
     add_totals(&json, "kernels", &summary->kernels, top);

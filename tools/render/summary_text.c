@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/escape.h"
+#include "render/findings_text.h"
 
 enum { TOP_LINES = 5 };
 
@@ -36,6 +37,16 @@ static void add_step_line(struct buffer *out, const struct summary *summary)
                   duration_text(spread->deviation_ns).text);
 }
 
+static void add_host_step_line(struct buffer *out, const struct summary *summary)
+{
+    bool differs = false;
+    ARRAY_EACH (step, &summary->steps)
+        differs |= step->is_whole && step->duration_ns != interval_length(step->host);
+    if (differs)
+        buffer_printf(out, "A step lasts until its work on the device ends. On the host, the median is %s.\n",
+                      duration_text(summary->spread.host_median_ns).text);
+}
+
 static double percent(int64_t part, int64_t whole)
 {
     return 100 * share_of(part, whole);
@@ -57,8 +68,22 @@ static bool communicates(const struct gpu_time *gpu)
     return gpu->overlap_ns > 0 || gpu->communication_ns > 0;
 }
 
-static void add_gpu_lines(struct buffer *out, const struct gpu_time *gpu)
+static void add_idle_line(struct buffer *out, const struct model *model)
 {
+    struct view_table causes = view_of(model, VIEW_IDLE);
+    size_t shown = 0;
+    ARRAY_EACH (row, &causes.rows)
+        if (percent(row->time_ns, causes.total_ns) >= 1)
+            buffer_printf(out, "%s %s %.1f%%", shown++ == 0 ? "Idle for:" : ",", row->name.bytes,
+                          percent(row->time_ns, causes.total_ns));
+    if (shown > 0)
+        buffer_add_string(out, ". --by idle says where.\n");
+    view_free(&causes);
+}
+
+static void add_gpu_lines(struct buffer *out, const struct model *model)
+{
+    const struct gpu_time *gpu = &model->gpu;
     if (gpu->devices == 0)
         return;
     buffer_printf(out, "GPU time, %s", duration_text(gpu->total_ns).text);
@@ -68,6 +93,7 @@ static void add_gpu_lines(struct buffer *out, const struct gpu_time *gpu)
                   percent(gpu->compute_ns, gpu->total_ns),
                   percent(gpu->communication_ns, gpu->total_ns),
                   percent(gpu->memory_ns, gpu->total_ns), percent(gpu->idle_ns, gpu->total_ns));
+    add_idle_line(out, model);
     if (communicates(gpu))
         buffer_printf(out, "Overlap: compute hides %s of communication (%.1f%%)\n",
                       duration_text(gpu->overlap_ns).text, 100 * gpu_overlap_share(gpu));
@@ -127,7 +153,7 @@ static void add_kernels(struct buffer *out, const struct summary *summary, size_
                       percent(total->total.time_ns, summary->kernel_ns),
                       duration_text(total_mean_ns(total)).text, total->calls,
                       total_category(total));
-        table_add_name(out, *total->name);
+        table_add_kernel(out, *total->name);
         buffer_add_byte(out, '\n');
     }
     buffer_printf(out, "TOTAL %% is of all kernels' time, %s.\n",
@@ -201,13 +227,14 @@ void trace_add_table(struct buffer *out, const struct job_trace *trace, size_t t
         buffer_add_string(out, ". 'sidetrace run --step-on NAME' counts another function.\n");
     }
     add_step_line(out, summary);
+    add_host_step_line(out, summary);
     add_wait_line(out, "Waiting for data", summary->data_wait_ns, summary);
     add_wait_line(out, "In collectives", summary->communication_ns, summary);
     add_wait_line(out, "XLA at work", summary->model.xla_work_ns, summary);
     add_wait_line(out, "Waiting for its results", selection_time_ns(&waits, &summary->model),
                   summary);
     add_compilation_line(out, &summary->model.compilations);
-    add_gpu_lines(out, &summary->gpu);
+    add_gpu_lines(out, &summary->model);
     struct view_table lines = view_of(&summary->model, VIEW_LINE);
     if (lines.rows.count > 0) {
         buffer_add_byte(out, '\n');
@@ -218,6 +245,16 @@ void trace_add_table(struct buffer *out, const struct job_trace *trace, size_t t
     if (summary->operators.count + summary->kernels.count == 0 && summary->self_ns == 0 &&
         summary->hlo_ns == 0 && summary->kernel_ns == 0) /* not filtered out */
         add_why_empty(out, &trace->info.report);
+}
+
+void job_add_trace(struct buffer *out, const struct job *job, const struct job_trace *trace, size_t top)
+{
+    terminal_add_text(out, text_of(trace->path));
+    buffer_printf(out, " (rank %" PRId64 ")\n", trace->info.report.rank);
+    if (trace != job_leading_trace(job))
+        summary_add_phase_line(out, &trace->summary, "");
+    trace_add_table(out, trace, top);
+    buffer_add_byte(out, '\n');
 }
 
 static void add_cell(struct buffer *out, bool is_known, int64_t duration_ns)
@@ -231,7 +268,7 @@ static void add_cell(struct buffer *out, bool is_known, int64_t duration_ns)
 static void add_rank_row(struct buffer *out, const struct job *job, const struct job_trace *trace)
 {
     const struct summary *summary = &trace->summary;
-    const struct gpu_time *gpu = &summary->gpu;
+    const struct gpu_time *gpu = &summary->model.gpu;
     int64_t steps = (int64_t)summary->spread.count;
     buffer_printf(out, "%5" PRId64 " %5" PRId64, trace->info.report.rank, steps);
     add_cell(out, steps > 0, summary->spread.median_ns);
@@ -254,7 +291,7 @@ void job_add_rank_table(struct buffer *out, const struct job *job)
 {
     bool has_gpu = false;
     for (size_t at = 0; at < job->traces.count; at++)
-        has_gpu |= job->traces.items[at].summary.gpu.devices > 0;
+        has_gpu |= job->traces.items[at].summary.model.gpu.devices > 0;
     buffer_printf(out, "%5s %5s %9s %9s %9s %9s %9s %5s%s\n", "RANK", "STEPS", "MEDIAN",
                   "DEVIATION", "DATA", "WAITED", "LATE", "LAST",
                   has_gpu ? " COMPUTE    COMM  MEMORY    IDLE OVERLAP" : "");

@@ -3,6 +3,7 @@
 #include "analysis/duration_text.h"
 #include "analysis/frame_names.h"
 #include "base/escape.h"
+#include "render/span_view_text.h"
 
 /* A kernel's name can fill a screen. */
 enum { LONGEST_NAME = 100 };
@@ -13,6 +14,14 @@ void table_add_name(struct buffer *out, struct text name)
     terminal_add_text(out, start);
     if (start.length < name.length)
         buffer_add_string(out, "...");
+}
+
+void table_add_kernel(struct buffer *out, struct text name)
+{
+    struct buffer shortened = {0};
+    kernel_add_short_name(&shortened, name);
+    table_add_name(out, buffer_text(&shortened));
+    buffer_free(&shortened);
 }
 
 void table_add_operation(struct buffer *out, struct text name, const struct text *module)
@@ -40,16 +49,6 @@ void table_add_line(struct buffer *out, const struct frame *frame)
     table_add_name(out, frame->place.function);
 }
 
-void view_add_row_name(struct buffer *out, const struct view_row *row, enum view view)
-{
-    if (view == VIEW_PHASE)
-        buffer_add_string(out, phase_name(row->phase));
-    else if (view == VIEW_LINE)
-        place_add_line(out, &row->frame->place, row->frame->is_users);
-    else
-        buffer_add(out, row->frame->place.function.bytes, row->frame->place.function.length);
-}
-
 static void add_times(struct buffer *out, int64_t time_ns, int64_t total_ns, size_t steps)
 {
     buffer_printf(out, "%10s %9.1f%% ",
@@ -57,15 +56,17 @@ static void add_times(struct buffer *out, int64_t time_ns, int64_t total_ns, siz
                   100 * share_of(time_ns, total_ns));
 }
 
-static void add_row(struct buffer *out, const struct view_row *row, enum view view, size_t steps)
+static void add_row(struct buffer *out, const struct view_row *row, enum view view, size_t steps, bool has_device)
 {
+    int64_t beside_ns = view == VIEW_PHASE ? row->figures[FIGURE_DEVICE_NS] : row->python_ns;
+    if (view != VIEW_PHASE || has_device)
+        buffer_printf(out, "%10s ",
+                      beside_ns > 0 ? duration_text(beside_ns / (int64_t)MAX(steps, 1)).text : "0");
+    buffer_add_byte(out, ' ');
     if (view == VIEW_PHASE) {
-        buffer_printf(out, " %s", phase_name(row->phase));
+        buffer_add_string(out, phase_name(row->phase));
         return;
     }
-    buffer_printf(out, "%10s  ",
-                  row->python_ns > 0 ? duration_text(row->python_ns / (int64_t)MAX(steps, 1)).text
-                                     : "0");
     if (view == VIEW_LINE) {
         table_add_line(out, row->frame);
     } else {
@@ -83,12 +84,19 @@ void view_add_table(struct buffer *out, const struct view_table *table, enum vie
                     size_t steps, size_t top)
 {
     static const char *const titles[VIEWS] = {" PHASE", "    PYTHON  LINE", "    PYTHON  FUNCTION"};
+    if (view > VIEW_FUNCTION) {
+        span_view_add_table(out, table, view, steps, top);
+        return;
+    }
+    bool has_device = false;
+    ARRAY_EACH (row, &table->rows)
+        has_device |= row->figures[FIGURE_DEVICE_NS] > 0;
     if (table->rows.count == 0) {
         buffer_add_string(out, "No lines: the trace has neither samples nor Python calls.\n");
         return;
     }
     buffer_printf(out, "%10s %10s %s\n", steps > 0 ? "PER STEP" : "TIME",
-                  steps > 0 ? "% OF STEP" : "% OF TRACE", titles[view]);
+                  steps > 0 ? "% OF STEP" : "% OF TRACE", has_device ? "       GPU  PHASE" : titles[view]);
     int64_t rest_ns = 0;
     int64_t unknown_ns = table->total_ns;
     for (size_t at = 0; at < table->rows.count; at++) {
@@ -99,7 +107,7 @@ void view_add_table(struct buffer *out, const struct view_table *table, enum vie
             continue;
         }
         add_times(out, row->time_ns, table->total_ns, steps);
-        add_row(out, row, view, steps);
+        add_row(out, row, view, steps, has_device);
         buffer_add_byte(out, '\n');
     }
     const struct {

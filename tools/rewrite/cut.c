@@ -10,6 +10,7 @@
 #include "analysis/call.h"
 #include "analysis/correlation.h"
 #include "analysis/passes.h"
+#include "analysis/summary.h"
 #include "base/map.h"
 #include "base/sorter.h"
 #include "readers/read.h"
@@ -84,8 +85,9 @@ static bool is_device_annotation(const struct trace_event *event)
 static int64_t step_of(const struct trace_event *event)
 {
     int64_t step;
-    bool is_step = event->kind == EVENT_SPAN && read_step_number(event->name, &step) && step >= 0;
-    return is_step && !is_device_annotation(event) ? step : SIDETRACE_UNSET;
+    return read_step_number(event->name, &step) && step >= 0 && call_kind_of(event) == CALL_STEP
+               ? step
+               : SIDETRACE_UNSET;
 }
 
 static bool is_chosen_step(const struct cut *cut, int64_t step)
@@ -93,10 +95,10 @@ static bool is_chosen_step(const struct cut *cut, int64_t step)
     return !chooses_steps(cut) || (step >= cut->first_step && step <= cut->last_step);
 }
 
-static void widen(struct interval *interval, const struct trace_event *event)
+static void widen(struct interval *interval, struct interval time)
 {
-    interval->start_ns = MIN(interval->start_ns, event->start_ns);
-    interval->end_ns = MAX(interval->end_ns, end_of(event));
+    interval->start_ns = MIN(interval->start_ns, time.start_ns);
+    interval->end_ns = MAX(interval->end_ns, time.end_ns);
 }
 
 static bool meets(struct interval interval, const struct trace_event *event)
@@ -107,19 +109,38 @@ static bool meets(struct interval interval, const struct trace_event *event)
 
 /* ---- The window ---- */
 
-static int survey(struct event_consumer *consumer, const struct trace_event *event)
+static void note_step(struct cutter *cutter, int64_t step, struct interval time)
 {
-    struct cutter *cutter = (struct cutter *)consumer;
-    if (event->kind <= EVENT_COUNTER)
-        widen(&cutter->whole, event);
-    int64_t step = step_of(event);
-    if (step == SIDETRACE_UNSET)
-        return 0;
     cutter->lowest_step = MIN(cutter->lowest_step, step);
     cutter->highest_step = MAX(cutter->highest_step, step);
     if (is_chosen_step(cutter->cut, step))
-        widen(&cutter->steps, event);
+        widen(&cutter->steps, time);
+}
+
+static int survey(struct event_consumer *consumer, const struct trace_event *event)
+{
+    struct cutter *cutter = (struct cutter *)consumer;
+    struct interval time = {event->start_ns, end_of(event)};
+    if (event->kind <= EVENT_COUNTER)
+        widen(&cutter->whole, time);
+    if (step_of(event) != SIDETRACE_UNSET)
+        note_step(cutter, step_of(event), time);
     return 0;
+}
+
+/* For a trace that marks none: those that `summary` gives it. */
+static int infer_steps(struct cutter *cutter, struct error *error)
+{
+    struct summary summary;
+    struct trace_info info;
+    summary_init_for_job(&summary, (struct model_options){0});
+    int err = trace_read(cutter->cut->path, &summary.sink, &info, error);
+    if (err == 0 && summary_finish(&summary) != 0)
+        err = error_system(error, -ENOMEM, "cannot cut %s", cutter->cut->path);
+    for (size_t at = 0; err == 0 && summary.infers_steps && at < summary.steps.count; at++)
+        note_step(cutter, summary.steps.items[at].number, summary.steps.items[at].host);
+    summary_free(&summary);
+    return err;
 }
 
 static int settle_window(struct cutter *cutter, struct error *error)
@@ -134,6 +155,8 @@ static int settle_window(struct cutter *cutter, struct error *error)
                              SECOND);
     if (!chooses_steps(cut))
         return 0;
+    if (cutter->highest_step == SIDETRACE_UNSET && infer_steps(cutter, error) != 0)
+        return error->code;
     if (cutter->highest_step == SIDETRACE_UNSET)
         return error_set(error, -ERANGE, "%s has no steps; cut it with --from and --to", cut->path);
     if (cutter->steps.start_ns == NEVER)

@@ -37,8 +37,5 @@ const struct libdw *libdw_open(struct error *error)
                   library ? "is too old" : "was not found");
         return NULL;
     }
-    void *cxx = dlopen("libstdc++.so.6", RTLD_LAZY);
-    if (cxx)
-        library_bind(cxx, &(struct library_symbol){"__cxa_demangle", (void *)&libdw.demangle}, 1);
     return &libdw;
 }

@@ -53,8 +53,6 @@ struct libdw {
     struct dwfl_line *(*dwfl_module_getsrc)(struct dwfl_module *module, uint64_t address);
     const char *(*dwfl_lineinfo)(struct dwfl_line *line, uint64_t *address, int *number,
                                  int *column, uint64_t *modified, uint64_t *length);
-    /* From the C++ library; NULL without it. */
-    char *(*demangle)(const char *name, char *into, size_t *size, int *status);
 };
 
 /* NULL, with what to do about it, if it cannot be had. */

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/demangle.h"
+
 enum { MAX_NATIVE_FRAMES = 1024, LONGEST_SYMBOL = 4096 };
 
 static pid_t list_no_threads(struct dwfl *dwfl, void *unwinder, void **thread_context)
@@ -74,9 +76,7 @@ static struct code_place look_up(struct unwinder *unwinder, struct dwfl_module *
         copy_text(name, sizeof name, (struct text){symbol, strcspn(symbol, "@")});
     else
         snprintf(name, sizeof name, "0x%" PRIx64, address - start);
-    char *readable = libdw->demangle && text_starts(text_of(name), "_Z")
-                         ? libdw->demangle(name, NULL, NULL, &(int){0})
-                         : NULL;
+    char *readable = demangle(name);
     struct dwfl_line *line = module ? libdw->dwfl_module_getsrc(module, address) : NULL;
     int number = 0;
     const char *source = line ? libdw->dwfl_lineinfo(line, NULL, &number, NULL, NULL, NULL) : NULL;

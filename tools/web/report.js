@@ -33,6 +33,7 @@ function figures() {
   const gpuTotal = gpuTime("compute", "communication", "memory", "idle");
   return [
     hasSteps && figure("Median step", duration(report.median_step)),
+    report.median_host_step !== report.median_step && figure("On the host", duration(report.median_host_step)),
     hasSteps && figure("Slowest step", duration(report.longest_step)),
     hasSteps ? figure("Steps", count(report.step_count))
       : figure("Length", duration(largest(traces.map((trace) => trace.measured)))),
@@ -96,8 +97,9 @@ function flame() {
 
 function timeline() {
   if (report.timelines.length === 0) return [note("A timeline needs a file, not a pipe.")];
-  const caption = ({ title, step, label, duration: time }) =>
-    `${title}: ${[step !== undefined && `step ${step}`, isJob && label, duration(time)].filter(Boolean).join(", ")}`;
+  const caption = ({ title, step, label, duration: time, host = time }) =>
+    `${title}: ${[step !== undefined && `step ${step}`, isJob && label, duration(time),
+      host !== time && `${duration(host)} on the host`].filter(Boolean).join(", ")}`;
   return chooser(report.timelines, caption, timelineView);
 }
 

@@ -4,6 +4,7 @@ const SPAN_HEIGHT = 17;
 const AXIS_HEIGHT = 20;
 const DEEPEST = 60;
 const MAX_LINES = 600; // browsers limit the height of a canvas
+const PATH_COLOUR = "#e0261b";
 const NARROWEST_VIEW_NS = 100;
 
 // Gives each row a line for its name, and below that each span the first line that is free.
@@ -18,7 +19,8 @@ function layOut({ rows, names }) {
       if (level) level.push({ start, end: start + length, name: names[name] });
       else tooDeep++;
     }
-    if (levels.length > 0) lines.push({ title: row.name, spans: [] }, ...levels.map((spans) => ({ spans })));
+    const path = row.path.map(([start, length]) => ({ start, end: start + length }));
+    if (levels.length > 0) lines.push({ title: row.name, spans: [], path }, ...levels.map((spans) => ({ spans })));
   }
   return { lines, tooDeep };
 }
@@ -57,6 +59,17 @@ function paintSpans(pen, spans, top, width, view) {
   pen.globalAlpha = 1;
 }
 
+// A bar above the row, wherever the critical path runs on it.
+function paintPath(pen, path, top, width, view) {
+  const scale = width / (view.to - view.from);
+  pen.fillStyle = PATH_COLOUR;
+  for (const { start, end } of path) {
+    const left = Math.max((start - view.from) * scale, 0);
+    const right = Math.min((end - view.from) * scale, width);
+    if (right >= left) pen.fillRect(left, top + SPAN_HEIGHT - 4, Math.max(right - left, 0.7), 3);
+  }
+}
+
 function paintTimeline(pen, width, lines, view) {
   const [line, faint, ink] = ["line", "faint", "ink"].map(colour);
   for (const [time, label] of ticks(view.from, view.to, width / 100)) {
@@ -66,10 +79,11 @@ function paintTimeline(pen, width, lines, view) {
     pen.fillStyle = faint;
     pen.fillText(label, x + 4, AXIS_HEIGHT / 2);
   }
-  lines.forEach(({ title, spans }, at) => {
+  lines.forEach(({ title, spans, path }, at) => {
     const top = AXIS_HEIGHT + at * SPAN_HEIGHT;
     pen.fillStyle = ink;
-    if (title) pen.fillText(title, 3, top + SPAN_HEIGHT / 2);
+    if (title) pen.fillText(title, 3, top + SPAN_HEIGHT / 2 - 2);
+    if (path) paintPath(pen, path, top, width, view);
     paintSpans(pen, spans, top, width, view);
   });
 }
@@ -135,7 +149,7 @@ function timelineView(timeline) {
   return [
     element("div", { className: "controls" }, ...zooms, search),
     element("div", { className: "scroll" }, canvas),
-    note("Drag to pan. Ctrl and the wheel, a double click, or W and S zoom." +
+    note("The red bar is the critical path. Drag to pan. Ctrl and the wheel, a double click, or W and S zoom." +
       (leftOut ? ` ${plural(leftOut, "short or deep span")} did not fit; sidetrace view shows them all.` : "")),
   ];
 }

@@ -1,4 +1,4 @@
-#include "cli/newest_set.h"
+#include "tables/newest_set.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -19,11 +19,6 @@ static int newest_first(const void *left, const void *right)
     return (one < other) - (one > other);
 }
 
-static bool is_same_text(struct text one, struct text other)
-{
-    return one.length == other.length && memcmp(one.bytes, other.bytes, one.length) == 0;
-}
-
 /* The first whose rank has a newer file too, or `count`. A file that was converted in place has a
  * twin of the same time, which is no other set. */
 static size_t find_repeat(const struct named_file *files, size_t count)
@@ -31,7 +26,7 @@ static size_t find_repeat(const struct named_file *files, size_t count)
     for (size_t at = 1; at < count; at++) {
         const struct trace_name *name = &files[at].name;
         for (const struct named_file *newer = files; newer < files + at; newer++)
-            if (newer->name.rank == name->rank && is_same_text(newer->name.host, name->host) &&
+            if (newer->name.rank == name->rank && text_equals(newer->name.host, name->host) &&
                 newer->name.unix_ns != name->unix_ns)
                 return at;
     }
@@ -50,13 +45,13 @@ static size_t size_of_newest(const struct named_file *files, size_t repeat)
             longest_ns = pause_ns;
             size = at;
         }
-        if (!is_same_text(files[at].name.trigger, files[0].name.trigger))
+        if (!text_equals(files[at].name.trigger, files[0].name.trigger))
             return at;
     }
     return size;
 }
 
-static void announce(const char *directory, const struct named_file *files, size_t size)
+static void announce(struct buffer *notes, const char *directory, const struct named_file *files, size_t size)
 {
     const struct trace_name *name = &files[0].name;
     char event[80] = "a capture";
@@ -67,12 +62,12 @@ static void announce(const char *directory, const struct named_file *files, size
                  name->trigger.bytes, name->step);
     if (localtime_r(&(time_t){name->unix_ns / SECOND}, &local))
         strftime(time, sizeof time, "%Y-%m-%d %H:%M:%S", &local);
-    complain("%s holds several sets of traces; took the newest: %s (%s, %zu file%s). For "
+    note_add(notes, "%s holds several sets of traces; took the newest: %s (%s, %zu file%s). For "
              "another, name its files, such as %s",
              directory, event, time, size, size == 1 ? "" : "s", *files[size].path);
 }
 
-int keep_newest_set(const char *directory, char **paths, size_t *count)
+int keep_newest_set(const char *directory, char **paths, size_t *count, struct buffer *notes)
 {
     struct named_file *files = calloc(*count + 1, sizeof *files);
     if (!files)
@@ -87,7 +82,7 @@ int keep_newest_set(const char *directory, char **paths, size_t *count)
     size_t repeat = find_repeat(files, named);
     size_t size = repeat < named ? size_of_newest(files, repeat) : named;
     if (size < named)
-        announce(directory, files, size);
+        announce(notes, directory, files, size);
     for (size_t at = size; at < named; at++) {
         free(*files[at].path);
         *files[at].path = NULL;

@@ -1,4 +1,4 @@
-#include "cli/inputs.h"
+#include "tables/inputs.h"
 
 #include <dirent.h>
 #include <glob.h>
@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "cli/newest_set.h"
+#include "tables/newest_set.h"
 #include "render/output.h"
 #include "writers/format.h"
 
@@ -31,6 +31,11 @@ static int is_named_as_trace(const struct dirent *entry)
 static int is_named_as_xspace(const struct dirent *entry)
 {
     return entry->d_name[0] != '.' && format_of(entry->d_name) == FORMAT_XSPACE;
+}
+
+static int is_named_as_perfetto(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.' && format_of(entry->d_name) == FORMAT_PERFETTO;
 }
 
 /* XLA writes HOST.trace.json.gz beside HOST.xplane.pb, with some of its events. */
@@ -76,7 +81,7 @@ static int add_entries(struct inputs *inputs, const char *directory, entry_test 
 }
 
 /* In TensorBoard's layout, LOGDIR/plugins/profile/RUN, each run is named by its time. */
-static bool find_newest_run(const char *logdir, char run[PATH_MAX])
+static bool find_newest_run(const char *logdir, char run[PATH_MAX], struct buffer *notes)
 {
     glob_t runs;
     char pattern[PATH_MAX];
@@ -86,12 +91,12 @@ static bool find_newest_run(const char *logdir, char run[PATH_MAX])
         return false;
     path_format(run, "%s", runs.gl_pathv[runs.gl_pathc - 1]);
     if (runs.gl_pathc > 1)
-        complain("%s holds %zu runs; took the newest: %s", logdir, runs.gl_pathc, run);
+        note_add(notes, "%s holds %zu runs; took the newest: %s", logdir, runs.gl_pathc, run);
     globfree(&runs);
     return true;
 }
 
-/* An XSpace beside other traces was converted from them. */
+/* An XSpace or a .pftrace beside other traces was converted from them. */
 static int add_directory(struct inputs *inputs, const char *directory)
 {
     char run[PATH_MAX];
@@ -99,7 +104,9 @@ static int add_directory(struct inputs *inputs, const char *directory)
     int err = add_entries(inputs, directory, is_named_as_trace);
     if (err == 0 && inputs->paths.count == count)
         err = add_entries(inputs, directory, is_named_as_xspace);
-    if (err == 0 && inputs->paths.count == count && find_newest_run(directory, run))
+    if (err == 0 && inputs->paths.count == count)
+        err = add_entries(inputs, directory, is_named_as_perfetto);
+    if (err == 0 && inputs->paths.count == count && find_newest_run(directory, run, &inputs->notes))
         err = add_entries(inputs, run, is_named_as_xspace);
     return err;
 }
@@ -112,7 +119,7 @@ int inputs_add_all(struct inputs *inputs, const char *path, struct error *error)
         return error_system(error, err, "cannot list %s", path);
     if (inputs->paths.count == count)
         return error_set(error, -ENOENT,
-                         "%s holds no .json, .json.gz, .xplane.pb or .sidetrace file", path);
+                         "%s holds no .json, .json.gz, .xplane.pb, .pftrace or .sidetrace file", path);
     return 0;
 }
 
@@ -123,34 +130,34 @@ int inputs_add(struct inputs *inputs, const char *path, struct error *error)
     if (err)
         return err;
     size_t count = inputs->paths.count - first;
-    err = keep_newest_set(path, inputs->paths.items + first, &count);
+    err = keep_newest_set(path, inputs->paths.items + first, &count, &inputs->notes);
     inputs->paths.count = first + count;
     return err ? error_system(error, err, "cannot list %s", path) : 0;
 }
 
-static void complain_of_traces(const struct job *job)
+static void note_problems(struct buffer *notes, const struct job *job)
 {
     for (size_t at = 0; at < job->failures.count; at++)
-        complain("%s", job->failures.items[at].error.text);
+        note_add(notes, "%s", job->failures.items[at].error.text);
     bool ranks_vary = false;
     for (size_t at = 0; at < job->traces.count; at++) {
         const struct job_trace *trace = &job->traces.items[at];
         if (trace->info.warning[0])
-            complain("%s: %s", trace->path, trace->info.warning);
-        complain_of_outcome(trace->path, &trace->info.report);
+            note_add(notes, "%s: %s", trace->path, trace->info.warning);
+        note_outcome(notes, trace->path, &trace->info.report);
         ranks_vary |= trace->info.report.rank != job->traces.items[0].info.report.rank;
     }
     if (ranks_vary && !job->has_ranks)
-        complain("the ranks are not compared: name one trace for each");
+        note_add(notes, "the ranks are not compared: name one trace for each");
 }
 
-bool inputs_analyse(const struct inputs *inputs, struct job *job, struct summary_options options)
+bool inputs_analyse(struct inputs *inputs, struct job *job, struct model_options options)
 {
     if (job_analyse(job, inputs->paths.items, inputs->paths.count, options) != 0) {
-        complain("out of memory");
+        note_add(&inputs->notes, "out of memory");
         return false;
     }
-    complain_of_traces(job);
+    note_problems(&inputs->notes, job);
     return job->traces.count > 0;
 }
 
@@ -159,5 +166,6 @@ void inputs_free(struct inputs *inputs)
     for (size_t at = 0; at < inputs->paths.count; at++)
         free(inputs->paths.items[at]);
     free((void *)inputs->paths.items);
+    buffer_free(&inputs->notes);
     *inputs = (struct inputs){0};
 }

@@ -1,0 +1,282 @@
+#include "analysis/moments.h"
+
+/* Between two operators, less than this is the cost of calling them. */
+#define SHORT_GAP_NS (200 * MICROSECOND)
+
+/* Sets of moments beyond the marks. */
+enum { CLOSURE = MARKS, XLA_SETS, SETS = XLA_SETS + XLA_TIMES };
+
+struct moments {
+    const step_list *steps;
+    struct interval step; /* the host's latest, or the time between two */
+    const struct thread *thread;
+    interval_set sets[SETS]; /* XLA's are borrowed */
+    size_t set_count;
+    size_t next[SETS]; /* of each set, the first interval that has not ended */
+    size_t next_run;
+    int64_t last_backward_ns;  /* when the step's last backward pass ends */
+    enum phase operator_phase; /* that of the last operator */
+};
+
+struct facts {
+    int64_t time_ns;
+    int64_t until_ns;
+    bool is_in[SETS];
+    const struct stack_run *run; /* or NULL */
+    enum context context;
+    bool is_blocked;
+    bool is_operator;
+    bool is_between_operators;
+    bool is_dispatch; /* the same, of a framework's operators */
+};
+
+const char *phase_name(enum phase phase)
+{
+    static const char *const names[PHASES] = {"data",      "forward",    "backward",
+                                              "optimizer", "collective", "compile",
+                                              "xla",       "python",     "other"};
+    return names[phase];
+}
+
+/* An optimizer that is given a closure runs the forward and backward passes inside its own span. */
+static int split_off_closures(struct moments *moments)
+{
+    interval_set *updates = &moments->sets[MARK_OPTIMIZER];
+    const interval_set *backward = &moments->sets[MARK_BACKWARD];
+    ARRAY_EACH (update, updates) {
+        size_t after = intervals_first_after(backward, update->end_ns);
+        if (after == 0 || backward->items[after - 1].start_ns < update->start_ns)
+            continue;
+        struct interval closure = {update->start_ns, backward->items[after - 1].end_ns};
+        if (intervals_add(&moments->sets[CLOSURE], closure) != 0)
+            return -ENOMEM;
+        update->start_ns = closure.end_ns;
+    }
+    return 0;
+}
+
+/* Some of what holds the training thread up happens on the process's other threads. */
+static int gather_sets(struct moments *moments, const struct threads *threads)
+{
+    int err = 0;
+    for (size_t at = 0; at < threads->all.count; at++) {
+        const struct thread *thread = &threads->all.items[at];
+        for (size_t mark = 0; err == 0 && mark < MARKS; mark++) {
+            bool is_shared = mark == MARK_BACKWARD || mark == MARK_COMMUNICATION || mark == MARK_GC;
+            if (thread == moments->thread || (is_shared && thread->pid == moments->thread->pid))
+                err = intervals_add_all(&moments->sets[mark], &thread->marks[mark]);
+        }
+    }
+    interval_set *operators = &moments->sets[MARK_OPERATOR];
+    if (err || intervals_add_all(operators, &moments->sets[MARK_KERNEL_OPERATOR]) != 0 ||
+        intervals_add_all(operators, &moments->sets[MARK_BACKWARD]) != 0)
+        return -ENOMEM;
+    for (size_t mark = 0; mark < MARKS; mark++)
+        intervals_merge(&moments->sets[mark]);
+    return split_off_closures(moments);
+}
+
+static bool is_inside(struct facts *facts, struct interval interval)
+{
+    bool has_begun = interval.start_ns <= facts->time_ns;
+    facts->until_ns = MIN(facts->until_ns, has_begun ? interval.end_ns : interval.start_ns);
+    return has_begun;
+}
+
+static bool is_in_short_gap(const struct moments *moments, enum mark mark)
+{
+    const interval_set *set = &moments->sets[mark];
+    size_t next = moments->next[mark];
+    return next > 0 && next < set->count &&
+           saturating_subtract(set->items[next].start_ns, set->items[next - 1].end_ns) <
+               SHORT_GAP_NS;
+}
+
+static void look(struct moments *moments, struct facts *facts)
+{
+    for (size_t at = 0; at < moments->set_count; at++) {
+        const interval_set *set = &moments->sets[at];
+        size_t *next = &moments->next[at];
+        *next += *next < set->count && set->items[*next].end_ns <= facts->time_ns;
+        if ((*next < set->count && set->items[*next].end_ns <= facts->time_ns) ||
+            (*next > 0 && set->items[*next - 1].end_ns > facts->time_ns))
+            *next = intervals_first_after(set, facts->time_ns);
+        facts->is_in[at] = *next < set->count && is_inside(facts, set->items[*next]);
+    }
+    const struct stack_run *runs = moments->thread->runs.items;
+    size_t count = moments->thread->runs.count;
+    size_t *next = &moments->next_run;
+    *next += *next < count && runs[*next].time.end_ns <= facts->time_ns;
+    if ((*next < count && runs[*next].time.end_ns <= facts->time_ns) ||
+        (*next > 0 && runs[*next - 1].time.end_ns > facts->time_ns))
+        *next = thread_run_after(moments->thread, facts->time_ns);
+    if (*next < count && is_inside(facts, runs[*next].time))
+        facts->run = &runs[*next];
+}
+
+static void interpret(const struct moments *moments, struct facts *facts)
+{
+    const struct frame *stack = facts->run ? facts->run->stack : NULL;
+    facts->context = stack ? stack->context : CONTEXT_NONE;
+    if (facts->context == CONTEXT_OPTIMIZER && facts->is_in[CLOSURE] &&
+        !text_contains(stack->place.file, "torch/optim/"))
+        facts->context = CONTEXT_NONE;
+    facts->is_blocked = stack && thread_state_is_blocked(facts->run->state);
+    enum mark operators =
+        stack && stack->is_autograd_callback ? MARK_KERNEL_OPERATOR : MARK_OPERATOR;
+    facts->is_operator = facts->is_in[operators];
+    facts->is_between_operators = !facts->is_operator && is_in_short_gap(moments, operators);
+    /* A loop of the user's own over tiny operators is slow Python, however short its gaps. */
+    facts->is_dispatch = facts->is_between_operators && !(stack && facts->context == CONTEXT_NONE);
+}
+
+static bool is_in_collective(const struct facts *facts)
+{
+    if (facts->is_in[MARK_COLLECTIVE_CALL])
+        return true;
+    if (facts->is_operator)
+        return false;
+    if (facts->context == CONTEXT_COLLECTIVE)
+        return true;
+    if (!facts->is_in[MARK_COMMUNICATION] || facts->is_dispatch)
+        return false;
+    if (!facts->run)
+        return true;
+    /* It may also be doing work of its own while the collective runs. */
+    const struct frame *stack = facts->run->stack;
+    return (facts->run->state == THREAD_AWAITS_LOCK && !stack->awaits_result) ||
+           (facts->context == CONTEXT_BACKWARD && !stack->is_autograd_callback);
+}
+
+/* Spans are exact, so they come before what a sample says of the time around it. */
+static enum phase phase_of(const struct moments *moments, const struct facts *facts)
+{
+    static const enum phase of_context[] = {
+        [CONTEXT_FORWARD] = PHASE_FORWARD,       [CONTEXT_OPTIMIZER] = PHASE_OPTIMIZER,
+        [CONTEXT_BACKWARD] = PHASE_BACKWARD,     [CONTEXT_DATA] = PHASE_DATA,
+        [CONTEXT_COLLECTIVE] = PHASE_COLLECTIVE, [CONTEXT_COMPILE] = PHASE_COMPILE};
+    const bool *is_in = facts->is_in;
+    const bool *xla = is_in + XLA_SETS;
+    if (is_in[MARK_COMPILE] || xla[XLA_COMPILES])
+        return PHASE_COMPILE;
+    /* What the thread does while XLA has work does not lengthen the step. */
+    if (xla[XLA_WORKS] || xla[XLA_IS_CALLED] || xla[XLA_IS_AWAITED])
+        return PHASE_XLA;
+    if (is_in[MARK_DATA])
+        return PHASE_DATA;
+    if (is_in_collective(facts))
+        return PHASE_COLLECTIVE;
+    if (is_in[MARK_BACKWARD])
+        return PHASE_BACKWARD;
+    if (is_in[MARK_OPTIMIZER])
+        return PHASE_OPTIMIZER;
+    if (facts->is_operator && facts->context != CONTEXT_OPTIMIZER &&
+        facts->context != CONTEXT_DATA)
+        return facts->context == CONTEXT_FORWARD || facts->time_ns < moments->last_backward_ns
+                   ? PHASE_FORWARD
+                   : PHASE_OTHER;
+    if (facts->context != CONTEXT_NONE)
+        return of_context[facts->context];
+    return facts->is_dispatch ? moments->operator_phase : facts->run ? PHASE_PYTHON : PHASE_OTHER;
+}
+
+static bool is_in_model(const struct facts *facts)
+{
+    const struct frame *stack = facts->run->stack;
+    return facts->context != CONTEXT_NONE &&
+           !(facts->context == CONTEXT_BACKWARD && stack->is_autograd_callback);
+}
+
+static enum cause cause_of(const struct facts *facts, enum phase phase)
+{
+    enum thread_state state = facts->run ? facts->run->state : THREAD_RUNS;
+    if (phase == PHASE_COMPILE)
+        return CAUSE_COMPILE;
+    const bool *xla = facts->is_in + XLA_SETS;
+    if (phase == PHASE_XLA)
+        return xla[XLA_IS_AWAITED] && !xla[XLA_IS_CALLED] ? CAUSE_SYNC : CAUSE_OPERATORS;
+    if (facts->is_in[MARK_GC])
+        return CAUSE_GC;
+    if (state == THREAD_AWAITS_GIL)
+        return CAUSE_GIL;
+    if (phase == PHASE_COLLECTIVE || phase == PHASE_DATA)
+        return phase == PHASE_DATA ? CAUSE_DATA : CAUSE_COLLECTIVE;
+    /* Work that could be left out also costs its waits for a CPU. But inside a model, such a wait
+     * makes any gap between operators look like slow Python. */
+    if (state == THREAD_AWAITS_CPU &&
+        (facts->is_operator || facts->is_dispatch || is_in_model(facts)))
+        return CAUSE_CPU;
+    if (facts->is_operator || facts->is_dispatch)
+        return CAUSE_OPERATORS;
+    if (!facts->run)
+        return CAUSE_UNKNOWN;
+    if (facts->context == CONTEXT_BACKWARD && !facts->run->stack->is_autograd_callback)
+        return CAUSE_OPERATORS; /* autograd's engine, or a wait for its threads */
+    return facts->is_blocked ? CAUSE_WAIT : CAUSE_PYTHON;
+}
+
+static void enter_step(struct moments *moments, int64_t time_ns)
+{
+    const step_list *steps = moments->steps;
+    size_t begun = steps_begun_by(steps, time_ns);
+    struct interval step = {INT64_MIN,
+                            begun < steps->count ? steps->items[begun].host.start_ns : NEVER};
+    if (begun > 0 && time_ns < steps->items[begun - 1].host.end_ns)
+        step = interval_common(step, steps->items[begun - 1].host);
+    else if (begun > 0)
+        step.start_ns = steps->items[begun - 1].host.end_ns;
+    const interval_set *backward = &moments->sets[MARK_BACKWARD];
+    size_t after = intervals_first_after(backward, step.end_ns);
+    moments->last_backward_ns = after > intervals_first_after(backward, step.start_ns)
+                                    ? backward->items[after - 1].end_ns
+                                    : NEVER;
+    moments->operator_phase = PHASE_OTHER;
+    moments->step = step;
+}
+
+struct thread_moment moments_at(struct moments *moments, struct interval time)
+{
+    if (time.start_ns < moments->step.start_ns || time.start_ns >= moments->step.end_ns)
+        enter_step(moments, time.start_ns);
+    struct facts facts = {time.start_ns, .until_ns = MIN(time.end_ns, moments->step.end_ns)};
+    look(moments, &facts);
+    interpret(moments, &facts);
+    enum phase phase = phase_of(moments, &facts);
+    if (facts.is_operator && phase != PHASE_DATA && phase != PHASE_COMPILE && phase != PHASE_XLA)
+        moments->operator_phase = phase;
+    struct thread_moment moment = {facts.until_ns, .phase = phase, .cause = cause_of(&facts, phase),
+                            .is_between_operators = facts.is_between_operators};
+    if (facts.run) {
+        moment.stack = facts.run->stack;
+        moment.state = facts.run->state;
+        moment.is_python = !facts.is_operator && !facts.is_dispatch && phase != PHASE_XLA &&
+                           moment.cause != CAUSE_OPERATORS && moment.cause != CAUSE_COLLECTIVE;
+    }
+    return moment;
+}
+
+struct moments *moments_new(const struct threads *threads, const struct thread *training,
+                            const struct xla_activity *xla, const step_list *steps)
+{
+    static const struct thread nobody;
+    struct moments *moments = malloc(sizeof *moments);
+    if (!moments)
+        return NULL;
+    *moments =
+        (struct moments){steps, .thread = training ? training : &nobody, .set_count = XLA_SETS};
+    for (enum xla_time time = 0; time < XLA_TIMES; time++) {
+        moments->sets[XLA_SETS + time] = xla->times[time];
+        moments->set_count = xla->times[time].count > 0 ? SETS : moments->set_count;
+    }
+    if (gather_sets(moments, threads) == 0)
+        return moments;
+    moments_free(moments);
+    return NULL;
+}
+
+void moments_free(struct moments *moments)
+{
+    for (size_t at = 0; moments && at < XLA_SETS; at++)
+        free(moments->sets[at].items);
+    free(moments);
+}
