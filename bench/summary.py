@@ -85,7 +85,9 @@ def measure_views(trace: Path) -> bool:
             show("  peak memory", [peak], 1 / MIB, "MiB")
             each.append((seconds / size, peak / size))
     trace.unlink()
-    growth = max(b / a for small, large in costs.values() for a, b in zip(small, large, strict=True))
+    growth = max(
+        b / a for small, large in costs.values() for a, b in zip(small, large, strict=True)
+    )
     return judge(f"in any view, a byte of the larger costs under 1.3 ({growth:.2f})", growth < 1.3)
 
 

@@ -106,7 +106,8 @@ PyObject *table_stream(PyObject *Py_UNUSED(module), PyObject *given)
     if (!table)
         return NULL;
     struct ArrowArrayStream *stream = malloc(sizeof *stream);
-    PyObject *capsule = stream ? PyCapsule_New(stream, CAPSULE_NAME, free_capsule) : PyErr_NoMemory();
+    PyObject *capsule =
+        stream ? PyCapsule_New(stream, CAPSULE_NAME, free_capsule) : PyErr_NoMemory();
     if (capsule) {
         arrow_stream_init(stream, table);
     } else {

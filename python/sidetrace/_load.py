@@ -6,7 +6,7 @@ import importlib
 import json
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any, Union
 
@@ -83,11 +83,27 @@ class View(Table):
         return f"<table><tr>{head}</tr>{body}</table><p>{count}</p>"
 
 
-class _Findings(list[Row]):
-    table: Table
+class Findings(View):
+    """It can also be used as a list of its rows, the gravest first."""
 
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.table.__arrow_c_stream__()
+    def __init__(self, paths: bytes, mine: bytes, rows: list[Row]) -> None:
+        super().__init__(paths, mine, "findings")
+        self._rows = rows
+
+    def rows(self) -> list[Row]:
+        return list(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, position: int) -> Row:
+        return self._rows[position]
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self._rows)
+
+    def __repr__(self) -> str:
+        return repr(self._rows)
 
 
 class Trace:
@@ -101,9 +117,7 @@ class Trace:
         self.samples = Table(paths, mine, "samples")
         self.counters = Table(paths, mine, "counters")
         self.steps = View(paths, mine, "steps")
-        found = _Findings(findings)
-        found.table = Table(paths, mine, "findings")
-        self.findings: list[Row] = found
+        self.findings = Findings(paths, mine, findings)
 
     def summary(self, by: str = "operator", *, by_shape: bool = False) -> View:
         """The table of `sidetrace summary --by`, with rows for each rank."""

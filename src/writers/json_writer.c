@@ -75,7 +75,8 @@ static struct json_emitter *next_line(struct json_writer *writer)
 }
 
 /* HolisticTraceAnalysis takes the first "rank": in the file, and needs the space after it. */
-void json_add_distributed_info(struct json_emitter *json, const char *key, const struct trace_info *info)
+void json_add_distributed_info(struct json_emitter *json, const char *key,
+                               const struct trace_info *info)
 {
     json_emit_object(json, key);
     json_emit_integer(json, "rank", info->report.rank);

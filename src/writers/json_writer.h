@@ -26,5 +26,6 @@ int json_writer_end(struct json_writer *writer);
 void json_writer_free(struct json_writer *writer);
 
 /* Parts that other formats keep as JSON too. The second adds an item of `deviceProperties`. */
-void json_add_distributed_info(struct json_emitter *json, const char *key, const struct trace_info *info);
+void json_add_distributed_info(struct json_emitter *json, const char *key,
+                               const struct trace_info *info);
 int json_add_device(struct buffer *out, const struct trace_event *device);

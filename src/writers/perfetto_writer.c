@@ -118,7 +118,10 @@ static void add_slice_fields(struct perfetto_writer *writer, const struct trace_
 static void add_flow_fields(struct buffer *out, const struct trace_event *point)
 {
     size_t legacy = proto_begin(out, TRACK_EVENT_LEGACY);
-    proto_add_integer(out, LEGACY_PHASE, point->kind == EVENT_FLOW_START ? 's' : point->flow_goes_on ? 't' : 'f');
+    proto_add_integer(out, LEGACY_PHASE,
+                      point->kind == EVENT_FLOW_START ? 's'
+                      : point->flow_goes_on           ? 't'
+                                                      : 'f');
     proto_add_integer(out, LEGACY_BINDS_TO_ENCLOSING, true);
     proto_add_integer(out, LEGACY_ID, point->id);
     proto_end(out, legacy);
@@ -259,7 +262,8 @@ static int end(void *state, struct event_consumer *consumer)
         json_end_array(&json);
         add_metadata(writer, TEXT("deviceProperties"), buffer_text(&writer->title));
     }
-    return status_of(writer) ? status_of(writer) : perfetto_write_timeline(&writer->timeline, consumer);
+    return status_of(writer) ? status_of(writer)
+                             : perfetto_write_timeline(&writer->timeline, consumer);
 }
 
 static void free_writer(void *state)

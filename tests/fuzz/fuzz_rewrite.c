@@ -68,7 +68,7 @@ static void check_analyses(const struct job *job)
     int err = diff_jobs(&diff, (struct job[]){*job, *job}, &error);
     CHECK(err == 0 || err == -ENODATA);
     if (err == 0) {
-        CHECK(growth_ns(diff.time_ns) == 0);
+        CHECK(growth_ns(diff.time_ns[STATISTIC_MEDIAN]) == 0);
         diff_add_table(&out, &diff, SIZE_MAX);
         check_printable(buffer_text(&out));
         out.length = 0;

@@ -136,7 +136,7 @@ def test_json_that_was_cut_short_is_made_whole_with_a_warning():
         ("t.json --from 1s", 1, "lasts 0.000364 s"),
         ("t.json --steps 3 --to 10us", 1, "outside --from and --to"),
         ("stepless.json --steps 1", 1, "has no steps"),
-        ("t.pftrace", 1, "written but not read"),
+        ("t.pftrace", 1, "not in the form that sidetrace writes"),
         ("t.json --steps 3-2", 2, "such as 5 or 5-7"),
         ("t.json --steps 3-", 2, "such as 5 or 5-7"),
         ("t.json --steps -3", 2, "such as 5 or 5-7"),

@@ -56,7 +56,11 @@ def test_gpu_time_goes_to_the_operator_module_and_phase_that_launched_it():
     assert per_step(operators, "device_seconds") == {"aten::mm": 12, "aten::add_": 1}
     assert operators["aten::linear"]["total_device_seconds"] == 0.048
     assert per_step(modules, "device_seconds") == {"Linear_0": 4, "Linear_1": 8, "(no module)": 1}
-    assert per_step(modules, "backward_device_seconds") == {"Net_0": 9, "Linear_0": 3, "Linear_1": 6}
+    assert per_step(modules, "backward_device_seconds") == {
+        "Net_0": 9,
+        "Linear_0": 3,
+        "Linear_1": 6,
+    }
     assert (modules["Net_0"]["total_device_seconds"], modules["Net_0"]["flops"]) == (0.048, 4e7)
     assert modules["Linear_1"]["parent"] == "Net_0"
     phases = per_step(job.rows("phase"), "device_seconds")
@@ -194,7 +198,9 @@ def test_each_view_has_the_same_rows_as_csv_and_keeps_names_as_text(view):
             job.collective("=x\x1b[2J", [0, 1], job.now + MS)
 
     rows = repeated(body).summary("--by", view)["rows"]
-    table = list(csv.DictReader(io.StringIO(cli("summary", "t.json", "--by", view, "--csv").stdout)))
+    table = list(
+        csv.DictReader(io.StringIO(cli("summary", "t.json", "--by", view, "--csv").stdout))
+    )
     assert len(table) == len(rows) > 0
     for row, flat in zip(rows, table, strict=True):
         numbers = {key: value for key, value in row.items() if isinstance(value, int | float)}
@@ -204,7 +210,8 @@ def test_each_view_has_the_same_rows_as_csv_and_keeps_names_as_text(view):
 
 
 @pytest.mark.parametrize(
-    ("view", "words"), [("module", "--stacks"), ("idle", "No work on a GPU"), ("collective", "No c")]
+    ("view", "words"),
+    [("module", "--stacks"), ("idle", "No work on a GPU"), ("collective", "No c")],
 )
 def test_an_empty_view_says_why(view, words):
     assert words in cli("summary", write("t.json", [span("a", 0, 5)]), "--by", view).stdout

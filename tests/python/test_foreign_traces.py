@@ -46,7 +46,10 @@ def test_async_events_pair_by_id_however_they_overlap(begin, end):
         *(point(begin, "fetch", 0, id=big), point(begin, "fetch", 5, id=big - 1)),
         *(point(end, "fetch", 20, tid=2, id=big), point(end, "", 40, id=big - 1)),
         *(point(begin, "parse", 10, id="0x1"), point(end, "parse", 17, pid=2, id="0x1")),
-        *(point(begin, "own", 0, id2={"local": 1}), point(begin, "own", 1, pid=2, id2={"local": 1})),
+        *(
+            point(begin, "own", 0, id2={"local": 1}),
+            point(begin, "own", 1, pid=2, id2={"local": 1}),
+        ),
         *(point(end, "own", 2, id2={"local": 1}), point(end, "own", 5, pid=2, id2={"local": 1})),
         *(point(end, "never begun", 50, id=9), point("O", "object", 50, id=9)),
     ]
@@ -66,10 +69,11 @@ def test_flow_steps_and_wide_ids_survive_in_perfetto(output):
         span("d", 40, 8, "Op", 1, 2) | {"bind_id": "0x7", "flow_out": True},
         span("e", 50, 8, "Op", 1, 3) | {"bind_id": "0x7", "flow_in": True},
     ]
-    assert cli("convert", write("t.json", spans + flows + bound), "-o", output).stderr == ""
-    pairs = "select a.name, b.name from flow join slice a on a.id = slice_out join slice b on "
+    write("t.json", spans + flows + bound)
+    assert cli("convert", "t.json", "--min-duration", "1us", "-o", output).stderr == ""
+    pairs = "select a.name || b.name from flow join slice a on a.id = slice_out join slice b on "
     (found,) = query(output, pairs + "b.id = slice_in order by 1")
-    assert ["".join(pair) for pair in found] == ["ab", "bc", "de"]
+    assert [pair for (pair,) in found] == ["ab", "bc", "de"]
 
 
 def made():

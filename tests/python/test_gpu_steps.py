@@ -61,7 +61,9 @@ def test_a_copy_in_the_background_does_not_lengthen_its_step():
 def test_work_finds_its_operator_without_runtime_calls():
     job = running_ahead(40)
     operators = [event["args"] for event in job.events if event["name"] == "aten::mm"]
-    for kernel, args in zip((e for e in job.events if e["cat"] == "kernel"), operators, strict=True):
+    for kernel, args in zip(
+        (e for e in job.events if e["cat"] == "kernel"), operators, strict=True
+    ):
         kernel["args"] |= args
     job.events = [event for event in job.events if event["cat"] != "cuda_runtime"]
     assert milliseconds(job.summary()) == [45, 40, 40, 40]

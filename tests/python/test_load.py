@@ -60,7 +60,11 @@ def test_spans_have_their_parent_step_phase_and_module(rows_of):
     assert facts == [1, 4, "backward", "Linear_0", "kernel", 3e6]
     launch = by_id[last["parent"]]
     operator = by_id[launch["parent"]]
-    assert (launch["name"], operator["name"], operator["rank"]) == ("cudaLaunchKernel", "aten::mm", 1)
+    assert (launch["name"], operator["name"], operator["rank"]) == (
+        "cudaLaunchKernel",
+        "aten::mm",
+        1,
+    )
     assert (operator["self_ns"], operator["device_ns"], operator["flops"]) == (2000, 3e6, 2e6)
 
 
@@ -114,7 +118,11 @@ def test_spans_come_in_batches_and_a_later_file_is_read_only_when_it_is_reached(
     import pyarrow as pa
 
     for rank in range(2):
-        write(f"job/{rank}.json", [span("a", at, 1) for at in range(70_000)], distributedInfo={"rank": rank})
+        write(
+            f"job/{rank}.json",
+            [span("a", at, 1) for at in range(70_000)],
+            distributedInfo={"rank": rank},
+        )
     reader = pa.RecordBatchReader.from_stream(sidetrace.load("job").spans)
     assert len(reader.read_next_batch()) < 70_000
     Path("job/1.json").unlink()

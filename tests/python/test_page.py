@@ -218,10 +218,11 @@ def test_the_timeline_shows_the_true_step_and_its_critical_path(show):
     bars = page.value(
         f"""(() => {{
           const canvas = document.querySelector("{TIMELINE}");
-          const heights = (x) => {{
-            const {{ data }} = canvas.getContext("2d").getImageData(x * canvas.width, 0, 1, canvas.height);
-            return [...Array(canvas.height).keys()].filter((y) => data[4 * y] === 224 && data[4 * y + 1] === 38);
-          }};
+          const {{ width, height }} = canvas;
+          const {{ data }} = canvas.getContext("2d").getImageData(0, 0, width, height);
+          const isRed = (pixel) => data[4 * pixel] === 224 && data[4 * pixel + 1] === 38;
+          const heights = (x) =>
+            [...Array(height).keys()].filter((y) => isRed(y * width + Math.floor(x * width)));
           return [heights(0.2), heights(0.8)];
         }})()"""
     )

@@ -295,7 +295,7 @@ def test_damage_that_kineto_writes_is_read_with_a_warning(written, read, cause):
             "out of time order",
         ),
         ([event("X", "a", None, dur=1)], [], "no time, left out: 1"),
-        ([event("b", "a", 2, id=1), event("e", "a", 3, id=1)], [], "phases, left out: 2"),
+        ([event("N", "a", 2, id=1), event("D", "a", 3, id=1)], [], "phases, left out: 2"),
     ],
 )
 def test_events_that_cannot_be_placed_are_counted(events, durations, cause):

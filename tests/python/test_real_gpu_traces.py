@@ -46,7 +46,7 @@ def test_the_first_finding_and_the_sums(name):
 def test_steps_are_the_gpus_where_the_host_runs_ahead():
     (summary,) = cli_json("summary", shared_trace("host-runs-ahead.json.gz"))
     assert [round(1e3 * step["host_seconds"]) for step in summary["steps"]] == [35, 72, 96, 96, 96]
-    assert [round(1e3 * step["seconds"]) for step in summary["steps"]] == [101, 96, 95, 96, 96]
+    assert [round(1e3 * step["seconds"]) for step in summary["steps"]] == [101, 96, 96, 96, 95]
     assert summary["findings"] == []
 
 
@@ -123,3 +123,20 @@ def test_launch_delays_equal_holistic_trace_analysiss(name, monkeypatch):
     theirs = both(name, monkeypatch).get_cuda_kernel_launch_stats(visualize=False)[0]
     delays = [kernel["launch_delay_seconds"] for kernel in cli_json("summary", "job")[0]["kernels"]]
     assert 1e6 * sum(delays) == pytest.approx(theirs["launch_delay"].sum(), rel=0.01)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("name", ["host-runs-ahead.json.gz", "mi250.json.gz"])
+def test_on_one_stream_idle_causes_equal_holistic_trace_analysiss(name, monkeypatch):
+    peer = both(name, monkeypatch)
+    theirs = Counter()
+    for row in peer.get_idle_time_breakdown(visualize=False)[0].itertuples():
+        theirs[row.idle_category] += row.idle_time
+    (summary,) = cli_json("summary", "job", "--by", "idle")
+    ours = Counter({row["name"]: 1e6 * row["seconds"] for row in summary["rows"]})
+    first_to_last = peer.get_temporal_breakdown(visualize=False)["kernel_time(us)"][0]
+    edges = 1e6 * summary["gpu"]["total_seconds"] - first_to_last
+    between, queued = ours.pop("between_kernels", 0), ours.pop("queued", 0)
+    assert [ours.total() - edges, between, queued] == pytest.approx(
+        [theirs[key] for key in ("host_wait", "kernel_wait", "other")], abs=0.01 * theirs.total()
+    )

@@ -83,6 +83,7 @@ def test_step_times_have_their_spread_and_a_slow_one_is_named():
             "steps": 20,
             "inferred": False,
             "median_seconds": statistics.median(seconds),
+            "host_median_seconds": statistics.median(seconds),
             "mean_seconds": statistics.mean(seconds),
             "deviation_seconds": statistics.stdev(seconds),
             "shortest_seconds": seconds[0],
@@ -170,7 +171,11 @@ def test_each_moment_of_each_gpu_counts_once():
         ([90, 0, 90, 0], [], ["data_wait"]),
         ([95, 1, 1, 1], [], []),
         ([40, 40, 40, 40], [kernel("gemm", 0, 400 * MS)], []),
-        ([0], [kernel("gemm", 0, MS), kernel(COPY, 3 * MS, MS)], ["gpu_idle", "memory_copies"]),
+        (
+            [0],
+            [kernel("gemm", 0, MS), kernel(COPY, 3 * MS, 50 * MS)],
+            ["gpu_idle", "memory_copies"],
+        ),
     ],
     ids=["steady", "in bursts", "an epoch's start", "hidden by the GPU", "idle GPU"],
 )
@@ -333,8 +338,10 @@ def check_against_holistic_trace_analysis(directory, monkeypatch):
     for ours in cli_json("summary", directory):
         rank = ours["rank"]
         gpu = {key.removesuffix("_seconds"): 1e6 * value for key, value in ours["gpu"].items()}
-        assert [gpu["total"], gpu["compute"], gpu["idle"]] == pytest.approx(
-            [times.loc[rank, f"{key}_time(us)"] for key in ("kernel", "compute", "idle")], rel=0.01
+        edges = gpu["total"] - times.loc[rank, "kernel_time(us)"]  # before the first work, or after
+        assert abs(edges) < 0.06 * gpu["total"]
+        assert [gpu["compute"], gpu["idle"] - edges] == pytest.approx(
+            [times.loc[rank, f"{key}_time(us)"] for key in ("compute", "idle")], rel=0.01
         )
         assert gpu["communication"] + gpu["memory"] == pytest.approx(
             times.loc[rank, "non_compute_time(us)"], rel=0.01

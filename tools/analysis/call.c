@@ -2,7 +2,7 @@
 
 #include "base/number.h"
 
-const char *const call_args[] = {SHAPES_KEY,        "Bytes", "Device Type", THREAD_KEY,
+const char *const call_args[] = {SHAPES_KEY,   "Bytes", "Device Type", THREAD_KEY,
                                  SEQUENCE_KEY, "flops", NULL};
 
 const char *call_kind_name(enum call_kind kind)
@@ -35,7 +35,10 @@ bool read_step_number(struct text name, int64_t *number)
 
 static enum call_kind kind_of_category(struct text category)
 {
-#define KIND(category, kind) {{category, sizeof(category) - 1}, kind}
+#define KIND(category, kind)                   \
+    {                                          \
+        {category, sizeof(category) - 1}, kind \
+    }
     static const struct {
         struct text category;
         enum call_kind kind;

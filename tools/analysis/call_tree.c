@@ -15,7 +15,9 @@ int call_tree_add(struct call_tree *tree, const struct call *call, const struct 
     int err = span_list_add(&tree->all_spans, span, event->pid, event->tid, 0);
     /* In Kineto's traces an annotation outlives the Python call that begins it, and would be cut.
      */
-    return err || call->is_hidden ? err : span_list_add(&tree->shown_spans, span, event->pid, event->tid, 0);
+    return err || call->is_hidden
+               ? err
+               : span_list_add(&tree->shown_spans, span, event->pid, event->tid, 0);
 }
 
 /* The call, or the one that it was folded into. */

@@ -40,8 +40,8 @@ static int add_call(collective_calls *calls, struct view_table *view, struct mes
     row->message_bytes = message.bytes;
     /* NCCL's kernel for sends also serves all-to-all, which only a group's name rules out. */
     bool is_paired = (is_named || message.group.length > 0) && has(message.name, "send", "recv");
-    *call = (struct collective_call){time, time.start_ns, SIDETRACE_UNSET, (uint32_t)(row - view->rows.items),
-                                     is_paired, group};
+    *call = (struct collective_call){
+        time, time.start_ns, SIDETRACE_UNSET, (uint32_t)(row - view->rows.items), is_paired, group};
     return 0;
 }
 
@@ -60,7 +60,8 @@ static uint32_t ask_launch(struct message *message, const struct linked_spans *l
 {
     uint32_t found = NO_SPAN;
     struct text name = TEXT("");
-    EACH_ANCESTOR (at, &linked->spans, work->launch) {
+    EACH_ANCESTOR(at, &linked->spans, work->launch)
+    {
         const struct label *label = linked_label(linked, at);
         if (!(label->traits & TRAIT_COLLECTIVE))
             continue;

@@ -135,8 +135,8 @@ static const struct work *work_before(const struct finder *finder, const struct 
 {
     const struct span_row *streams = finder->host->linked->work.streams.all.items;
     int64_t start_ns = work->time.start_ns;
-    size_t ended = count_ended_by(
-        finder, MIN(work->time.end_ns, saturating_add(start_ns, USUAL_DELAY_NS)));
+    size_t ended =
+        count_ended_by(finder, MIN(work->time.end_ns, saturating_add(start_ns, USUAL_DELAY_NS)));
     const struct work *latest = NULL;
     for (size_t at = ended; at > 0 && ended - at < MAX_CANDIDATES; at--) {
         const struct work *other = finder->by_end[at - 1];
@@ -196,9 +196,9 @@ int critical_paths_find(struct view_table *view, path_segments *segments, struct
                         const struct step_time *steps, size_t step_count)
 {
     const struct device_work *work = &host->linked->work;
-    struct finder finder = {view, segments, host,
-                            .by_end = (const struct work **)calloc(work->all.count + 1,
-                                                                   sizeof *finder.by_end)};
+    struct finder finder = {
+        view, segments, host,
+        .by_end = (const struct work **)calloc(work->all.count + 1, sizeof *finder.by_end)};
     if (!finder.by_end)
         return -ENOMEM;
     ARRAY_EACH (one, &work->all)

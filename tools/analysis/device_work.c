@@ -8,12 +8,9 @@ int device_work_add(struct device_work *work, const struct trace_event *event, u
     struct work *added = stream != NO_ROW ? ARRAY_PUSH(&work->all) : NULL;
     if (!added)
         return -ENOMEM;
-    *added = (struct work){interval_of_event(event),
-                           .correlation = correlation_of(event),
-                           .operator_id = event->id,
-                           .label = label,
-                           .stream = stream,
-                           .launch = NO_SPAN};
+    *added = (struct work){interval_of_event(event), .correlation = correlation_of(event),
+                           .operator_id = event->id, .label = label,
+                           .stream = stream,         .launch = NO_SPAN};
     return 0;
 }
 
@@ -71,7 +68,8 @@ uint32_t work_origin(const struct work *work, const struct span_list *spans,
                      const struct labels *labels)
 {
     uint32_t other = work->launch;
-    EACH_ANCESTOR (at, spans, work->launch) {
+    EACH_ANCESTOR(at, spans, work->launch)
+    {
         if (label_of_span(labels, spans, at)->kind == CALL_OPERATOR)
             return at;
         if (label_of_span(labels, spans, other)->kind == CALL_VENDOR)
@@ -84,7 +82,8 @@ uint32_t work_origin(const struct work *work, const struct span_list *spans,
 static bool is_launched_by_collective(const struct work *work, const struct span_list *spans,
                                       const struct labels *labels)
 {
-    EACH_ANCESTOR (at, spans, work->launch) {
+    EACH_ANCESTOR(at, spans, work->launch)
+    {
         const struct label *label = label_of_span(labels, spans, at);
         if ((label->traits & TRAIT_COLLECTIVE) || label->kind == CALL_OPERATOR)
             return label->traits & TRAIT_COLLECTIVE;

@@ -65,6 +65,6 @@ static inline const struct label *label_of_span(const struct labels *labels,
 enum { MAX_ANCESTORS = 64 };
 
 /* A loop in which `at` is a span's position, and then that of each one around it. */
-#define EACH_ANCESTOR(at, spans, span)                                                  \
+#define EACH_ANCESTOR(at, spans, span)                                                        \
     for (uint32_t at = (span), at##_depth = 0; (at) != NO_SPAN && at##_depth < MAX_ANCESTORS; \
          (at) = (spans)->parents[at], at##_depth++)

@@ -19,9 +19,9 @@ struct change {
 struct diff {
     struct string_table strings;
     struct job_totals job_totals[SIDES];
-    bool is_per_step;             /* else neither side has a whole step, and all is per trace */
+    bool is_per_step; /* else neither side has a whole step, and all is per trace */
     int64_t time_ns[STATISTICS][SIDES]; /* of the steps; or else each is the mean trace */
-    ARRAY(struct change) changes; /* largest first */
+    ARRAY(struct change) changes;       /* largest first */
 };
 
 /* Each job needs a trace. Free the diff even if this fails. */

@@ -190,9 +190,11 @@ static struct estimate of_attention(const struct inputs *inputs, const struct fo
                : (struct estimate){per_width * (3 * width + 2 * value_width), 2 * elements};
 }
 
-#define ATTENTION(kind, causal, backward_causal)                           \
-    {"aten::_scaled_dot_product_" kind, of_attention, 0, causal, false}, \
-        {"aten::_scaled_dot_product_" kind "_backward", of_attention, 1, backward_causal, false}
+#define ATTENTION(kind, causal, backward_causal)                                               \
+    {"aten::_scaled_dot_product_" kind, of_attention, 0, causal, false},                       \
+    {                                                                                          \
+        "aten::_scaled_dot_product_" kind "_backward", of_attention, 1, backward_causal, false \
+    }
 
 static const struct formula *formula_named(struct text name)
 {

@@ -23,7 +23,8 @@ static int choose_rows(struct host *host)
         const struct thread *thread = threads_find(linked->threads, own->pid, own->tid);
         if (own->layer == LAYER_CALLS &&
             (thread ? thread->marks[MARK_BACKWARD].count > 0
-                    : own->end > own->first && linked_label(linked, own->first)->kind == CALL_XLA_HOST))
+                    : own->end > own->first &&
+                          linked_label(linked, own->first)->kind == CALL_XLA_HOST))
             launches[row] += all + 1;
     }
     do {
@@ -46,7 +47,8 @@ uint32_t host_operator_of(const struct host *host, uint32_t span)
     uint32_t aten = NO_SPAN;
     uint32_t namespaced = NO_SPAN;
     uint32_t any = NO_SPAN;
-    EACH_ANCESTOR (at, &linked->spans, span) {
+    EACH_ANCESTOR(at, &linked->spans, span)
+    {
         const struct label *label = linked_label(linked, at);
         aten = label->traits & TRAIT_ATEN ? at : aten;
         namespaced = namespaced == NO_SPAN && (label->traits & TRAIT_NAMESPACED) ? at : namespaced;
@@ -73,11 +75,11 @@ static int add_waits(struct host *host, uint32_t row, const struct map *copies)
         struct device_wait *wait = ARRAY_PUSH(&host->waits);
         if (!wait)
             return -ENOMEM;
-        bool is_for_copy =
-            last_copy == at || (last_copy != NO_SPAN && !(label->traits & TRAIT_FREES) && linked->spans.parents[at] != NO_SPAN &&
-                                linked->spans.parents[at] == linked->spans.parents[last_copy] &&
-                                linked_label(linked, linked->spans.parents[at])->kind ==
-                                    CALL_OPERATOR);
+        bool is_for_copy = last_copy == at ||
+                           (last_copy != NO_SPAN && !(label->traits & TRAIT_FREES) &&
+                            linked->spans.parents[at] != NO_SPAN &&
+                            linked->spans.parents[at] == linked->spans.parents[last_copy] &&
+                            linked_label(linked, linked->spans.parents[at])->kind == CALL_OPERATOR);
         *wait = (struct device_wait){linked->spans.all.items[at].time, at,
                                      is_for_copy ? (uint32_t)(map_get(copies, last_copy) - 1)
                                                  : NO_LABEL};

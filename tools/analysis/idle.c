@@ -20,9 +20,11 @@ struct explainer {
 struct text idle_cause_name(enum idle_cause cause)
 {
     static const char *const names[IDLE_CAUSES] = {
-        "launch",  "sync",       "runtime_call",       "operator",    "python",  "data",
-        "waiting", "gil",        "garbage_collection", "descheduled", "compile", "collective",
-        "between_kernels", "queued", "unknown"};
+        "launch",          "sync",    "runtime_call",
+        "operator",        "python",  "data",
+        "waiting",         "gil",     "garbage_collection",
+        "descheduled",     "compile", "collective",
+        "between_kernels", "queued",  "unknown"};
     return text_of(names[cause]);
 }
 
@@ -67,11 +69,12 @@ static const struct device_wait *wait_of(const struct host *host, uint32_t span)
 static enum idle_cause cause_of(const struct host *host, const struct host_activity *activity)
 {
     static const enum idle_cause own_causes[CAUSES] = {
-        [CAUSE_WAIT] = IDLE_WAITING,    [CAUSE_DATA] = IDLE_DATA, [CAUSE_GIL] = IDLE_GIL,
-        [CAUSE_GC] = IDLE_GC,           [CAUSE_CPU] = IDLE_CPU,   [CAUSE_SYNC] = IDLE_SYNC,
+        [CAUSE_WAIT] = IDLE_WAITING,   [CAUSE_DATA] = IDLE_DATA, [CAUSE_GIL] = IDLE_GIL,
+        [CAUSE_GC] = IDLE_GC,          [CAUSE_CPU] = IDLE_CPU,   [CAUSE_SYNC] = IDLE_SYNC,
         [CAUSE_COMPILE] = IDLE_COMPILE};
     const struct linked_spans *linked = host->linked;
-    const struct label *label = activity->span != NO_SPAN ? linked_label(linked, activity->span) : NULL;
+    const struct label *label =
+        activity->span != NO_SPAN ? linked_label(linked, activity->span) : NULL;
     enum cause cause = activity->moment.cause;
     if (own_causes[cause] != IDLE_LAUNCH)
         return own_causes[cause];
@@ -100,9 +103,9 @@ static int64_t blame_on_wait(struct explainer *explainer, struct interval time)
         const struct device_wait *wait = &host->waits.items[explainer->waits_seen];
         if (wait->time.end_ns > time.start_ns)
             break;
-        bool has_expired = explainer->wait && saturating_subtract(wait->time.end_ns,
-                                                                  explainer->wait->time.end_ns) >
-                                                  explainer->step_ns / 2;
+        bool has_expired = explainer->wait &&
+                           saturating_subtract(wait->time.end_ns, explainer->wait->time.end_ns) >
+                               explainer->step_ns / 2;
         if (has_expired || interval_length(wait->time) > explainer->lost_lead_ns) {
             explainer->wait = wait;
             explainer->lost_lead_ns = interval_length(wait->time);

@@ -26,7 +26,8 @@ enum idle_cause {
     IDLE_CAUSES
 };
 
-/* A device takes up to this long to start work that is ready. HolisticTraceAnalysis has the same. */
+/* A device takes up to this long to start work that is ready. HolisticTraceAnalysis has the same.
+ */
 #define USUAL_DELAY_NS (30 * MICROSECOND)
 
 /* The name of its rows. */

@@ -22,8 +22,8 @@ static struct update describe(const struct span_list *spans, const struct labels
     for (uint32_t at = span + 1;
          at < span_list_row(spans, span)->end && all[at].time.start_ns < update.end_ns; at++)
         update.signs[SIGN_WORK] += label_of_span(labels, spans, at)->kind == CALL_OPERATOR;
-    EACH_ANCESTOR (at, spans, span)
-        update.signs[SIGN_SURROUNDINGS] += label_of_span(labels, spans, at)->name_key;
+    EACH_ANCESTOR(at, spans, span)
+    update.signs[SIGN_SURROUNDINGS] += label_of_span(labels, spans, at)->name_key;
     return update;
 }
 
@@ -33,9 +33,9 @@ static bool is_outermost_update(const struct span_list *spans, const struct labe
 {
     if (!(label_of_span(labels, spans, span)->traits & TRAIT_UPDATE))
         return false;
-    EACH_ANCESTOR (at, spans, spans->parents[span])
-        if (label_of_span(labels, spans, at)->traits & TRAIT_UPDATE)
-            return false;
+    EACH_ANCESTOR(at, spans, spans->parents[span])
+    if (label_of_span(labels, spans, at)->traits & TRAIT_UPDATE)
+        return false;
     return true;
 }
 
@@ -75,11 +75,11 @@ static size_t count_differences(const update_list *updates, enum sign sign, size
     return differences;
 }
 
-/* The trace may begin inside the first update's iteration, and one later update in ten may differ.
- * A few odd ones among equals make no period. */
+/* The trace may begin inside the first iteration, in which optimizers also make their state. Of the
+ * later updates one in ten may differ. A few odd ones among equals make no period. */
 static bool repeats(const update_list *updates, enum sign sign, size_t period)
 {
-    size_t first = updates->count > 2 * period;
+    size_t first = updates->count >= 3 * period ? period : updates->count > 2 * period;
     size_t count = updates->count - first;
     return count >= 2 * period &&
            10 * count_differences(updates, sign, first, period) <= count - period &&

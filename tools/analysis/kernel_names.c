@@ -41,8 +41,8 @@ static struct text function_of(struct text name, struct text *rest)
             start = at + 1;
         if (depth == 0 && letter == '<' && end <= start)
             end = at;
-        bool compares = at > 0 && name.bytes[at - 1] == ')' &&
-                        text_starts(text_from(name, at + 1), "(");
+        bool compares =
+            at > 0 && name.bytes[at - 1] == ')' && text_starts(text_from(name, at + 1), "(");
         depth += compares ? 0 : (letter == '<') - (letter == '>' && depth > 0);
     }
     end = end > start ? end : name.length;
@@ -68,9 +68,10 @@ bool names_collective(struct text name)
 
 enum work_class kernel_class(struct text name)
 {
-    static const char *const libraries[] = {
-        "nccl",      "rccl",      "msccl",     "nvshmem",     "deep_ep", "internode",
-        "intranode", "userbuffers", "cross_device_reduce", NULL};
+    static const char *const libraries[] = {"nccl",      "rccl",        "msccl",
+                                            "nvshmem",   "deep_ep",     "internode",
+                                            "intranode", "userbuffers", "cross_device_reduce",
+                                            NULL};
     /* Inductor names a kernel after all the operators that went into it. */
     if (text_starts(name, "triton_"))
         return WORK_COMPUTE;

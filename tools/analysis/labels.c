@@ -89,14 +89,16 @@ static uint32_t add_label(struct labels *labels, const struct trace_event *event
     if (!label)
         return NO_LABEL;
     *label = (struct label){
-        kind, .name = string_table_intern(strings, event->name),
+        kind,
+        .name = string_table_intern(strings, event->name),
         .category = string_table_intern(strings, event->category),
         .shapes = string_table_intern(strings, labels->keeps_shapes ? event_json(event, SHAPES_KEY)
                                                                     : TEXT("")),
         .module = kind == CALL_XLA_OP
                       ? string_table_intern(strings, event_text(event, HLO_MODULE_KEY))
                       : NULL,
-        .name_key = hash_text(event->name), .message = read_message(labels, event)};
+        .name_key = hash_text(event->name),
+        .message = read_message(labels, event)};
     if (!label->name || !label->category || !label->shapes || labels->key.failed ||
         (kind == CALL_XLA_OP && !label->module)) {
         labels->all.count--;

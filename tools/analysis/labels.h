@@ -8,12 +8,12 @@
 #define NO_LABEL UINT32_MAX
 
 enum trait {
-    TRAIT_NAMESPACED = 1 << 0,    /* an operator such as aten::mm, but not autograd's */
+    TRAIT_NAMESPACED = 1 << 0, /* an operator such as aten::mm, but not autograd's */
     TRAIT_ATEN = 1 << 1,
     TRAIT_HAS_DEMAND = 1 << 2,
-    TRAIT_BACKWARD_NODE = 1 << 3, /* autograd's span around one */
-    TRAIT_UPDATE = 1 << 4,        /* an optimizer's step */
-    TRAIT_COLLECTIVE = 1 << 5,    /* the kernels that it launches communicate */
+    TRAIT_BACKWARD_NODE = 1 << 3,   /* autograd's span around one */
+    TRAIT_UPDATE = 1 << 4,          /* an optimizer's step */
+    TRAIT_COLLECTIVE = 1 << 5,      /* the kernels that it launches communicate */
     TRAIT_RUNS_COLLECTIVE = 1 << 6, /* on the host, from its start to its end */
     TRAIT_SYNCHRONISES = 1 << 7,    /* a runtime call that waits for the device */
     TRAIT_FREES = 1 << 8,           /* one that does so only in order to free memory */
@@ -34,7 +34,8 @@ struct message {
 struct label {
     enum call_kind kind;
     unsigned traits;
-    enum work_class work_class; /* of a device's work: by its name, or else by any of its launches */
+    enum work_class
+        work_class; /* of a device's work: by its name, or else by any of its launches */
     const struct text *name;
     const struct text *category; /* the first that was seen */
     const struct text *shapes;   /* empty unless they are kept */
@@ -57,12 +58,13 @@ struct labels {
     bool has_operators;
     ARRAY(struct label) all;
     struct string_table strings;
-    struct string_table positions; /* by kind, from what tells labels apart to a position plus one */
+    struct string_table
+        positions; /* by kind, from what tells labels apart to a position plus one */
     struct buffer key;
 };
 
 /* The keys that labels_take reads for a message, and those for shapes and demands. */
-#define MESSAGE_ARGS                                                                            \
+#define MESSAGE_ARGS                                                                             \
     "Collective name", "Process Group Name", "Process Group Description", "Process Group Ranks", \
         "Group size", "In msg nelems", "Out msg nelems", "dtype"
 #define DEMAND_ARGS SHAPES_KEY, TYPES_KEY, VALUES_KEY, "flops"

@@ -29,13 +29,19 @@ static int keep_for_modules(struct linked_spans *linked, const struct trace_even
     const struct label *label = &linked->labels->all.items[position];
     if (label->kind == CALL_PYTHON && text_starts(event->name, MODULE_PREFIX))
         return keep(linked, event, (struct span){.label = position}, LAYER_MODULES);
-    int64_t sequence = event_integer(event, SEQUENCE_KEY, -1);
-    if (label->kind != CALL_OPERATOR || sequence < 0)
+    if (label->kind != CALL_OPERATOR)
         return 0;
-    struct span span = {.label = position, .link = saturating_add(sequence, 1)};
-    if (label->traits & TRAIT_BACKWARD_NODE)
-        return keep(linked, event, span, LAYER_MODULES);
-    return event_integer(event, THREAD_KEY, 0) > 0 ? 0 : keep(linked, event, span, LAYER_FORWARD);
+    /* In some releases only the node has the number, and not autograd's span around it. */
+    enum module_scope scope = label->traits & TRAIT_BACKWARD_NODE       ? SCOPE_AROUND_NODE
+                              : event_integer(event, THREAD_KEY, 0) > 0 ? SCOPE_NODE
+                                                                        : SCOPE_MODULE;
+    if (scope != SCOPE_MODULE &&
+        keep(linked, event, (struct span){.label = position, .link = scope}, LAYER_MODULES) != 0)
+        return -ENOMEM;
+    int64_t link = saturating_add(event_integer(event, SEQUENCE_KEY, -1), 1);
+    struct span span = {.label = position,
+                        .link = scope == SCOPE_MODULE || link <= 0 ? link : -link};
+    return link > 0 ? keep(linked, event, span, LAYER_SEQUENCES) : 0;
 }
 
 int linked_spans_add(struct linked_spans *linked, const struct trace_event *event,
@@ -56,7 +62,8 @@ int linked_spans_add(struct linked_spans *linked, const struct trace_event *even
     /* A journal gives a call before the operators around it. */
     linked->has_runtime_calls |= kind == CALL_VENDOR;
     bool is_update = linked->labels->all.items[position].traits & TRAIT_UPDATE;
-    if (has_self_time && !wishes.calls && !is_update && !linked->has_runtime_calls && linked->work.all.count == 0)
+    if (has_self_time && !wishes.calls && !is_update && !linked->has_runtime_calls &&
+        linked->work.all.count == 0)
         return 0;
     return keep(linked, event,
                 (struct span){.label = position,

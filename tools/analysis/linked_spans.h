@@ -8,11 +8,14 @@
 #define MODULE_PREFIX "nn.Module: "
 
 enum layer {
-    LAYER_CALLS,    /* operators, annotations, runtime calls and foreign spans */
-    LAYER_MODULES,  /* calls of modules, and backward nodes, whose link is their sequence number plus one */
-    LAYER_FORWARD,  /* operators that have such a number, with the same link */
-    LAYER_UNLISTED, /* plus its kind, for a span that only a table of all spans has */
+    LAYER_CALLS,     /* operators, annotations, runtime calls and foreign spans */
+    LAYER_MODULES,   /* its links are `enum module_scope` */
+    LAYER_SEQUENCES, /* operators with a sequence number: the link is one more, negated if backward
+                      */
+    LAYER_UNLISTED,  /* plus its kind, for a span that only a table of all spans has */
 };
+
+enum module_scope { SCOPE_MODULE, SCOPE_AROUND_NODE, SCOPE_NODE };
 
 /* A zeroed one is empty. */
 struct linked_spans {
@@ -54,10 +57,12 @@ bool linked_spans_want(const struct trace_event *event, enum call_kind kind,
 /* Counts the event for the label at that position, and keeps it if it is needed. 0 or -ENOMEM. */
 int linked_spans_add(struct linked_spans *linked, const struct trace_event *event,
                      enum call_kind kind, uint32_t position, struct span_wishes wishes);
-/* Nests the spans, which settles the labels' self times, and ties the work to them. 0 or -ENOMEM. */
+/* Nests the spans, which settles the labels' self times, and ties the work to them. 0 or -ENOMEM.
+ */
 int linked_spans_link(struct linked_spans *linked);
 /* Leaves it empty. */
 void linked_spans_free(struct linked_spans *linked);
 
 /* The phase of what a thread does at that time. */
-enum phase linked_phase_at(struct linked_spans *linked, const struct span_row *row, int64_t time_ns);
+enum phase linked_phase_at(struct linked_spans *linked, const struct span_row *row,
+                           int64_t time_ns);

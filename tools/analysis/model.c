@@ -4,7 +4,7 @@
 #include "analysis/modules.h"
 #include "analysis/operator_view.h"
 
-#define PLAIN_ARGS                                                                        \
+#define PLAIN_ARGS                                                                              \
     "correlation", SAMPLES_KEY, DISCARDED_KEY, HOLDS_GIL_KEY, "compile_id", "function", "file", \
         "line", "guard", "Seq", MESSAGE_ARGS, XLA_ARGS
 
@@ -86,7 +86,8 @@ static int count_for_hlo(struct labels *labels, const struct trace_event *work)
 
 static int add_span(struct model *model, const struct trace_event *event, enum call_kind kind)
 {
-    struct span_wishes wishes = {(model->options.views >> VIEW_OPERATOR) != 0 || model->options.keeps_spans,
+    struct span_wishes wishes = {(model->options.views >> VIEW_OPERATOR) != 0 ||
+                                     model->options.keeps_spans,
                                  wants(model, VIEW_MODULE), model->options.keeps_spans};
     if (!linked_spans_want(event, kind, wishes))
         return 0;
@@ -271,11 +272,11 @@ static int view_costs(struct model *model, const struct device_peak *peak)
     if (!wants_operators && !wants_modules)
         return 0;
     struct span_cost *costs = span_costs_find(&model->linked);
-    int err =
-        !costs ||
-        (wants_operators &&
-         operator_view_fill(&model->views[VIEW_OPERATOR], &model->linked, costs, peak)) ||
-        (wants_modules && module_view_fill(&model->views[VIEW_MODULE], &model->linked, costs, peak));
+    int err = !costs ||
+              (wants_operators &&
+               operator_view_fill(&model->views[VIEW_OPERATOR], &model->linked, costs, peak)) ||
+              (wants_modules &&
+               module_view_fill(&model->views[VIEW_MODULE], &model->linked, costs, peak));
     free(costs);
     return err;
 }

@@ -15,7 +15,7 @@ struct collective {
 };
 
 struct model_options {
-    unsigned views;   /* a bit for each of those that are made only if asked for */
+    unsigned views; /* a bit for each of those that are made only if asked for */
     bool by_shape;
     bool keeps_spans; /* all of them, and beyond model_finish. The model must then not be moved */
     file_patterns mine;

@@ -2,17 +2,16 @@
 
 #include "analysis/operator_view.h"
 
-/* Its link is the sequence number plus one, which a module's call lacks. */
 static bool is_backward_node(const struct span_list *spans, uint32_t scope)
 {
-    return spans->all.items[scope].link != 0;
+    return spans->all.items[scope].link != SCOPE_MODULE;
 }
 
 static bool is_in_backward(const struct span_list *spans, uint32_t scope)
 {
-    EACH_ANCESTOR (at, spans, scope)
-        if (is_backward_node(spans, at))
-            return true;
+    EACH_ANCESTOR(at, spans, scope)
+    if (is_backward_node(spans, at))
+        return true;
     return false;
 }
 
@@ -48,17 +47,24 @@ static int by_start(const void *left, const void *right, void *spans)
  * nodes run inside that pass too, which tells the two counts apart. */
 static bool follow(struct span_list *spans, struct map *makers, uint32_t span)
 {
-    struct span *own = &spans->all.items[span];
+    struct span *all = spans->all.items;
     const struct span_row *row = span_list_row(spans, span);
-    bool is_forward = row->layer == LAYER_FORWARD;
-    uint32_t scope = is_forward ? scope_at(spans, row, own->time.start_ns) : spans->parents[span];
-    uint64_t key = hash_add(hash_add((uint64_t)row->pid, own->link), is_in_backward(spans, scope));
-    if (is_forward && scope != NO_SPAN)
-        return map_put(makers, key, spans->all.items[scope].label + UINT64_C(1));
-    if (is_forward)
-        map_remove(makers, key);
-    else if (map_get(makers, key) != 0)
-        own->label = (uint32_t)(map_get(makers, key) - 1);
+    uint32_t scope = scope_at(spans, row, all[span].time.start_ns);
+    uint64_t key = hash_add((uint64_t)row->pid, llabs(all[span].link));
+    if (all[span].link > 0) {
+        key += is_in_backward(spans, scope);
+        if (scope == NO_SPAN)
+            map_remove(makers, key);
+        return scope == NO_SPAN || map_put(makers, key, all[scope].label + UINT64_C(1));
+    }
+    if (scope == NO_SPAN || !is_backward_node(spans, scope))
+        return true;
+    uint32_t outer = spans->parents[scope];
+    if (all[scope].link != SCOPE_NODE || outer == NO_SPAN || all[outer].link != SCOPE_AROUND_NODE)
+        outer = scope;
+    uint64_t maker = map_get(makers, key + is_in_backward(spans, spans->parents[outer]));
+    if (maker != 0)
+        all[scope].label = all[outer].label = (uint32_t)(maker - 1);
     return true;
 }
 
@@ -69,11 +75,9 @@ int modules_follow_backward(struct linked_spans *linked)
     if (!order)
         return -ENOMEM;
     size_t count = 0;
-    for (uint32_t at = 0; at < spans->all.count; at++) {
-        unsigned layer = span_list_row(spans, at)->layer;
-        if (layer == LAYER_FORWARD || (layer == LAYER_MODULES && is_backward_node(spans, at)))
+    for (uint32_t at = 0; at < spans->all.count; at++)
+        if (span_list_row(spans, at)->layer == LAYER_SEQUENCES)
             order[count++] = at;
-    }
     qsort_r(order, count, sizeof *order, by_start, spans);
     struct map makers = {0}; /* from a sequence number to the label of a module, plus one */
     bool is_ok = true;
@@ -108,17 +112,18 @@ static void add_scope(struct view_table *view, const struct linked_spans *linked
     if (is_backward_node(spans, scope))
         return;
     row->figures[FIGURE_CALLS]++;
-    if (!row->details[DETAIL_PARENT].bytes && parent != NO_SPAN && !is_backward_node(spans, parent) &&
-        !text_equals(name, parent_name))
+    if (!row->details[DETAIL_PARENT].bytes && parent != NO_SPAN &&
+        !is_backward_node(spans, parent) && !text_equals(name, parent_name))
         row->details[DETAIL_PARENT] = parent_name;
 }
 
 static void add_work(struct view_table *view, struct linked_spans *linked, const struct work *work)
 {
-    struct view_row *row = row_named(
-        view, work->launch == NO_SPAN ? TEXT(UNLAUNCHED_NAME)
-                                      : module_at(linked, span_list_row(&linked->spans, work->launch),
-                                                  work->launched.start_ns));
+    struct view_row *row =
+        row_named(view, work->launch == NO_SPAN
+                            ? TEXT(UNLAUNCHED_NAME)
+                            : module_at(linked, span_list_row(&linked->spans, work->launch),
+                                        work->launched.start_ns));
     if (!row)
         return;
     add_to(&row->figures[FIGURE_DEVICE_NS], interval_length(work->time));
@@ -129,9 +134,9 @@ static void add_work(struct view_table *view, struct linked_spans *linked, const
 /* Gives each module's own figures to itself and to those around it. */
 static bool add_up(struct view_table *view)
 {
-    static const enum figure from[] = {FIGURE_SELF_NS, FIGURE_DEVICE_NS,     FIGURE_BACKWARD_NS,
-                                       FIGURE_FLOPS,   FIGURE_BYTES,         FIGURE_RATED_NS,
-                                       FIGURE_PEAK_FLOPS_NS, FIGURE_PEAK_BYTES_NS};
+    static const enum figure from[] = {
+        FIGURE_SELF_NS, FIGURE_DEVICE_NS, FIGURE_BACKWARD_NS,   FIGURE_FLOPS,
+        FIGURE_BYTES,   FIGURE_RATED_NS,  FIGURE_PEAK_FLOPS_NS, FIGURE_PEAK_BYTES_NS};
     int64_t (*sums)[COUNT_OF(from)] = calloc(view->rows.count + 1, sizeof *sums);
     if (!sums)
         return false;
@@ -168,10 +173,10 @@ int module_view_fill(struct view_table *view, struct linked_spans *linked,
     ARRAY_EACH (work, &linked->work.all)
         add_work(view, linked, work);
     for (uint32_t at = 0; at < spans->all.count; at++) {
-        struct view_row *row =
-            costs[at].has_demand ? row_named(view, module_at(linked, span_list_row(spans, at),
-                                                             spans->all.items[at].time.start_ns))
-                                 : NULL;
+        struct view_row *row = costs[at].has_demand
+                                   ? row_named(view, module_at(linked, span_list_row(spans, at),
+                                                               spans->all.items[at].time.start_ns))
+                                   : NULL;
         if (row)
             row_add_demand(row, linked, costs, at, peak);
     }

@@ -170,8 +170,7 @@ static enum phase phase_of(const struct moments *moments, const struct facts *fa
         return PHASE_BACKWARD;
     if (is_in[MARK_OPTIMIZER])
         return PHASE_OPTIMIZER;
-    if (facts->is_operator && facts->context != CONTEXT_OPTIMIZER &&
-        facts->context != CONTEXT_DATA)
+    if (facts->is_operator && facts->context != CONTEXT_OPTIMIZER && facts->context != CONTEXT_DATA)
         return facts->context == CONTEXT_FORWARD || facts->time_ns < moments->last_backward_ns
                    ? PHASE_FORWARD
                    : PHASE_OTHER;
@@ -245,7 +244,7 @@ struct thread_moment moments_at(struct moments *moments, struct interval time)
     if (facts.is_operator && phase != PHASE_DATA && phase != PHASE_COMPILE && phase != PHASE_XLA)
         moments->operator_phase = phase;
     struct thread_moment moment = {facts.until_ns, .phase = phase, .cause = cause_of(&facts, phase),
-                            .is_between_operators = facts.is_between_operators};
+                                   .is_between_operators = facts.is_between_operators};
     if (facts.run) {
         moment.stack = facts.run->stack;
         moment.state = facts.run->state;

@@ -41,7 +41,7 @@ struct thread_moment {
     uint8_t phase;
     uint8_t cause;
     uint8_t state;
-    bool is_python; /* with a stack, and neither in an operator nor just calling one */
+    bool is_python;            /* with a stack, and neither in an operator nor just calling one */
     bool is_between_operators; /* in a gap that is too short to be more than their calls */
 };
 

@@ -39,10 +39,10 @@ static struct view_row *row_of(struct view_table *view, const struct label *labe
 static bool is_outermost(const struct linked_spans *linked, uint32_t span)
 {
     const struct label *own = linked_label(linked, span);
-    EACH_ANCESTOR (at, &linked->spans, linked->spans.parents[span])
-        if (linked_label(linked, at)->name == own->name &&
-            linked_label(linked, at)->shapes == own->shapes)
-            return false;
+    EACH_ANCESTOR(at, &linked->spans, linked->spans.parents[span])
+    if (linked_label(linked, at)->name == own->name &&
+        linked_label(linked, at)->shapes == own->shapes)
+        return false;
     return true;
 }
 
@@ -88,7 +88,8 @@ int operator_view_fill(struct view_table *view, const struct linked_spans *linke
     ARRAY_EACH (row, &view->rows) {
         row->time_ns = row->figures[linked->work.all.count > 0 ? FIGURE_DEVICE_NS : FIGURE_SELF_NS];
         add_to(&view->total_ns, row->time_ns);
-        /* A convolution has the arithmetic, and an operator inside it the kernels. Both are shown. */
+        /* A convolution has the arithmetic, and an operator inside it the kernels. Both are shown.
+         */
         if (row->figures[FIGURE_FLOPS] > 0)
             row->time_ns = MAX(row->time_ns, row->figures[FIGURE_TOTAL_DEVICE_NS]);
     }

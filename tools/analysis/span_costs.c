@@ -3,9 +3,9 @@
 static uint32_t demand_around(const struct linked_spans *linked, const struct span_cost *costs,
                               uint32_t span)
 {
-    EACH_ANCESTOR (at, &linked->spans, linked->spans.parents[span])
-        if (costs[at].has_demand)
-            return at;
+    EACH_ANCESTOR(at, &linked->spans, linked->spans.parents[span])
+    if (costs[at].has_demand)
+        return at;
     return NO_SPAN;
 }
 
@@ -18,7 +18,8 @@ static void count_demands_once(const struct linked_spans *linked, struct span_co
         if (label->demand.flops == 0 || span_list_row(&linked->spans, at)->layer != LAYER_CALLS)
             continue;
         uint32_t around = demand_around(linked, costs, at);
-        costs[at].has_demand = around == NO_SPAN || linked_label(linked, around)->name == label->name;
+        costs[at].has_demand =
+            around == NO_SPAN || linked_label(linked, around)->name == label->name;
         if (around != NO_SPAN && costs[at].has_demand)
             costs[around].has_demand = false;
     }

@@ -15,7 +15,8 @@ struct step_time {
     /* Set by summary_finish. */
     int64_t data_wait_ns;
     int64_t communication_ns; /* while a collective ran, whether or not compute hid it */
-    int64_t lead_ns; /* set by stragglers_compare: how far behind all the others of a group it was */
+    int64_t
+        lead_ns; /* set by stragglers_compare: how far behind all the others of a group it was */
 };
 
 static inline struct step_time step_over(int64_t number, struct interval host)

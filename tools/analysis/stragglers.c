@@ -14,7 +14,7 @@ typedef ARRAY(struct stay) stay_list;
 struct comparison {
     struct job_trace *traces;
     size_t ranks;
-    size_t steps;       /* that have been compared */
+    size_t steps; /* that have been compared */
     size_t max_steps;
     int64_t *late_ns;   /* a row of `max_steps` for each rank */
     int64_t *sorted_ns; /* room for two values of each rank */
@@ -86,10 +86,13 @@ static void compare_group(struct comparison *comparison, const struct stay *stay
         struct job_trace *trace = &comparison->traces[own->rank];
         struct step_time *step = step_of(trace, own->step);
         int64_t all_ns = step->communication_ns;
-        int64_t *late_ns = &comparison->late_ns[own->rank * comparison->max_steps + comparison->steps];
-        *late_ns = MAX(*late_ns, MIN(median_without(in_group_ns, count, own->time_ns) - own->time_ns,
-                                     median_without(in_all_ns, count, all_ns) - all_ns));
-        step->lead_ns = MAX(step->lead_ns, MIN(in_group_ns[1] - own->time_ns, in_all_ns[1] - all_ns));
+        int64_t *late_ns =
+            &comparison->late_ns[own->rank * comparison->max_steps + comparison->steps];
+        *late_ns =
+            MAX(*late_ns, MIN(median_without(in_group_ns, count, own->time_ns) - own->time_ns,
+                              median_without(in_all_ns, count, all_ns) - all_ns));
+        step->lead_ns =
+            MAX(step->lead_ns, MIN(in_group_ns[1] - own->time_ns, in_all_ns[1] - all_ns));
         add_to(&trace->lateness.waited_ns, own->time_ns - in_group_ns[0]);
     }
 }

@@ -11,7 +11,7 @@ struct threads {
     struct frame_tree frames;
     ARRAY(struct thread) all;
     struct row_table rows; /* in the same order */
-    struct map children;  /* their pids */
+    struct map children;   /* their pids */
     int64_t samples;
     int64_t discarded;
     int64_t sampled_ns; /* of all threads together */

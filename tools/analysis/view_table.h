@@ -35,8 +35,8 @@ enum figure {
     FIGURE_PEAK_FLOPS_NS, /* and would take at the device's peak */
     FIGURE_PEAK_BYTES_NS,
     FIGURE_SKEW_NS,
-    FIGURE_MATCHED, /* the calls whose skew is known */
-    FIGURE_SITE_NS, /* of an idle cause: its time at the row's operator and line */
+    FIGURE_MATCHED,    /* the calls whose skew is known */
+    FIGURE_SITE_NS,    /* of an idle cause: its time at the row's operator and line */
     FIGURE_BLOCKED_NS, /* while the host waited for the device */
     FIGURES
 };

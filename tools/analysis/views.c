@@ -39,7 +39,8 @@ static void add_time(struct view_table *table, struct view_row *row, const struc
 
 static struct view_row *row_of_line(struct view_table *table, const struct frame *stack)
 {
-    return stack && stack->shown ? view_add_time(table, stack->shown->line_key, stack->shown, 0) : NULL;
+    return stack && stack->shown ? view_add_time(table, stack->shown->line_key, stack->shown, 0)
+                                 : NULL;
 }
 
 void view_add_runs(struct view_table *table, const struct thread *thread, const interval_set *times,
@@ -101,7 +102,8 @@ static void join_rows(struct view_table *parts, enum view view)
 static void drop_unused_xla_row(struct view_table *table)
 {
     struct view_row *rows = table->rows.items;
-    if (table->rows.count < PHASES || rows[PHASE_XLA].time_ns > 0 || rows[PHASE_XLA].figures[FIGURE_DEVICE_NS] > 0)
+    if (table->rows.count < PHASES || rows[PHASE_XLA].time_ns > 0 ||
+        rows[PHASE_XLA].figures[FIGURE_DEVICE_NS] > 0)
         return;
     table->rows.count--;
     memmove(&rows[PHASE_XLA], &rows[PHASE_XLA + 1], (table->rows.count - PHASE_XLA) * sizeof *rows);

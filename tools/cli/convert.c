@@ -87,20 +87,18 @@ static int write_folded(struct conversion *conversion, struct cut *cut, struct e
 static int convert(const struct arguments *arguments, struct conversion *conversion,
                    struct cut *cut, struct error *error)
 {
-    bool from_journal;
-    int err = check_input(cut->path, &from_journal, error);
+    enum format from;
+    int err = check_input(cut->path, &from, error);
     if (err)
         return err;
     if (ends_with(conversion->output, FOLDED_EXTENSION))
         return write_folded(conversion, cut, error);
     enum format format = format_of(conversion->output);
+    bool from_journal = from == FORMAT_JOURNAL;
     if (format == FORMAT_JOURNAL && !from_journal)
         return error_set(error, -EINVAL, "%s is not a journal, and only a capture can make one",
                          cut->path);
-    bool is_same_format = from_journal ? format == FORMAT_JOURNAL
-                          : format_of(cut->path) == FORMAT_XSPACE
-                              ? format == FORMAT_XSPACE
-                              : format == FORMAT_JSON || format == FORMAT_JSON_GZ;
+    bool is_same_format = from == (format == FORMAT_JSON_GZ ? FORMAT_JSON : format);
     if (!is_same_format || !cut_keeps_everything(cut))
         return write_source(arguments, conversion, &cut->producer, error);
     if (trace_read_info(cut->path, &conversion->info, error) != 0)

@@ -1,7 +1,7 @@
 #include "base/number.h"
 #include "cli/commands.h"
-#include "tables/inputs.h"
 #include "render/diff_text.h"
+#include "tables/inputs.h"
 
 enum { DEFAULT_TOP = 20, PARTS_OF_A_PERCENT = 1000000 };
 
@@ -64,7 +64,8 @@ static bool take_statistics(struct arguments *arguments, struct options *options
 static void read_options(struct arguments *arguments, struct options *options)
 {
     while (arguments_left(arguments))
-        if (!take_limit(arguments, options) && !take_statistics(arguments, options) && !take_positive(arguments, "--top", &options->top) &&
+        if (!take_limit(arguments, options) && !take_statistics(arguments, options) &&
+            !take_positive(arguments, "--top", &options->top) &&
             (options->paths[AFTER] ||
              !take_operand(arguments, &options->paths[options->paths[BEFORE] ? AFTER : BEFORE])))
             refuse_argument(arguments);
@@ -102,7 +103,8 @@ static bool compare(const struct job jobs[SIDES], const struct options *options)
         static const char *const subjects[STATISTICS] = {"the median step", "the mean step",
                                                          "the 90th percentile of the steps"};
         for (enum statistic at = 0; options->limit && error.code == 0 && at < STATISTICS; at++)
-            if ((options->checked & 1U << at) && growth_share(diff.time_ns[at]) > options->limit_share)
+            if ((options->checked & 1U << at) &&
+                growth_share(diff.time_ns[at]) > options->limit_share)
                 error_set(&error, -ERANGE, "%s is %.2f%% slower, which is over %s",
                           diff.is_per_step ? subjects[at] : "the trace",
                           100 * growth_share(diff.time_ns[at]), options->limit);

@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 
 #include "base/json_emit.h"
-#include "tables/inputs.h"
 #include "cli/interrupts.h"
 #include "cli/trace_output.h"
+#include "tables/inputs.h"
 #include "writers/format.h"
 
 static void print_help(void)
@@ -60,7 +60,7 @@ static int find_inputs(struct inputs *inputs, char *const *operands, size_t coun
     for (size_t at = 0; err == 0 && at < count; at++)
         err = add_operand(inputs, operands[at], output, error);
     for (size_t at = 0; err == 0 && at < inputs->paths.count; at++)
-        err = check_input(inputs->paths.items[at], NULL, error);
+        err = check_input(inputs->paths.items[at], &(enum format){0}, error);
     return err == 0 && inputs->paths.count == 0
                ? error_set(error, -ENOENT, "there is no trace to merge but the output itself")
                : err;

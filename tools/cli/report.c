@@ -1,11 +1,11 @@
 #include "base/files.h"
 #include "base/json_emit.h"
 #include "cli/commands.h"
-#include "tables/inputs.h"
 #include "cli/mine_option.h"
 #include "cli/trace_output.h"
 #include "findings/findings.h"
 #include "render/page.h"
+#include "tables/inputs.h"
 
 static void print_help(void)
 {
@@ -72,10 +72,11 @@ static int run(struct arguments *arguments)
         refuse_usage(arguments, "-o needs a path that ends in .html");
 
     struct job job;
-    bool has_read = inputs_analyse(&inputs, &job, (struct model_options){1U << VIEW_CRITICAL_PATH, .mine = mine.patterns});
+    bool has_read = inputs_analyse(
+        &inputs, &job, (struct model_options){1U << VIEW_CRITICAL_PATH, .mine = mine.patterns});
     complain_of_notes(&inputs.notes);
-    bool is_complete = has_read && write_report(&job, path, arguments->wants_json) && job.failures.count == 0 &&
-        error.code == 0;
+    bool is_complete = has_read && write_report(&job, path, arguments->wants_json) &&
+                       job.failures.count == 0 && error.code == 0;
     job_free(&job);
     inputs_free(&inputs);
     return is_complete ? EXIT_COMPLETE : EXIT_FAILED;

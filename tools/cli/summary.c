@@ -1,7 +1,6 @@
 #include <inttypes.h>
 
 #include "cli/commands.h"
-#include "tables/inputs.h"
 #include "cli/mine_option.h"
 #include "findings/findings.h"
 #include "render/findings_text.h"
@@ -9,6 +8,7 @@
 #include "render/summary_json.h"
 #include "render/summary_text.h"
 #include "request/units.h"
+#include "tables/inputs.h"
 
 enum { DEFAULT_TOP = 15 };
 
@@ -43,7 +43,9 @@ static void print_help(void)
          "                          operator, module        host and GPU time, and FLOP/s\n"
          "                          idle, gap               why the GPU has no work, and where\n"
          "                          collective              sizes, bus bandwidth and skew\n"
-         "                          critical-path           what sets the length of a step\n" MINE_HELP "  --top N               how many rows (15; with --json or --csv, all)\n"
+         "                          critical-path           what sets the length of a "
+         "step\n" MINE_HELP
+         "  --top N               how many rows (15; with --json or --csv, all)\n"
          "  --sort KEY            self (the default), total, calls, mean or name\n"
          "  --filter TEXT         only names that contain this, in any case; may be repeated\n"
          "  --exclude TEXT        no names that contain this; may be repeated\n"
@@ -154,10 +156,9 @@ static void read_options(struct arguments *arguments, struct options *options)
         refuse_usage(arguments, "a trace is needed");
     if (options->wants_json && options->csv)
         refuse_usage(arguments, "give --json or --csv, not both");
-    if (options->view != VIEWS &&
-        ((options->csv && options->csv != csv_table_named("")) ||
-         (options->by_shape && options->view != VIEW_OPERATOR) ||
-         options->filters.count > 0 || options->order != BY_SELF_TIME))
+    if (options->view != VIEWS && ((options->csv && options->csv != csv_table_named("")) ||
+                                   (options->by_shape && options->view != VIEW_OPERATOR) ||
+                                   options->filters.count > 0 || options->order != BY_SELF_TIME))
         refuse_usage(arguments, "--by cannot be combined with --filter, --exclude, --sort or a "
                                 "table for --csv, and only --by operator with --by-shape");
     if (options->view != VIEWS && options->csv)
@@ -270,7 +271,8 @@ static bool print_view(const struct job *job, const struct options *options)
         view_add_table(&out, &table, options->view, all_step ? steps : 0, (size_t)options->top);
     else
         complain("no trace is of rank %" PRId64, options->rank);
-    if ((options->view == VIEW_LINE || options->view == VIEW_FUNCTION) && table.rows.count > 0 && options->mine.count == 0)
+    if ((options->view == VIEW_LINE || options->view == VIEW_FUNCTION) && table.rows.count > 0 &&
+        options->mine.count == 0)
         buffer_add_string(
             &out, "A library's time counts where you call it. --mine PACKAGE/ looks inside.\n");
     print_buffer(&out);
@@ -306,11 +308,12 @@ static int run(struct arguments *arguments)
     struct options options = {.rank = SIDETRACE_UNSET, .view = VIEWS};
     read_options(arguments, &options);
     struct job job;
-    struct model_options how = {options.view < VIEWS ? 1U << options.view : 0, options.by_shape, .mine = options.mine.patterns};
+    struct model_options how = {options.view < VIEWS ? 1U << options.view : 0, options.by_shape,
+                                .mine = options.mine.patterns};
     bool has_read = inputs_analyse(&options.inputs, &job, how);
     complain_of_notes(&options.inputs.notes);
-    bool is_complete = has_read && print_job(&job, &options) &&
-                       job.failures.count == 0 && !options.lacks_input;
+    bool is_complete =
+        has_read && print_job(&job, &options) && job.failures.count == 0 && !options.lacks_input;
     job_free(&job);
     inputs_free(&options.inputs);
     free(options.filters.items);

@@ -38,20 +38,14 @@ void name_output(const struct arguments *arguments, char path[PATH_MAX], const c
         refuse_usage(arguments, "%s", error.text);
 }
 
-int check_input(const char *path, bool *is_journal, struct error *error)
+int check_input(const char *path, enum format *format, struct error *error)
 {
     int fd = trace_open(path, error);
     if (fd < 0)
         return fd;
-    bool has_magic = journal_has_magic(fd);
+    *format = trace_format(fd, path);
     bool can_reread = lseek(fd, 0, SEEK_CUR) >= 0;
     close(fd);
-    if (is_journal)
-        *is_journal = has_magic;
-    if (format_of(path) == FORMAT_PERFETTO)
-        return error_set(
-            error, -EINVAL,
-            "%s: this format is written but not read; start from a journal, JSON or XSpace", path);
     return can_reread ? 0
                       : error_set(error, -ESPIPE, "%s is a pipe; save it to a file first", path);
 }

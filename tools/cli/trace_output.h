@@ -9,8 +9,8 @@
 /* The absolute path to write. In a directory, the file is named after `model`. */
 void name_output(const struct arguments *arguments, char path[PATH_MAX], const char *output,
                  const char *model);
-/* Refuses what cannot be read more than once. `is_journal` may be NULL. */
-int check_input(const char *path, bool *is_journal, struct error *error);
+/* Refuses what cannot be read more than once. `format` is as from trace_format. */
+int check_input(const char *path, enum format *format, struct error *error);
 /* Shows progress under the command's name, and ends at an interrupt. */
 int write_source(const struct arguments *arguments, struct conversion *conversion,
                  struct event_producer *source, struct error *error);

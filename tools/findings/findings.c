@@ -31,7 +31,8 @@ static bool share_a_cause(const struct finding *one, const struct finding *other
 /* The same time can show in two findings. The one that says more about it goes first. */
 static void weigh(struct finding *finding, const struct job *job)
 {
-    finding->weight = finding->share * (1 - finding->doubt) + (finding->kind <= FINDING_COLLECTIVE_MISMATCH);
+    finding->weight =
+        finding->share * (1 - finding->doubt) + (finding->kind <= FINDING_COLLECTIVE_MISMATCH);
     ARRAY_EACH (other, &job->findings) {
         /* The wait in collectives is the slow rank's doing. */
         if (finding->kind == FINDING_EXPOSED_COMMUNICATION && other->kind == FINDING_SLOW_RANK &&

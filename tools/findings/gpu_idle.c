@@ -62,10 +62,12 @@ static const char *remedy_for_wait(const struct view_row *site)
     if (text_contains(copy, "HtoD") || (is_copy && !text_contains(copy, "DtoH")))
         return "Copy from pinned memory (pin_memory=True), with non_blocking=True.";
     if (is_copy)
-        return "Copy to pinned memory with non_blocking=True and read it later, or copy less often.";
+        return "Copy to pinned memory with non_blocking=True and read it later, or copy less "
+               "often.";
     if (text_is(called, "aten::item") || text_is(called, "aten::is_nonzero") ||
         text_is(called, "aten::_local_scalar_dense"))
-        return "That is .item(), or a tensor used as a number or a condition. Keep the value on the "
+        return "That is .item(), or a tensor used as a number or a condition. Keep the value on "
+               "the "
                "GPU, and read it less often.";
     if (text_starts(called, "aten::"))
         return "That operator needs a value from the GPU, such as a size. Use one that does not.";
@@ -83,8 +85,9 @@ static void describe_sync(struct finding *finding, const struct idle_times *time
 {
     const struct view_row *cause = &times->causes[IDLE_SYNC];
     begin(finding, times, cause->time_ns);
-    finding_say(finding, " because the host waits for it and then has nothing queued. The %s is in ",
-                cause->figures[FIGURE_SITE_NS] < cause->time_ns * 9 / 10 ? "costliest wait" : "wait");
+    finding_say(
+        finding, " because the host waits for it and then has nothing queued. The %s is in ",
+        cause->figures[FIGURE_SITE_NS] < cause->time_ns * 9 / 10 ? "costliest wait" : "wait");
     say_site(finding, cause);
     finding_say(finding, ". %s", remedy_for_wait(cause));
 }
@@ -96,12 +99,15 @@ static void describe_launches(struct finding *finding, const struct idle_times *
     int64_t steps = (int64_t)finding->trace->summary.spread.count;
     begin(finding, times,
           saturating_add(cause->time_ns, times->causes[IDLE_BETWEEN_KERNELS].time_ns));
-    finding_say(finding, " because launching is slower than the work: %" PRId64 " kernels and copies%s, of %s each on average.",
+    finding_say(finding,
+                " because launching is slower than the work: %" PRId64
+                " kernels and copies%s, of %s each on average.",
                 gpu->pieces / MAX(steps, 1) / (int64_t)gpu->devices, steps > 0 ? " a step" : "",
                 duration_text(gpu->work_ns / MAX(gpu->pieces, 1)).text);
     if (cause->time_ns >= finding->cost_ns / 2)
         say_largest_part(finding, cause);
-    finding_say(finding, " Launch fewer and larger ones: use CUDA graphs, torch.compile or a larger batch.");
+    finding_say(finding,
+                " Launch fewer and larger ones: use CUDA graphs, torch.compile or a larger batch.");
 }
 
 static void describe_queued(struct finding *finding, const struct idle_times *times)
@@ -110,8 +116,9 @@ static void describe_queued(struct finding *finding, const struct idle_times *ti
     finding_set_cost(finding, cause->time_ns, times->gpu->total_ns);
     finding_say(finding, "The GPU shows no work for ");
     finding_say_gpu_time(finding);
-    finding_say(finding, " although some is queued. It waits for another stream or device, or runs "
-                         "work that the trace lacks, such as a graph's or what was queued before it.");
+    finding_say(finding,
+                " although some is queued. It waits for another stream or device, or runs "
+                "work that the trace lacks, such as a graph's or what was queued before it.");
     if (finding->kind != FINDING_HOST_SYNC) {
         finding_say(finding, " A capture with --warmup-steps 1 shows earlier work too.");
         finding->doubt = 0.5;
@@ -124,7 +131,8 @@ static void describe_queued(struct finding *finding, const struct idle_times *ti
 
 static const char *remedy_for_call(struct text call)
 {
-    if (text_contains(call, "Malloc") || text_contains(call, "Free") || text_contains(call, "Alloc"))
+    if (text_contains(call, "Malloc") || text_contains(call, "Free") ||
+        text_contains(call, "Alloc"))
         return "After the first steps PyTorch's allocator should not need to. Capture later, or "
                "remove empty_cache() and set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.";
     if (text_contains(call, "Launch"))
@@ -168,9 +176,9 @@ static void describe_other(struct finding *finding, const struct idle_times *tim
 static bool is_explained(const struct job *job, enum idle_cause cause)
 {
     static const enum finding_kind kinds[IDLE_CAUSES] = {
-        [IDLE_PYTHON] = FINDING_PYTHON_TIME, [IDLE_DATA] = FINDING_DATA_WAIT,
-        [IDLE_WAITING] = FINDING_WAITING,    [IDLE_GIL] = FINDING_GIL,
-        [IDLE_CPU] = FINDING_DESCHEDULED,    [IDLE_GC] = FINDING_GARBAGE_COLLECTION,
+        [IDLE_PYTHON] = FINDING_PYTHON_TIME,   [IDLE_DATA] = FINDING_DATA_WAIT,
+        [IDLE_WAITING] = FINDING_WAITING,      [IDLE_GIL] = FINDING_GIL,
+        [IDLE_CPU] = FINDING_DESCHEDULED,      [IDLE_GC] = FINDING_GARBAGE_COLLECTION,
         [IDLE_COLLECTIVE] = FINDING_SLOW_RANK, [IDLE_COMPILE] = FINDING_RECOMPILATION};
     ARRAY_EACH (finding, &job->findings)
         if (kinds[cause] != FINDING_HANG && finding->kind == kinds[cause])
@@ -184,10 +192,12 @@ static int consider(struct job *job, const struct job_trace *trace, const struct
     const struct view_row *row = &times->causes[cause];
     int64_t time_ns = saturating_add(
         row->time_ns, cause == IDLE_LAUNCH ? times->causes[IDLE_BETWEEN_KERNELS].time_ns : 0);
-    double min_share = cause == IDLE_SYNC ? SYNC_SHARE : cause == IDLE_LAUNCH ? LAUNCH_SHARE : OTHER_SHARE;
+    double min_share = cause == IDLE_SYNC     ? SYNC_SHARE
+                       : cause == IDLE_LAUNCH ? LAUNCH_SHARE
+                                              : OTHER_SHARE;
     /* XLA's waits have a rule of their own. */
-    if ((!is_due && share_of(time_ns, times->gpu->total_ns) < min_share) || is_explained(job, cause) ||
-        (cause == IDLE_SYNC && row->details[DETAIL_CALL].length == 0))
+    if ((!is_due && share_of(time_ns, times->gpu->total_ns) < min_share) ||
+        is_explained(job, cause) || (cause == IDLE_SYNC && row->details[DETAIL_CALL].length == 0))
         return 0;
     bool is_blocked = cause == IDLE_QUEUED && row->details[DETAIL_CALL].length > 0 &&
                       row->figures[FIGURE_BLOCKED_NS] > row->time_ns / 2;

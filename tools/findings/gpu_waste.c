@@ -18,8 +18,9 @@ static void say_costliest_collective(struct finding *finding, const struct model
         finding_say(finding, " of %s", amount_text((double)top.message_bytes, "B").text);
     double bus_bytes = collective_bus_bytes(&top) * (double)top.figures[FIGURE_CALLS];
     if (bus_bytes > 0 && top.figures[FIGURE_RATED_NS] > 0)
-        finding_say(finding, ", at a bus bandwidth of %s",
-                    amount_text(bus_bytes / (double)top.figures[FIGURE_RATED_NS] * SECOND, "B/s").text);
+        finding_say(
+            finding, ", at a bus bandwidth of %s",
+            amount_text(bus_bytes / (double)top.figures[FIGURE_RATED_NS] * SECOND, "B/s").text);
     finding_say(finding, ".");
 }
 

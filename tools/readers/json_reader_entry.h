@@ -9,7 +9,7 @@ struct json_entry {
     char phase;               /* 0 if it has none that is one letter */
     struct trace_event event; /* but for its kind, and without the file's base time */
     bool has_time;
-    int64_t flow_id; /* also that of an async event */
+    int64_t flow_id;   /* also that of an async event */
     bool has_local_id; /* which counts only within its process */
     bool has_flow_in;  /* a span says itself that a flow ends in it, or starts */
     bool has_flow_out;

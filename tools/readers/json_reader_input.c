@@ -111,8 +111,10 @@ size_t json_input_next(void *context, const char **bytes)
     struct json_input *input = context;
     size_t length = input->holds_n;
     input->text[0] = 'n';
-    length += (input->pftrace ? read_pftrace : input->is_gzip ? read_gzip : read_plain)(input, input->text + length,
-                                                        sizeof input->text - length);
+    length +=
+        (input->pftrace   ? read_pftrace
+         : input->is_gzip ? read_gzip
+                          : read_plain)(input, input->text + length, sizeof input->text - length);
     input->holds_n = length == sizeof input->text && input->text[length - 1] == 'n';
     struct text text = {input->text, length - input->holds_n};
     *bytes = text.bytes;

@@ -18,8 +18,8 @@ struct json_input {
     z_stream stream;
     struct pftrace_decoder *pftrace; /* or NULL */
     size_t pftrace_taken;            /* of its JSON */
-    int error;          /* 0 or a negative errno */
-    const char *damage; /* NULL, or why the bytes give no text */
+    int error;                       /* 0 or a negative errno */
+    const char *damage;              /* NULL, or why the bytes give no text */
     unsigned char packed[64 * KIB];
     char text[128 * KIB];
 };

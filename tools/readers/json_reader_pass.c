@@ -63,11 +63,11 @@ static void begin_async(struct json_pass *pass, struct trace_event *event)
 static void send_own_flow(struct json_pass *pass, const struct trace_event *span)
 {
     const struct json_entry *entry = &pass->entry;
-    send_event(pass, &(struct trace_event){entry->has_flow_in ? EVENT_FLOW_END : EVENT_FLOW_START,
-                                           TEXT("flow"), TEXT("flow"), span->pid, span->tid,
-                                           span->start_ns, .self_ns = SIDETRACE_UNSET,
-                                           .id = entry->flow_id,
-                                           .flow_goes_on = entry->has_flow_in && entry->has_flow_out});
+    send_event(pass, &(struct trace_event){
+                         entry->has_flow_in ? EVENT_FLOW_END : EVENT_FLOW_START, TEXT("flow"),
+                         TEXT("flow"), span->pid, span->tid, span->start_ns,
+                         .self_ns = SIDETRACE_UNSET, .id = entry->flow_id,
+                         .flow_goes_on = entry->has_flow_in && entry->has_flow_out});
 }
 
 static void send_timed(struct json_pass *pass, char phase, struct trace_event *event)

@@ -47,12 +47,15 @@ int json_pass_explain(struct json_pass *pass, const char *path, struct error *er
                             "cannot read %s", path);
     if (input->damage)
         return error_set(error, -EBADMSG, "%s: byte %" PRId64 ": %s", path,
-                         input->pftrace ? input->pftrace->position : input->is_gzip ? input->position - input->stream.avail_in : 0,
+                         input->pftrace   ? input->pftrace->position
+                         : input->is_gzip ? input->position - input->stream.avail_in
+                                          : 0,
                          input->damage);
     if (!pass->has_events && format_of(path) == FORMAT_PERFETTO)
         return error_set(error, -EBADMSG,
                          "%s is not in the form that sidetrace writes; convert it with Perfetto's "
-                         "'traceconv json'", path);
+                         "'traceconv json'",
+                         path);
     if (json->error && !(json->is_cut && pass->has_events))
         return error_set(error, -EBADMSG, "%s%s: byte %" PRId64 "%s: %s", path,
                          pass->has_events ? "" : " is neither a journal nor a JSON trace",
@@ -68,7 +71,8 @@ int json_pass_explain(struct json_pass *pass, const char *path, struct error *er
         COPY_STRING(pass->info.warning, warnings.bytes + strlen("; "));
     buffer_free(&warnings);
     /* Or a conversion would give a whole file that claims a whole capture. */
-    if ((json->is_cut || (input->pftrace && input->is_inside_member)) && pass->info.report.outcome == SIDETRACE_OUTCOME_COMPLETE)
+    if ((json->is_cut || (input->pftrace && input->is_inside_member)) &&
+        pass->info.report.outcome == SIDETRACE_OUTCOME_COMPLETE)
         report_settle_as(&pass->info.report, REASON_CUT_FILE, SIDETRACE_STAGE_WRITE, "");
     return 0;
 }

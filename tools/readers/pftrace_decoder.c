@@ -58,7 +58,8 @@ static void read_interned(struct pftrace_decoder *decoder, struct text tables)
             (!text ||
              !(*text = string_table_intern(&decoder->strings,
                                            field_of(entry.bytes, INTERNED_STRING).bytes)) ||
-             !map_put(&decoder->interned, field_of(entry.bytes, INTERNED_ID).value << 5 ^ entry.number,
+             !map_put(&decoder->interned,
+                      field_of(entry.bytes, INTERNED_ID).value << 5 ^ entry.number,
                       decoder->texts.count));
     }
 }
@@ -93,7 +94,8 @@ static struct pftrace_track *track_of(struct pftrace_decoder *decoder, uint64_t 
 static void read_track(struct pftrace_decoder *decoder, struct text message)
 {
     uint64_t uuid = field_of(message, TRACK_UUID).value;
-    while (uuid > decoder->tracks.count && uuid <= decoder->tracks.count + 2 && !decoder->has_failed)
+    while (uuid > decoder->tracks.count && uuid <= decoder->tracks.count + 2 &&
+           !decoder->has_failed)
         decoder->has_failed = !ARRAY_PUSH(&decoder->tracks);
     uint64_t parent_uuid = field_of(message, TRACK_PARENT).value;
     struct pftrace_track *track = track_of(decoder, uuid);
@@ -172,8 +174,9 @@ static void add_arg(const struct pftrace_decoder *decoder, struct json_emitter *
 }
 
 /* Leaves the event's object open. */
-static struct json_emitter add_slice(struct pftrace_decoder *decoder, struct buffer *out, char phase,
-                                     const struct pftrace_track *track, struct text message)
+static struct json_emitter add_slice(struct pftrace_decoder *decoder, struct buffer *out,
+                                     char phase, const struct pftrace_track *track,
+                                     struct text message)
 {
     struct json_emitter json = begin_event(out, phase, track);
     uint64_t category = 0;
@@ -204,7 +207,8 @@ static void end_span(struct pftrace_decoder *decoder, struct pftrace_track *trac
     track->open.length -= sizeof span + span.length;
     buffer_add(&decoder->json, track->open.bytes + track->open.length, span.length);
     buffer_add_string(&decoder->json, ",\"dur\":");
-    buffer_add_fixed(&decoder->json, (int64_t)((uint64_t)decoder->now_ns - (uint64_t)span.start_ns), 3);
+    buffer_add_fixed(&decoder->json, (int64_t)((uint64_t)decoder->now_ns - (uint64_t)span.start_ns),
+                     3);
     buffer_add_string(&decoder->json, has_end ? "}," : ",\"args\":{\"unfinished\":true}},");
 }
 
@@ -231,7 +235,8 @@ static void add_counter(struct pftrace_decoder *decoder, const struct pftrace_tr
 static bool has_only_spans(struct text category)
 {
     return text_is(category, "cpu_op") || text_is(category, "python_function") ||
-           text_is(category, "kernel") || text_starts(category, "gpu_") || text_starts(category, "cuda_");
+           text_is(category, "kernel") || text_starts(category, "gpu_") ||
+           text_starts(category, "cuda_");
 }
 
 static void read_event(struct pftrace_decoder *decoder, struct text message)
@@ -251,7 +256,8 @@ static void read_event(struct pftrace_decoder *decoder, struct text message)
     } else if (type == TYPE_COUNTER) {
         add_counter(decoder, track, message);
     } else if (type == TYPE_INSTANT) {
-        struct text category = interned(decoder, CATEGORIES, field_of(message, TRACK_EVENT_CATEGORY).value);
+        struct text category =
+            interned(decoder, CATEGORIES, field_of(message, TRACK_EVENT_CATEGORY).value);
         add_slice(decoder, &decoder->json, has_only_spans(category) ? 'X' : 'i', track, message);
         buffer_add_string(&decoder->json, "},");
     } else {
@@ -331,7 +337,8 @@ bool pftrace_decode_next(struct pftrace_decoder *decoder)
     } else if (is_whole) {
         *taken += rest.length - after.length;
         read_packet(decoder, packet.bytes, is_in_batch);
-        decoder->position += is_in_batch || decoder->damage ? 0 : (int64_t)(rest.length - after.length);
+        decoder->position +=
+            is_in_batch || decoder->damage ? 0 : (int64_t)(rest.length - after.length);
     } else if (*taken > 0) {
         memmove(bytes->bytes, rest.bytes, rest.length);
         bytes->length = rest.length;

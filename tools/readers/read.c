@@ -5,40 +5,22 @@
 #include <unistd.h>
 
 #include "readers/json_reader.h"
+#include "readers/pftrace_decoder.h"
 #include "readers/xspace_file.h"
 #include "timeline/reader.h"
-#include "writers/format.h"
 
-static int read_journal(int fd, const char *path, struct event_consumer *consumer,
-                        struct trace_info *info, struct error *error)
+enum format trace_format(int fd, const char *path)
 {
-    return journal_read(fd, path, NULL, consumer, info, error);
+    char start[16];
+    ssize_t length = pread(fd, start, sizeof start, 0);
+    if (pftrace_is_ours((struct text){start, (size_t)MAX(length, 0)}))
+        return FORMAT_PERFETTO;
+    /* An XSpace has no magic number. Nor has JSON, whose reader can say what is wrong with a file
+     * that is no trace. */
+    return journal_has_magic(fd)              ? FORMAT_JOURNAL
+           : format_of(path) == FORMAT_XSPACE ? FORMAT_XSPACE
+                                              : FORMAT_JSON;
 }
-
-static bool is_journal(int fd, const char *path)
-{
-    (void)path;
-    return journal_has_magic(fd);
-}
-
-/* A protobuf has no magic number. */
-static bool is_xspace(int fd, const char *path)
-{
-    (void)fd;
-    return format_of(path) == FORMAT_XSPACE;
-}
-
-/* The first that recognises a file reads it. JSON comes last and takes the rest, since it has no
- * magic number, may come through a pipe, and can say what is wrong with a file that is no trace. */
-static const struct trace_reader {
-    bool (*recognises)(int fd, const char *path); /* consumes nothing; NULL takes any file */
-    int (*read)(int fd, const char *path, struct event_consumer *consumer, struct trace_info *info,
-                struct error *error);
-} readers[] = {
-    {is_journal, read_journal},
-    {is_xspace, xspace_file_read},
-    {NULL, json_read},
-};
 
 int trace_open(const char *path, struct error *error)
 {
@@ -62,10 +44,10 @@ int trace_read(const char *path, struct event_consumer *consumer, struct trace_i
     int fd = trace_open(path, error);
     if (fd < 0)
         return fd;
-    const struct trace_reader *reader = readers;
-    while (reader->recognises && !reader->recognises(fd, path))
-        reader++;
-    int err = reader->read(fd, path, consumer, info, error);
+    enum format format = trace_format(fd, path);
+    int err = format == FORMAT_JOURNAL  ? journal_read(fd, path, NULL, consumer, info, error)
+              : format == FORMAT_XSPACE ? xspace_file_read(fd, path, consumer, info, error)
+                                        : json_read(fd, path, consumer, info, error);
     close(fd);
     return err;
 }

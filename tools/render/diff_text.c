@@ -29,21 +29,22 @@ static void add_headline(struct buffer *out, const struct diff *diff)
     const int64_t *median_ns = diff->time_ns[STATISTIC_MEDIAN];
     buffer_printf(out, "%s: %s -> %s (%s, %+.1f%%)\n",
                   diff->is_per_step ? "Median step" : "No whole steps; length of a trace",
-                  duration_text(median_ns[BEFORE]).text,
-                  duration_text(median_ns[AFTER]).text, growth_text(median_ns).text,
-                  100 * growth_share(median_ns));
+                  duration_text(median_ns[BEFORE]).text, duration_text(median_ns[AFTER]).text,
+                  growth_text(median_ns).text, 100 * growth_share(median_ns));
     for (enum side side = BEFORE; diff->is_per_step && side < SIDES; side++) {
         const struct step_spread *spread = &diff->job_totals[side].spread;
-        buffer_printf(out, "  %-6s  %zu step%s, from %s to %s",
-                      side_names[side], spread->count, spread->count == 1 ? "" : "s",
-                      duration_text(spread->shortest_ns).text, duration_text(spread->longest_ns).text);
+        buffer_printf(out, "  %-6s  %zu step%s, from %s to %s", side_names[side], spread->count,
+                      spread->count == 1 ? "" : "s", duration_text(spread->shortest_ns).text,
+                      duration_text(spread->longest_ns).text);
         if (spread->host_median_ns != spread->median_ns)
-            buffer_printf(out, "; on the host, the median is %s", duration_text(spread->host_median_ns).text);
+            buffer_printf(out, "; on the host, the median is %s",
+                          duration_text(spread->host_median_ns).text);
         buffer_add_byte(out, '\n');
     }
     for (enum statistic at = STATISTIC_MEAN; at < STATISTICS; at++)
         if (diff_hides(diff, at))
-            buffer_printf(out, "Warning: the %s moved although the median did not: %s -> %s (%+.1f%%). "
+            buffer_printf(out,
+                          "Warning: the %s moved although the median did not: %s -> %s (%+.1f%%). "
                           "--fail-on %s checks it.\n",
                           at == STATISTIC_MEAN ? "mean" : "90th percentile",
                           duration_text(diff->time_ns[at][BEFORE]).text,

@@ -28,8 +28,9 @@ void summary_add_phase_line(struct buffer *out, const struct summary *summary, c
     const char *separator = is_on_gpu ? " GPU:" : "";
     for (enum phase phase = 0; phase <= PHASES; phase++) {
         double share = phase == PHASES ? (is_on_gpu ? 1 - busy : 0)
-                       : is_on_gpu     ? busy * share_of(gpu->phases_ns[phase], work_ns)
-                                       : share_of(summary->model.phases_ns[phase], summary->measured_ns);
+                       : is_on_gpu
+                           ? busy * share_of(gpu->phases_ns[phase], work_ns)
+                           : share_of(summary->model.phases_ns[phase], summary->measured_ns);
         if (share >= 0.005) {
             buffer_printf(out, "%s %s %.0f%%", separator,
                           phase < PHASES ? phase_name(phase) : "idle", 100 * share);

@@ -155,7 +155,8 @@ static void add_traces(struct json_emitter *json, const struct page_content *con
     size_t stride = (job->traces.count + content->max_traces - 1) / content->max_traces;
     size_t max_columns = content->max_cells * stride / job->traces.count;
     struct columns columns = {0};
-    if (!plan_columns(&columns, &content->job_totals.steps, MAX(MIN(max_columns, MAX_CHART_COLUMNS), 1)))
+    if (!plan_columns(&columns, &content->job_totals.steps,
+                      MAX(MIN(max_columns, MAX_CHART_COLUMNS), 1)))
         json->out->failed = true;
     json_emit_integer(json, "step_count", (int64_t)columns.numbers);
     json_emit_integer(json, "steps_per_column", (int64_t)columns.stride);
@@ -222,15 +223,16 @@ static void add_path(struct json_emitter *json, const struct timeline_sample *sa
             room == 0)
             continue;
         room--;
-        add_integers(json, (int64_t[]){saturating_subtract(time.start_ns, sample->window.start_ns),
-                                       interval_length(time)}, 2);
+        add_integers(json,
+                     (int64_t[]){saturating_subtract(time.start_ns, sample->window.start_ns),
+                                 interval_length(time)},
+                     2);
     }
     json_end_array(json);
 }
 
 static void begin_row(struct json_emitter *json, const struct timeline_sample *sample,
-                      const path_segments *path,
-                      const struct timeline_sample_span *span)
+                      const path_segments *path, const struct timeline_sample_span *span)
 {
     const struct text *name = timeline_sample_row_name(sample, span);
     char title[64];
@@ -249,7 +251,8 @@ static void begin_row(struct json_emitter *json, const struct timeline_sample *s
 }
 
 /* A span is its start, its duration and the position of its name. */
-static void add_rows(struct json_emitter *json, const struct timeline_sample *sample, const path_segments *path)
+static void add_rows(struct json_emitter *json, const struct timeline_sample *sample,
+                     const path_segments *path)
 {
     struct buffer names = {0};
     struct json_emitter names_json = json_compact(&names, json_add_text);

@@ -54,8 +54,9 @@ static void add_cost_row(struct buffer *out, const struct view_row *row, int64_t
         add_time(out, figures[FIGURE_BACKWARD_NS]);
     if (columns.has_device)
         add_time(out, figures[columns.is_of_modules ? FIGURE_DEVICE_NS : FIGURE_TOTAL_DEVICE_NS]);
-    add_time(out, figures[columns.is_of_modules == columns.has_device ? FIGURE_TOTAL_NS
-                                                                       : FIGURE_SELF_NS]);
+    add_time(
+        out,
+        figures[columns.is_of_modules == columns.has_device ? FIGURE_TOTAL_NS : FIGURE_SELF_NS]);
     buffer_printf(out, "%8" PRId64 " ", figures[FIGURE_CALLS]);
     if (columns.has_rates) {
         add_amount(out, row_per_second(row, FIGURE_FLOPS), "");
@@ -73,16 +74,21 @@ static void add_cost_row(struct buffer *out, const struct view_row *row, int64_t
     buffer_add_byte(out, '\n');
 }
 
-static void add_costs(struct buffer *out, const struct view_table *table, enum view view, size_t top)
+static void add_costs(struct buffer *out, const struct view_table *table, enum view view,
+                      size_t top)
 {
     struct cost_columns columns = {view == VIEW_MODULE, any_has(table, FIGURE_DEVICE_NS),
                                    any_has(table, FIGURE_BACKWARD_NS), any_has(table, FIGURE_FLOPS),
                                    any_has(table, FIGURE_PEAK_FLOPS_NS)};
     bool of_modules = columns.is_of_modules;
     buffer_printf(out, "%10s %6s %s%s%10s %8s %s%s %s\n",
-                  columns.has_device ? "GPU" : of_modules ? "TOTAL" : "SELF", "%",
-                  columns.has_backward ? "  BACKWARD " : "",
-                  !columns.has_device ? "" : of_modules ? "  GPU SELF " : " GPU TOTAL ",
+                  columns.has_device ? "GPU"
+                  : of_modules       ? "TOTAL"
+                                     : "SELF",
+                  "%", columns.has_backward ? "  BACKWARD " : "",
+                  !columns.has_device ? ""
+                  : of_modules        ? "  GPU SELF "
+                                      : " GPU TOTAL ",
                   columns.has_device ? (of_modules ? "HOST" : "HOST SELF")
                                      : (of_modules ? "SELF" : "TOTAL"),
                   "CALLS", columns.has_rates ? "    FLOP/S    BYTES/S " : "",
@@ -90,7 +96,9 @@ static void add_costs(struct buffer *out, const struct view_table *table, enum v
     for (size_t at = 0; at < MIN(top, table->rows.count); at++)
         add_cost_row(out, &table->rows.items[at], table->total_ns, columns);
     buffer_printf(out, "Times are of the whole trace, and %% is of %s, %s.%s\n",
-                  columns.has_device ? "all work on the GPU" : of_modules ? "all modules' time" : "all spans' own time",
+                  columns.has_device ? "all work on the GPU"
+                  : of_modules       ? "all modules' time"
+                                     : "all spans' own time",
                   duration_text(table->total_ns).text,
                   columns.has_rates ? "" : " For FLOP/s, capture with --shapes.");
 }
@@ -107,7 +115,8 @@ static void add_collectives(struct buffer *out, const struct view_table *table, 
         add_amount(out, (double)row->message_bytes, "B");
         add_amount(out, row_bus_bytes_per_second(row), "B");
         buffer_printf(out, "%10s  ",
-                      matched > 0 ? duration_text(row->figures[FIGURE_SKEW_NS] / matched).text : "-");
+                      matched > 0 ? duration_text(row->figures[FIGURE_SKEW_NS] / matched).text
+                                  : "-");
         table_add_kernel(out, row->name);
         struct text description = row->details[DETAIL_DESCRIPTION];
         if (row->details[DETAIL_GROUP].length > 0) {
@@ -146,7 +155,8 @@ static void add_timed_row(struct buffer *out, const struct view_row *row, enum v
         buffer_printf(out, " %-13s  ", row->details[DETAIL_KIND].bytes);
         if (row->frame)
             table_add_line(out, row->frame);
-        else if (text_is(row->details[DETAIL_KIND], "host") || text_is(row->details[DETAIL_KIND], "python"))
+        else if (text_is(row->details[DETAIL_KIND], "host") ||
+                 text_is(row->details[DETAIL_KIND], "python"))
             table_add_name(out, row->name);
         else
             table_add_kernel(out, row->name);
@@ -198,15 +208,16 @@ static void add_path_kinds(struct buffer *out, const struct view_table *table)
     buffer_add_string(out, "The path is");
     ARRAY_EACH (row, &kinds.rows)
         buffer_printf(out, "%s %.1f%% %s", row == kinds.rows.items ? "" : ",",
-                      100 * share_of(row->time_ns, table->total_ns), row->details[DETAIL_KIND].bytes);
+                      100 * share_of(row->time_ns, table->total_ns),
+                      row->details[DETAIL_KIND].bytes);
     buffer_add_string(out, ".\n");
     view_free(&kinds);
 }
 
 static const char *why_empty(const struct view_table *table, enum view view)
 {
-    return view == VIEW_MODULE ? "No modules: they are named by Python's calls. Capture with "
-                                 "--stacks, or torch.profiler's with_stack=True.\n"
+    return view == VIEW_MODULE       ? "No modules: they are named by Python's calls. Capture with "
+                                       "--stacks, or torch.profiler's with_stack=True.\n"
            : view == VIEW_COLLECTIVE ? "No collectives.\n"
            : view < VIEW_GAP         ? "No operators or spans.\n"
            : table->total_ns > 0     ? "The GPU is never idle.\n"

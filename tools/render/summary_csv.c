@@ -215,7 +215,8 @@ const struct csv_table *csv_table_named(const char *name)
         {"operators", TOTAL_COLUMNS, add_operators},
         {"kernels", TOTAL_COLUMNS, add_kernels},
         {"hlo", "name,module,calls,self_seconds,total_seconds", add_hlo},
-        {"steps", "step,whole,seconds,data_wait_seconds,collective_seconds,host_seconds", add_steps},
+        {"steps", "step,whole,seconds,data_wait_seconds,collective_seconds,host_seconds",
+         add_steps},
         {"ranks",
          "steps,median_seconds,deviation_seconds,measured_seconds,data_wait_seconds,"
          "collective_seconds,waited_seconds,late_seconds,compute_seconds,communication_seconds,"

@@ -43,8 +43,9 @@ static void add_host_step_line(struct buffer *out, const struct summary *summary
     ARRAY_EACH (step, &summary->steps)
         differs |= step->is_whole && step->duration_ns != interval_length(step->host);
     if (differs)
-        buffer_printf(out, "A step lasts until its work on the device ends. On the host, the median is %s.\n",
-                      duration_text(summary->spread.host_median_ns).text);
+        buffer_printf(
+            out, "A step lasts until its work on the device ends. On the host, the median is %s.\n",
+            duration_text(summary->spread.host_median_ns).text);
 }
 
 static double percent(int64_t part, int64_t whole)
@@ -247,7 +248,8 @@ void trace_add_table(struct buffer *out, const struct job_trace *trace, size_t t
         add_why_empty(out, &trace->info.report);
 }
 
-void job_add_trace(struct buffer *out, const struct job *job, const struct job_trace *trace, size_t top)
+void job_add_trace(struct buffer *out, const struct job *job, const struct job_trace *trace,
+                   size_t top)
 {
     terminal_add_text(out, text_of(trace->path));
     buffer_printf(out, " (rank %" PRId64 ")\n", trace->info.report.rank);

@@ -9,7 +9,8 @@
  */
 void trace_add_table(struct buffer *out, const struct job_trace *trace, size_t top);
 /* The same, as one of a job's traces, under its name. */
-void job_add_trace(struct buffer *out, const struct job *job, const struct job_trace *trace, size_t top);
+void job_add_trace(struct buffer *out, const struct job *job, const struct job_trace *trace,
+                   size_t top);
 /* Only the operators and kernels. */
 void summary_add_totals(struct buffer *out, const struct summary *summary, size_t top);
 /* For a job that has ranks. */

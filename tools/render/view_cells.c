@@ -2,27 +2,54 @@
 
 #include "analysis/frame_names.h"
 
-#define DEMAND_COLUMNS                                                                        \
-    {"flops", CELL_INTEGER}, {"bytes", CELL_INTEGER}, {"flops_per_second", CELL_REAL},        \
-        {"bytes_per_second", CELL_REAL}, {"peak_flops_share", CELL_REAL}, {"peak_bytes_share", CELL_REAL}
+#define DEMAND_COLUMNS                                                                 \
+    {"flops", CELL_INTEGER}, {"bytes", CELL_INTEGER}, {"flops_per_second", CELL_REAL}, \
+        {"bytes_per_second", CELL_REAL}, {"peak_flops_share", CELL_REAL},              \
+    {                                                                                  \
+        "peak_bytes_share", CELL_REAL                                                  \
+    }
 #define COST_COLUMNS                                                                          \
     {"calls", CELL_INTEGER}, {"self_seconds", CELL_SECONDS}, {"total_seconds", CELL_SECONDS}, \
         {"device_seconds", CELL_SECONDS}, {"total_device_seconds", CELL_SECONDS}, DEMAND_COLUMNS
-#define GAP_COLUMNS                                                                              \
+#define GAP_COLUMNS                                                                               \
     {"name", CELL_TEXT}, {"seconds", CELL_SECONDS}, {"operator", CELL_TEXT}, {"call", CELL_TEXT}, \
-        {"copy", CELL_TEXT}, {"place", CELL_PLACE}
+        {"copy", CELL_TEXT},                                                                      \
+    {                                                                                             \
+        "place", CELL_PLACE                                                                       \
+    }
 
 const struct column *view_columns(enum view view)
 {
     static const struct column columns[VIEWS][MAX_COLUMNS / 2] = {
-        [VIEW_PHASE] = {{"name", CELL_TEXT}, {"seconds", CELL_SECONDS}, {"device_seconds", CELL_SECONDS}},
-        [VIEW_LINE] = {{"name", CELL_TEXT}, {"seconds", CELL_SECONDS}, {"python_seconds", CELL_SECONDS}, {"place", CELL_PLACE}},
-        [VIEW_OPERATOR] = {{"name", CELL_TEXT}, {"category", CELL_TEXT}, {"shapes", CELL_TEXT}, COST_COLUMNS},
-        [VIEW_MODULE] = {{"name", CELL_TEXT}, {"parent", CELL_TEXT}, {"backward_device_seconds", CELL_SECONDS}, COST_COLUMNS},
-        [VIEW_CRITICAL_PATH] = {{"name", CELL_TEXT}, {"seconds", CELL_SECONDS}, {"kind", CELL_TEXT}, {"place", CELL_PLACE}},
-        [VIEW_COLLECTIVE] = {{"name", CELL_TEXT}, {"seconds", CELL_SECONDS}, {"group", CELL_TEXT}, {"group_description", CELL_TEXT},
-                             {"group_ranks", CELL_TEXT}, {"group_size", CELL_INTEGER}, {"bytes", CELL_INTEGER}, {"calls", CELL_INTEGER},
-                             {"bus_bytes_per_second", CELL_REAL}, {"skew_seconds", CELL_SECONDS}},
+        [VIEW_PHASE] = {{"name", CELL_TEXT},
+                        {"seconds", CELL_SECONDS},
+                        {"device_seconds", CELL_SECONDS}},
+        [VIEW_LINE] = {{"name", CELL_TEXT},
+                       {"seconds", CELL_SECONDS},
+                       {"python_seconds", CELL_SECONDS},
+                       {"place", CELL_PLACE}},
+        [VIEW_OPERATOR] = {{"name", CELL_TEXT},
+                           {"category", CELL_TEXT},
+                           {"shapes", CELL_TEXT},
+                           COST_COLUMNS},
+        [VIEW_MODULE] = {{"name", CELL_TEXT},
+                         {"parent", CELL_TEXT},
+                         {"backward_device_seconds", CELL_SECONDS},
+                         COST_COLUMNS},
+        [VIEW_CRITICAL_PATH] = {{"name", CELL_TEXT},
+                                {"seconds", CELL_SECONDS},
+                                {"kind", CELL_TEXT},
+                                {"place", CELL_PLACE}},
+        [VIEW_COLLECTIVE] = {{"name", CELL_TEXT},
+                             {"seconds", CELL_SECONDS},
+                             {"group", CELL_TEXT},
+                             {"group_description", CELL_TEXT},
+                             {"group_ranks", CELL_TEXT},
+                             {"group_size", CELL_INTEGER},
+                             {"bytes", CELL_INTEGER},
+                             {"calls", CELL_INTEGER},
+                             {"bus_bytes_per_second", CELL_REAL},
+                             {"skew_seconds", CELL_SECONDS}},
         [VIEW_GAP] = {GAP_COLUMNS},
         [VIEW_IDLE] = {GAP_COLUMNS, {"site_seconds", CELL_SECONDS}},
     };

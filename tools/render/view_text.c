@@ -56,7 +56,8 @@ static void add_times(struct buffer *out, int64_t time_ns, int64_t total_ns, siz
                   100 * share_of(time_ns, total_ns));
 }
 
-static void add_row(struct buffer *out, const struct view_row *row, enum view view, size_t steps, bool has_device)
+static void add_row(struct buffer *out, const struct view_row *row, enum view view, size_t steps,
+                    bool has_device)
 {
     int64_t beside_ns = view == VIEW_PHASE ? row->figures[FIGURE_DEVICE_NS] : row->python_ns;
     if (view != VIEW_PHASE || has_device)
@@ -96,7 +97,8 @@ void view_add_table(struct buffer *out, const struct view_table *table, enum vie
         return;
     }
     buffer_printf(out, "%10s %10s %s\n", steps > 0 ? "PER STEP" : "TIME",
-                  steps > 0 ? "% OF STEP" : "% OF TRACE", has_device ? "       GPU  PHASE" : titles[view]);
+                  steps > 0 ? "% OF STEP" : "% OF TRACE",
+                  has_device ? "       GPU  PHASE" : titles[view]);
     int64_t rest_ns = 0;
     int64_t unknown_ns = table->total_ns;
     for (size_t at = 0; at < table->rows.count; at++) {

@@ -38,8 +38,11 @@ static void release_schema(struct ArrowSchema *schema)
 
 static int get_schema(struct ArrowArrayStream *stream, struct ArrowSchema *out)
 {
-    static const char *const formats[] = {[CELL_TEXT] = "u", [CELL_INTEGER] = "l", [CELL_BOOL] = "b",
-                                          [CELL_SECONDS] = "g", [CELL_REAL] = "g"};
+    static const char *const formats[] = {[CELL_TEXT] = "u",
+                                          [CELL_INTEGER] = "l",
+                                          [CELL_BOOL] = "b",
+                                          [CELL_SECONDS] = "g",
+                                          [CELL_REAL] = "g"};
     struct column columns[MAX_COLUMNS];
     columns_flatten(columns, ((struct table *)stream->private_data)->columns);
     struct schema_children *children = malloc(sizeof *children);
@@ -78,16 +81,21 @@ static bool begin_batch(struct ArrowArray *out, const struct column *columns)
     struct batch *batch = calloc(1, sizeof *batch);
     if (!batch)
         return false;
-    *out = (struct ArrowArray){.n_buffers = 1, .buffers = &batch->no_nulls, .children = batch->pointers,
-                               .release = release_batch, .private_data = batch};
+    *out = (struct ArrowArray){.n_buffers = 1,
+                               .buffers = &batch->no_nulls,
+                               .children = batch->pointers,
+                               .release = release_batch,
+                               .private_data = batch};
     for (size_t at = 0; columns[at].key; at++, out->n_children++) {
         struct column_data *data = calloc(1, sizeof *data);
         if (!data)
             return false;
         bool is_text = columns[at].type == CELL_TEXT;
         batch->pointers[at] = &batch->all[at];
-        batch->all[at] = (struct ArrowArray){.n_buffers = is_text ? 3 : 2, .buffers = data->pointers,
-                                             .release = release_column, .private_data = data};
+        batch->all[at] = (struct ArrowArray){.n_buffers = is_text ? 3 : 2,
+                                             .buffers = data->pointers,
+                                             .release = release_column,
+                                             .private_data = data};
         if (is_text) {
             buffer_add(&data->buffers[VALUES], &(int32_t){0}, sizeof(int32_t));
             buffer_reserve(&data->buffers[TEXTS], 1); /* so that it has an address */
@@ -172,5 +180,6 @@ static void release_stream(struct ArrowArrayStream *stream)
 
 void arrow_stream_init(struct ArrowArrayStream *stream, struct table *table)
 {
-    *stream = (struct ArrowArrayStream){get_schema, get_next, get_last_error, release_stream, table};
+    *stream =
+        (struct ArrowArrayStream){get_schema, get_next, get_last_error, release_stream, table};
 }

@@ -22,10 +22,10 @@ static int add_event(struct event_consumer *consumer, const struct trace_event *
         const struct trace_arg *arg = &event->args[at];
         if (arg->type != SIDETRACE_ARG_INT && arg->type != SIDETRACE_ARG_DOUBLE)
             continue;
-        struct counter_value value = {string_table_intern(&counters->strings, event->name),
-                                      string_table_intern(&counters->strings, arg->key), event->pid,
-                                      event->start_ns,
-                                      arg->type == SIDETRACE_ARG_INT ? (double)arg->integer : arg->real};
+        struct counter_value value = {
+            string_table_intern(&counters->strings, event->name),
+            string_table_intern(&counters->strings, arg->key), event->pid, event->start_ns,
+            arg->type == SIDETRACE_ARG_INT ? (double)arg->integer : arg->real};
         if (!value.name || !value.series || !ARRAY_PUSH(&counters->values))
             return -ENOMEM;
         counters->values.items[counters->values.count - 1] = value;
@@ -67,8 +67,8 @@ static void end(struct table *table)
     free(counters);
 }
 
-static const struct column columns[] = {{"pid", CELL_INTEGER},     {"name", CELL_TEXT},
-                                        {"series", CELL_TEXT},     {"time_ns", CELL_INTEGER},
-                                        {"value", CELL_REAL},      {0}};
+static const struct column columns[] = {{"pid", CELL_INTEGER}, {"name", CELL_TEXT},
+                                        {"series", CELL_TEXT}, {"time_ns", CELL_INTEGER},
+                                        {"value", CELL_REAL},  {0}};
 
 const struct table_kind counters_table = {"counters", columns, false, begin, read_row, end};

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "tables/newest_set.h"
 #include "render/output.h"
+#include "tables/newest_set.h"
 #include "writers/format.h"
 
 static bool is_directory(const char *path)
@@ -119,7 +119,8 @@ int inputs_add_all(struct inputs *inputs, const char *path, struct error *error)
         return error_system(error, err, "cannot list %s", path);
     if (inputs->paths.count == count)
         return error_set(error, -ENOENT,
-                         "%s holds no .json, .json.gz, .xplane.pb, .pftrace or .sidetrace file", path);
+                         "%s holds no .json, .json.gz, .xplane.pb, .pftrace or .sidetrace file",
+                         path);
     return 0;
 }
 

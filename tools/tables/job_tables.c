@@ -8,26 +8,28 @@ static bool read_step(struct table *table, struct job_trace *trace, struct cell 
     if (table->position >= trace->summary.steps.count)
         return false;
     const struct step_time *step = &trace->summary.steps.items[table->position];
-    const int64_t values[] = {step->number,       step->is_whole,
-                              step->start_ns,     step->duration_ns,
-                              interval_length(step->host), step->data_wait_ns,
+    const int64_t values[] = {step->number,
+                              step->is_whole,
+                              step->start_ns,
+                              step->duration_ns,
+                              interval_length(step->host),
+                              step->data_wait_ns,
                               step->communication_ns};
     for (size_t at = 0; at < COUNT_OF(values); at++)
         cell[at] = integer_cell(true, values[at]);
     return true;
 }
 
-const struct table_kind steps_table = {
-    "steps",
-    (const struct column[]){{"step", CELL_INTEGER},
-                            {"whole", CELL_BOOL},
-                            {"start_ns", CELL_INTEGER},
-                            {"seconds", CELL_SECONDS},
-                            {"host_seconds", CELL_SECONDS},
-                            {"data_wait_seconds", CELL_SECONDS},
-                            {"collective_seconds", CELL_SECONDS},
-                            {0}},
-    true, .read = read_step};
+const struct table_kind steps_table = {"steps",
+                                       (const struct column[]){{"step", CELL_INTEGER},
+                                                               {"whole", CELL_BOOL},
+                                                               {"start_ns", CELL_INTEGER},
+                                                               {"seconds", CELL_SECONDS},
+                                                               {"host_seconds", CELL_SECONDS},
+                                                               {"data_wait_seconds", CELL_SECONDS},
+                                                               {"collective_seconds", CELL_SECONDS},
+                                                               {0}},
+                                       true, .read = read_step};
 
 static bool read_finding(struct table *table, struct job_trace *trace, struct cell *cell)
 {
@@ -47,16 +49,15 @@ static bool read_finding(struct table *table, struct job_trace *trace, struct ce
     return true;
 }
 
-const struct table_kind findings_table = {
-    "findings",
-    (const struct column[]){{"order", CELL_INTEGER},
-                            {"kind", CELL_TEXT},
-                            {"share", CELL_REAL},
-                            {"seconds", CELL_SECONDS},
-                            {"text", CELL_TEXT},
-                            {"place", CELL_PLACE},
-                            {0}},
-    true, .read = read_finding};
+const struct table_kind findings_table = {"findings",
+                                          (const struct column[]){{"order", CELL_INTEGER},
+                                                                  {"kind", CELL_TEXT},
+                                                                  {"share", CELL_REAL},
+                                                                  {"seconds", CELL_SECONDS},
+                                                                  {"text", CELL_TEXT},
+                                                                  {"place", CELL_PLACE},
+                                                                  {0}},
+                                          true, .read = read_finding};
 
 static int begin_view(struct table *table, struct job_trace *trace)
 {

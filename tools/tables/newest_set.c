@@ -51,7 +51,8 @@ static size_t size_of_newest(const struct named_file *files, size_t repeat)
     return size;
 }
 
-static void announce(struct buffer *notes, const char *directory, const struct named_file *files, size_t size)
+static void announce(struct buffer *notes, const char *directory, const struct named_file *files,
+                     size_t size)
 {
     const struct trace_name *name = &files[0].name;
     char event[80] = "a capture";
@@ -62,7 +63,8 @@ static void announce(struct buffer *notes, const char *directory, const struct n
                  name->trigger.bytes, name->step);
     if (localtime_r(&(time_t){name->unix_ns / SECOND}, &local))
         strftime(time, sizeof time, "%Y-%m-%d %H:%M:%S", &local);
-    note_add(notes, "%s holds several sets of traces; took the newest: %s (%s, %zu file%s). For "
+    note_add(notes,
+             "%s holds several sets of traces; took the newest: %s (%s, %zu file%s). For "
              "another, name its files, such as %s",
              directory, event, time, size, size == 1 ? "" : "s", *files[size].path);
 }

@@ -32,7 +32,8 @@ static bool read_row(struct table *table, struct job_trace *trace, struct cell *
 {
     const struct threads *threads = &trace->summary.model.threads;
     size_t *next = &((struct cursor *)table->state)->thread;
-    for (; *next < threads->all.count && table->position >= threads->all.items[*next].runs.count; ++*next)
+    for (; *next < threads->all.count && table->position >= threads->all.items[*next].runs.count;
+         ++*next)
         table->position = 0;
     if (*next == threads->all.count)
         return false;
@@ -59,10 +60,16 @@ static void end(struct table *table)
     free(table->state);
 }
 
-static const struct column columns[] = {
-    {"step", CELL_INTEGER},     {"pid", CELL_INTEGER},         {"tid", CELL_INTEGER},
-    {"thread", CELL_TEXT},      {"start_ns", CELL_INTEGER},    {"duration_ns", CELL_INTEGER},
-    {"state", CELL_TEXT},       {"holds_gil", CELL_BOOL},      {"place", CELL_PLACE},
-    {"stack", CELL_TEXT},       {0}};
+static const struct column columns[] = {{"step", CELL_INTEGER},
+                                        {"pid", CELL_INTEGER},
+                                        {"tid", CELL_INTEGER},
+                                        {"thread", CELL_TEXT},
+                                        {"start_ns", CELL_INTEGER},
+                                        {"duration_ns", CELL_INTEGER},
+                                        {"state", CELL_TEXT},
+                                        {"holds_gil", CELL_BOOL},
+                                        {"place", CELL_PLACE},
+                                        {"stack", CELL_TEXT},
+                                        {0}};
 
 const struct table_kind samples_table = {"samples", columns, false, begin, read_row, end};

@@ -4,8 +4,24 @@
 
 /* The position of each column. */
 enum {
-    STEP, NAME, CATEGORY, START, DURATION, SELF, ID, PARENT, PID, TID, PHASE, MODULE, PLACE,
-    DEVICE, FLOPS, BYTES, SHAPES, COLUMNS
+    STEP,
+    NAME,
+    CATEGORY,
+    START,
+    DURATION,
+    SELF,
+    ID,
+    PARENT,
+    PID,
+    TID,
+    PHASE,
+    MODULE,
+    PLACE,
+    DEVICE,
+    FLOPS,
+    BYTES,
+    SHAPES,
+    COLUMNS
 };
 
 struct span_figures {
@@ -27,7 +43,8 @@ static void find_self_times(const struct span_list *spans, int64_t *self_ns, int
 
 static int begin(struct table *table, struct job_trace *trace)
 {
-    struct model_options options = {.by_shape = true, .keeps_spans = true, .mine = table->options.mine};
+    struct model_options options = {
+        .by_shape = true, .keeps_spans = true, .mine = table->options.mine};
     summary_init_for_job(&trace->summary, options);
     if (trace_read(trace->path, &trace->summary.sink, &trace->info, &table->error) != 0)
         return table->error.code;
@@ -102,7 +119,8 @@ static void read_work(const struct table *table, struct linked_spans *linked,
     add_step(cells, linked, work->launched.start_ns);
     if (work->launch == NO_SPAN)
         return;
-    add_context(cells, linked, span_list_row(&linked->spans, work->launch), work->launched.start_ns);
+    add_context(cells, linked, span_list_row(&linked->spans, work->launch),
+                work->launched.start_ns);
     cells[PHASE] = text_cell(text_of(phase_name(work->phase)));
     cells[PARENT] = integer_cell(true, table->first_id + work->launch);
 }
@@ -111,7 +129,7 @@ static void read_work(const struct table *table, struct linked_spans *linked,
 static bool is_copy(const struct span_list *spans, size_t at)
 {
     unsigned layer = span_list_row(spans, (uint32_t)at)->layer;
-    return layer == LAYER_MODULES || layer == LAYER_FORWARD;
+    return layer == LAYER_MODULES || layer == LAYER_SEQUENCES;
 }
 
 static bool read_row(struct table *table, struct job_trace *trace, struct cell *cells)
@@ -144,11 +162,11 @@ static void end(struct table *table)
 }
 
 static const struct column columns[COLUMNS + 1] = {
-    {"step", CELL_INTEGER},        {"name", CELL_TEXT},       {"category", CELL_TEXT},
-    {"start_ns", CELL_INTEGER},    {"duration_ns", CELL_INTEGER}, {"self_ns", CELL_INTEGER},
-    {"id", CELL_INTEGER},          {"parent", CELL_INTEGER},  {"pid", CELL_INTEGER},
-    {"tid", CELL_INTEGER},         {"phase", CELL_TEXT},      {"module", CELL_TEXT},
-    {"place", CELL_PLACE},         {"device_ns", CELL_INTEGER}, {"flops", CELL_INTEGER},
-    {"bytes", CELL_INTEGER},       {"shapes", CELL_TEXT}};
+    {"step", CELL_INTEGER},     {"name", CELL_TEXT},           {"category", CELL_TEXT},
+    {"start_ns", CELL_INTEGER}, {"duration_ns", CELL_INTEGER}, {"self_ns", CELL_INTEGER},
+    {"id", CELL_INTEGER},       {"parent", CELL_INTEGER},      {"pid", CELL_INTEGER},
+    {"tid", CELL_INTEGER},      {"phase", CELL_TEXT},          {"module", CELL_TEXT},
+    {"place", CELL_PLACE},      {"device_ns", CELL_INTEGER},   {"flops", CELL_INTEGER},
+    {"bytes", CELL_INTEGER},    {"shapes", CELL_TEXT}};
 
 const struct table_kind spans_table = {"spans", columns, false, begin, read_row, end};

@@ -9,11 +9,14 @@ struct table;
 struct table_kind {
     const char *name;
     const struct column *columns; /* after "trace" if it is of the job, and "rank" */
-    /* Of the job, all its traces are analysed first. Else one is held at a time, as its only one. */
+    /* Of the job, all its traces are analysed first. Else one is held at a time, as its only one.
+     */
     bool is_of_job;
-    /* Reads the one trace, or prepares to give a trace's rows. May be NULL. 0 or a negative errno. */
+    /* Reads the one trace, or prepares to give a trace's rows. May be NULL. 0 or a negative errno.
+     */
     int (*begin)(struct table *table, struct job_trace *trace);
-    /* Fills in the row at `table->position`, or a later one that it moves to. False past the last. */
+    /* Fills in the row at `table->position`, or a later one that it moves to. False past the last.
+     */
     bool (*read)(struct table *table, struct job_trace *trace, struct cell *cells);
     /* Frees `table->state`. May be NULL. */
     void (*end)(struct table *table);

@@ -52,7 +52,8 @@ struct table *table_open(const char *name, struct text paths, struct text mine, 
     }
     table->kind = kind;
     table->view = view_named(name);
-    table->options = (struct model_options){table->view != VIEWS ? 1U << table->view : 0, .by_shape = by_shape};
+    table->options =
+        (struct model_options){table->view != VIEWS ? 1U << table->view : 0, .by_shape = by_shape};
     list_columns(table);
     int err = keep_patterns(table, mine) ? 0 : error_system(error, -ENOMEM, "cannot load traces");
     for (size_t at = 0; err == 0 && at < paths.length; at += strlen(paths.bytes + at) + 1)
