@@ -120,6 +120,7 @@ struct event_consumer {
     int (*progress)(struct event_consumer *sink, double fraction);
     /* A reader may leave out arguments with other keys. Ends with NULL; NULL itself means all. */
     const char *const *wanted_args;
+    bool ignores_flows; /* so a reader may leave them out */
     /* Gets the planes of an XSpace, other than the host's. */
     int (*piece)(struct event_consumer *sink, const struct xplane_piece *piece);
 };

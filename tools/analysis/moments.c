@@ -11,9 +11,12 @@ struct moments {
     struct interval step; /* the host's latest, or the time between two */
     const struct thread *thread;
     interval_set sets[SETS]; /* XLA's are borrowed */
-    size_t set_count;
+    uint8_t used[SETS];      /* those that are not empty */
+    size_t used_count;
     size_t next[SETS]; /* of each set, the first interval that has not ended */
     size_t next_run;
+    struct thread_moment last; /* that was found */
+    int64_t last_ns;
     int64_t last_backward_ns;  /* when the step's last backward pass ends */
     enum phase operator_phase; /* that of the last operator */
 };
@@ -94,7 +97,8 @@ static bool is_in_short_gap(const struct moments *moments, enum mark mark)
 
 static void look(struct moments *moments, struct facts *facts)
 {
-    for (size_t at = 0; at < moments->set_count; at++) {
+    for (size_t used = 0; used < moments->used_count; used++) {
+        size_t at = moments->used[used];
         const interval_set *set = &moments->sets[at];
         size_t *next = &moments->next[at];
         *next += *next < set->count && set->items[*next].end_ns <= facts->time_ns;
@@ -233,11 +237,11 @@ static void enter_step(struct moments *moments, int64_t time_ns)
     moments->step = step;
 }
 
-struct thread_moment moments_at(struct moments *moments, struct interval time)
+static struct thread_moment find_moment(struct moments *moments, int64_t time_ns)
 {
-    if (time.start_ns < moments->step.start_ns || time.start_ns >= moments->step.end_ns)
-        enter_step(moments, time.start_ns);
-    struct facts facts = {time.start_ns, .until_ns = MIN(time.end_ns, moments->step.end_ns)};
+    if (time_ns < moments->step.start_ns || time_ns >= moments->step.end_ns)
+        enter_step(moments, time_ns);
+    struct facts facts = {time_ns, .until_ns = moments->step.end_ns};
     look(moments, &facts);
     interpret(moments, &facts);
     enum phase phase = phase_of(moments, &facts);
@@ -254,6 +258,17 @@ struct thread_moment moments_at(struct moments *moments, struct interval time)
     return moment;
 }
 
+struct thread_moment moments_at(struct moments *moments, struct interval time)
+{
+    if (time.start_ns < moments->last_ns || time.start_ns >= moments->last.until_ns) {
+        moments->last = find_moment(moments, time.start_ns);
+        moments->last_ns = time.start_ns;
+    }
+    struct thread_moment moment = moments->last;
+    moment.until_ns = MIN(moment.until_ns, time.end_ns);
+    return moment;
+}
+
 struct moments *moments_new(const struct threads *threads, const struct thread *training,
                             const struct xla_activity *xla, const step_list *steps)
 {
@@ -261,16 +276,17 @@ struct moments *moments_new(const struct threads *threads, const struct thread *
     struct moments *moments = malloc(sizeof *moments);
     if (!moments)
         return NULL;
-    *moments =
-        (struct moments){steps, .thread = training ? training : &nobody, .set_count = XLA_SETS};
-    for (enum xla_time time = 0; time < XLA_TIMES; time++) {
+    *moments = (struct moments){steps, .thread = training ? training : &nobody};
+    for (enum xla_time time = 0; time < XLA_TIMES; time++)
         moments->sets[XLA_SETS + time] = xla->times[time];
-        moments->set_count = xla->times[time].count > 0 ? SETS : moments->set_count;
+    if (gather_sets(moments, threads) != 0) {
+        moments_free(moments);
+        return NULL;
     }
-    if (gather_sets(moments, threads) == 0)
-        return moments;
-    moments_free(moments);
-    return NULL;
+    for (size_t at = 0; at < SETS; at++)
+        if (moments->sets[at].count > 0)
+            moments->used[moments->used_count++] = (uint8_t)at;
+    return moments;
 }
 
 void moments_free(struct moments *moments)

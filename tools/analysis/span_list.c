@@ -53,17 +53,55 @@ int span_list_add(struct span_list *spans, struct span span, int64_t pid, int64_
     return 0;
 }
 
-static int parents_first(const void *left, const void *right)
+static inline bool comes_before(const struct span *one, const struct span *other)
 {
-    const struct span *one = left;
-    const struct span *other = right;
-    if (one->row != other->row)
-        return one->row < other->row ? -1 : 1;
     if (one->time.start_ns != other->time.start_ns)
-        return one->time.start_ns < other->time.start_ns ? -1 : 1;
-    int order = compare_integers(other->time.end_ns, one->time.end_ns);
-    order = order != 0 ? order : one->level - other->level;
-    return order != 0 ? order : compare_integers(one->link, other->link);
+        return one->time.start_ns < other->time.start_ns;
+    if (one->time.end_ns != other->time.end_ns)
+        return one->time.end_ns > other->time.end_ns;
+    return one->level != other->level ? one->level < other->level : one->link < other->link;
+}
+
+/* A row's spans come in a few runs that are each nearly in order, which qsort makes no use of.
+ * `room` is for half of them. */
+/* NOLINTNEXTLINE(misc-no-recursion): each level halves them */
+static void sort_row(struct span *spans, size_t count, struct span *room)
+{
+    if (count < 2)
+        return;
+    struct span *left = spans;
+    struct span *right = spans + count / 2;
+    sort_row(left, count / 2, room);
+    sort_row(right, count - count / 2, room);
+    if (!comes_before(right, right - 1))
+        return;
+    while (!comes_before(right, left))
+        left++;
+    const struct span *room_end = mempcpy(room, left, (size_t)(right - left) * sizeof *left);
+    while (room < room_end)
+        *left++ = right < spans + count && comes_before(right, room) ? *right++ : *room++;
+}
+
+static bool sort_spans(struct span_list *spans)
+{
+    struct span *sorted = reallocarray(NULL, spans->all.count, sizeof *sorted);
+    if (!sorted)
+        return false;
+    ARRAY_EACH (span, &spans->all)
+        spans->rows.all.items[span->row].end++;
+    uint32_t first = 0;
+    ARRAY_EACH (row, &spans->rows.all) {
+        first += row->end;
+        row->first = row->last_found = row->end = first - row->end;
+    }
+    ARRAY_EACH (span, &spans->all)
+        sorted[spans->rows.all.items[span->row].end++] = *span;
+    ARRAY_EACH (row, &spans->rows.all)
+        sort_row(sorted + row->first, row->end - row->first, spans->all.items);
+    free(spans->all.items);
+    spans->all.items = sorted;
+    spans->all.capacity = spans->all.count;
+    return true;
 }
 
 int span_list_nest(struct span_list *spans, span_visitor *visit, void *context)
@@ -72,20 +110,17 @@ int span_list_nest(struct span_list *spans, span_visitor *visit, void *context)
         uint32_t position;
         int64_t end_ns; /* no later than that of the span around it */
     };
-    const struct span *all = spans->all.items;
     if (spans->all.count == 0)
         return 0;
-    qsort(spans->all.items, spans->all.count, sizeof *all, parents_first);
+    if (!sort_spans(spans))
+        return -ENOMEM;
+    const struct span *all = spans->all.items;
     spans->parents = reallocarray(NULL, spans->all.count, sizeof *spans->parents);
     ARRAY(struct open_span) open = {0};
     uint32_t at = 0;
     for (; spans->parents && at < spans->all.count; at++) {
-        struct span_row *row = &spans->rows.all.items[all[at].row];
-        if (row->end == 0) {
-            row->first = row->last_found = at;
+        if (at == spans->rows.all.items[all[at].row].first)
             open.count = 0;
-        }
-        row->end = at + 1;
         while (open.count > 0 && open.items[open.count - 1].end_ns <= all[at].time.start_ns)
             open.count--;
         struct open_span around =
@@ -129,6 +164,10 @@ uint32_t span_list_at(struct span_list *spans, uint32_t row, int64_t time_ns,
         return NO_SPAN;
     const struct span *all = spans->all.items;
     struct span_row *own = &spans->rows.all.items[row];
+    if (time_ns >= own->last_stretch.start_ns && time_ns < own->last_stretch.end_ns) {
+        *stretch = own->last_stretch;
+        return own->last_span;
+    }
     uint32_t next = first_after(all, own, time_ns);
     if (next < own->end)
         stretch->end_ns = all[next].time.start_ns;
@@ -137,7 +176,8 @@ uint32_t span_list_at(struct span_list *spans, uint32_t row, int64_t time_ns,
         stretch->start_ns = MAX(stretch->start_ns, all[found].time.end_ns);
     if (found != NO_SPAN)
         *stretch = interval_common(*stretch, all[found].time);
-    return found;
+    own->last_stretch = *stretch;
+    return own->last_span = found;
 }
 
 void span_list_free(struct span_list *spans)

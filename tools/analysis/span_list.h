@@ -14,7 +14,10 @@ struct span_row {
     /* Set by span_list_nest: the positions of its spans. */
     uint32_t first;
     uint32_t end;
-    uint32_t last_found; /* where span_list_at looks first */
+    /* span_list_at's last answer, and the span after it. */
+    struct interval last_stretch;
+    uint32_t last_span;
+    uint32_t last_found;
 };
 
 /* A zeroed one is empty. */

@@ -82,8 +82,9 @@ static int add_event(struct event_consumer *consumer, const struct trace_event *
 
 void summary_init(struct summary *summary)
 {
-    *summary = (struct summary){.sink = {.event = add_event, .wanted_args = call_args},
-                                .extent = {INT64_MAX, INT64_MIN}};
+    *summary = (struct summary){
+        .sink = {.event = add_event, .wanted_args = call_args, .ignores_flows = true},
+        .extent = {INT64_MAX, INT64_MIN}};
 }
 
 void summary_init_for_job(struct summary *summary, struct model_options options)

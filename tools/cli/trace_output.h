@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "writers/convert.h"
+#include "writers/format.h"
 
 /* The absolute path to write. In a directory, the file is named after `model`. */
 void name_output(const struct arguments *arguments, char path[PATH_MAX], const char *output,

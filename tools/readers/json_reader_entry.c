@@ -114,12 +114,27 @@ static bool read_microseconds(struct json *json, int64_t *time_ns)
     return err == 0;
 }
 
-static bool is_wanted(struct text key, const char *const *wanted)
+static uint64_t length_bit(size_t length)
+{
+    return UINT64_C(1) << length % 64;
+}
+
+void json_entry_want(struct json_entry *entry, const char *const *wanted)
+{
+    entry->wanted = wanted;
+    for (; wanted && *wanted; wanted++)
+        entry->wanted_lengths[(unsigned char)**wanted] |= length_bit(strlen(*wanted));
+}
+
+static bool is_wanted(const struct json_entry *entry, struct text key)
 {
     /* The phase may come later, and a metadata event needs these two. */
-    if (!wanted || text_is(key, "name") || text_is(key, "labels"))
+    if (!entry->wanted || text_is(key, "name") || text_is(key, "labels"))
         return true;
-    for (; *wanted && key.length > 0; wanted++)
+    if (key.length == 0 ||
+        !(entry->wanted_lengths[(unsigned char)*key.bytes] & length_bit(key.length)))
+        return false;
+    for (const char *const *wanted = entry->wanted; *wanted; wanted++)
         if (**wanted == key.bytes[0] && text_is(key, *wanted))
             return true;
     return false;
@@ -133,7 +148,7 @@ static void read_flag(struct json_entry *entry, struct json *json, struct text k
         arg_list_read(&entry->args, key, json);
 }
 
-static void read_args(struct json_entry *entry, struct json *json, const char *const *wanted)
+static void read_args(struct json_entry *entry, struct json *json)
 {
     for (json_enter_object(json); json_next_key(json);) {
         struct text key = json_key_is(json, "Input dims") ? TEXT("Input Dims") : json_key(json);
@@ -143,7 +158,7 @@ static void read_args(struct json_entry *entry, struct json *json, const char *c
             read_flag(entry, json, TEXT("clipped"), &entry->event.is_clipped);
         else if (text_is(key, "unfinished"))
             read_flag(entry, json, TEXT("unfinished"), &entry->event.is_unfinished);
-        else if (is_wanted(key, wanted))
+        else if (is_wanted(entry, key))
             arg_list_read(&entry->args, key, json);
         else
             json_skip(json);
@@ -184,13 +199,15 @@ static void read_rare_member(struct json_entry *entry, struct json *json)
     }
 }
 
-void json_entry_read(struct json_entry *entry, struct json *json, const char *const *wanted_args)
+void json_entry_read(struct json_entry *entry, struct json *json)
 {
     struct trace_event *event = &entry->event;
     clear(entry);
     for (json_enter_object(json); json_next_key(json);) {
         if (json_key_is(json, "ph"))
             entry->phase = read_phase(json);
+        else if (json_entry_is_skipped(entry))
+            json_skip(json);
         else if (json_key_is(json, "cat"))
             event->category =
                 current_category(keep_text(json, &entry->category, json_string(json)));
@@ -207,7 +224,7 @@ void json_entry_read(struct json_entry *entry, struct json *json, const char *co
         else if (json_key_is(json, "id"))
             entry->flow_id = read_id(json);
         else if (json_key_is(json, "args") && json_peek(json) == JSON_OBJECT)
-            read_args(entry, json, wanted_args);
+            read_args(entry, json);
         else
             read_rare_member(entry, json);
     }

@@ -22,10 +22,21 @@ struct json_entry {
     struct arg_list args;
     struct string_table row_ids; /* the numbers given to such words so far */
     struct map taken_row_ids;
+    const char *const *wanted;
+    uint64_t wanted_lengths[256]; /* by a key's first byte, a bit for each length */
+    bool skips_flows;             /* the caller's, as in a consumer */
 };
 
-/* `wanted_args` is as in a consumer. After an error the entry is not to be used. */
-void json_entry_read(struct json_entry *entry, struct json *json, const char *const *wanted_args);
+/* Before the first is read. `wanted` is as a consumer's `wanted_args`. */
+void json_entry_want(struct json_entry *entry, const char *const *wanted);
+/* After an error the entry is not to be used. */
+void json_entry_read(struct json_entry *entry, struct json *json);
 /* Reads an object of `deviceProperties`. */
 void json_entry_read_device(struct json_entry *entry, struct json *json);
 void json_entry_free(struct json_entry *entry);
+
+/* Only its phase has been read. */
+static inline bool json_entry_is_skipped(const struct json_entry *entry)
+{
+    return entry->skips_flows && (entry->phase == 's' || entry->phase == 'f');
+}

@@ -163,8 +163,8 @@ static void read_events(struct json_pass *pass)
     json_enter_array(json);
     pass->has_events |= !json->error;
     while (json_next_item(json)) {
-        json_entry_read(&pass->entry, json, pass->consumer->wanted_args);
-        if (!json->error)
+        json_entry_read(&pass->entry, json);
+        if (!json->error && !json_entry_is_skipped(&pass->entry))
             take_entry(pass);
         if (pass->input.position != pass->reported_position)
             report_progress(pass);
@@ -291,6 +291,8 @@ struct json_pass *json_pass_new(struct event_consumer *consumer)
     if (!pass)
         return NULL;
     pass->consumer = consumer;
+    pass->entry.skips_flows = consumer->ignores_flows;
+    json_entry_want(&pass->entry, consumer->wanted_args);
     pass->first_ns = pass->named_ns = NEVER;
     pass->last_ns = -LARGEST_TIME_NS;
     pass->info.process.world_size = 1;
