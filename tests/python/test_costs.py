@@ -28,7 +28,7 @@ def node(job, sequence):
 
 
 def two_layers(job):
-    """The second is recomputed, with sequence numbers of autograd's thread that the first has too."""
+    """The second is recomputed on autograd's thread, which reuses the first's sequence number."""
     with module(job, "Net_0"):
         with module(job, "Linear_0"):
             product(job, 1 * MS, 10)
@@ -123,9 +123,9 @@ def counted_by_pytorch():
     cases = {"conv": lambda: convolutions(torch.randn(3, 4, 20, 24)), "autocast": autocast}
     counts = {}
     for name, forward in (cases | {"attention": attention, "fused": fused}).items():
-        with sidetrace.record(output=f"{name}.json", shapes=True) as capture:
-            with FlopCounterMode(display=False) as counter:  # a dispatch mode, too
-                forward().sum().backward()
+        counter = FlopCounterMode(display=False)  # a dispatch mode, too
+        with sidetrace.record(output=f"{name}.json", shapes=True) as capture, counter:
+            forward().sum().backward()
         capture.wait()
         counts[name] = counter.get_total_flops()
     with profile(with_flops=True) as profiler, torch.autocast("cpu"):

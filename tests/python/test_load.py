@@ -152,9 +152,8 @@ def in_ipython():
     def html(value):
         return DisplayFormatter().format(value)[0]["text/html"]
 
-    with sidetrace.record(output="t.json") as capture:
-        with sidetrace.span("my <work>"):
-            during = html(capture)
+    with sidetrace.record(output="t.json") as capture, sidetrace.span("my <work>"):
+        during = html(capture)
     capture.wait()
     return during, html(capture), html(sidetrace.load("t.json"))
 

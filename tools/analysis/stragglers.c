@@ -130,6 +130,8 @@ static void compare_step(struct comparison *comparison, const struct stay *stays
 
 static void conclude(struct rank_lateness *lateness, int64_t *late_ns, size_t steps)
 {
+    if (steps == 0)
+        return;
     for (size_t at = 0; at < steps; at++)
         add_to(&lateness->late_ns, late_ns[at]);
     lateness->communication_ns /= (int64_t)steps;
@@ -155,7 +157,7 @@ int stragglers_compare(struct job_trace *traces, size_t ranks, size_t *compared_
             end++;
         compare_step(&comparison, stays.items + first, end - first);
     }
-    for (size_t rank = 0; rank < ranks && comparison.steps > 0; rank++)
+    for (size_t rank = 0; err == 0 && rank < ranks; rank++)
         conclude(&traces[rank].lateness, &comparison.late_ns[rank * max_steps], comparison.steps);
     free(room);
     free(stays.items);

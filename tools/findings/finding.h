@@ -33,7 +33,7 @@ struct finding {
     struct code_place place; /* to change; it has no file if none is known */
     bool has_cause;
     enum cause cause;
-    int matter;      /* tells findings of one kind apart, where no line does */
+    unsigned matter; /* tells findings of one kind apart, where no line does */
     size_t traces;   /* that show it */
     double doubt;    /* the part of its share that may be no loss at all */
     double weight;   /* for the order: the share, less what a finding before it explains */

@@ -5,7 +5,6 @@
 #include "findings/rules.h"
 
 #define SYNC_SHARE 0.05
-#define LAUNCH_SHARE 0.2
 #define OTHER_SHARE 0.2
 /* With so much idle time, its largest cause is named however small that is. */
 #define IDLE_SHARE 0.3
@@ -192,9 +191,7 @@ static int consider(struct job *job, const struct job_trace *trace, const struct
     const struct view_row *row = &times->causes[cause];
     int64_t time_ns = saturating_add(
         row->time_ns, cause == IDLE_LAUNCH ? times->causes[IDLE_BETWEEN_KERNELS].time_ns : 0);
-    double min_share = cause == IDLE_SYNC     ? SYNC_SHARE
-                       : cause == IDLE_LAUNCH ? LAUNCH_SHARE
-                                              : OTHER_SHARE;
+    double min_share = cause == IDLE_SYNC ? SYNC_SHARE : OTHER_SHARE;
     /* XLA's waits have a rule of their own. */
     if ((!is_due && share_of(time_ns, times->gpu->total_ns) < min_share) ||
         is_explained(job, cause) || (cause == IDLE_SYNC && row->details[DETAIL_CALL].length == 0))
@@ -223,7 +220,7 @@ int find_gpu_idle(struct job *job, const struct job_trace *trace)
     enum idle_cause largest = IDLE_CAUSES;
     ARRAY_EACH (row, &table.rows) {
         enum idle_cause cause = 0;
-        while (!text_equals(row->name, idle_cause_name(cause)))
+        while (cause < IDLE_UNKNOWN && !text_equals(row->name, idle_cause_name(cause)))
             cause++;
         times.causes[cause] = *row;
         if (row == table.rows.items)

@@ -103,8 +103,10 @@ static void add_collective(struct cell *cell, const struct view_row *row)
 
 static struct text name_of(const struct view_row *row, enum view view, struct buffer *scratch)
 {
-    if (view != VIEW_LINE)
-        return view == VIEW_FUNCTION ? row->frame->place.function : row->name;
+    if (view > VIEW_FUNCTION || !row->frame)
+        return row->name;
+    if (view == VIEW_FUNCTION)
+        return row->frame->place.function;
     scratch->length = 0;
     place_add_line(scratch, &row->frame->place, row->frame->is_users);
     return buffer_text(scratch);
