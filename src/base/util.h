@@ -81,7 +81,7 @@ static inline bool text_equals(struct text one, struct text other)
 
 static inline bool text_contains(struct text text, const char *part)
 {
-    return memmem(text.bytes, text.length, part, strlen(part)) != NULL;
+    return text.length > 0 && memmem(text.bytes, text.length, part, strlen(part)) != NULL;
 }
 
 static inline bool text_starts_in_any_case(struct text text, const char *prefix)

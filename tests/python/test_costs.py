@@ -215,3 +215,11 @@ def test_each_view_has_the_same_rows_as_csv_and_keeps_names_as_text(view):
 )
 def test_an_empty_view_says_why(view, words):
     assert words in cli("summary", write("t.json", [span("a", 0, 5)]), "--by", view).stdout
+
+
+def test_flash_attns_causal_mask_lets_a_few_queries_see_nearly_all_keys():
+    sizes = [[1, 128, 8, 64], [1, 4096, 8, 64], [1, 4096, 8, 64], [], [], []]
+    args = {"Input Dims": sizes, "Concrete Inputs": [""] * 5 + ["True"]}
+    write("t.json", [span("flash_attn::_flash_attn_forward", 0, 5, **args)])
+    (row,) = cli_json("summary", "t.json", "--by", "operator")[0]["rows"]
+    assert row["flops"] == 4 * 8 * 64 * (128 * 4096 - 128 * 128 // 2)

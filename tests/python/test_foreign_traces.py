@@ -121,3 +121,11 @@ def test_a_cut_or_damaged_pftrace_is_named():
     assert "is cut short" in cli("summary", "cut.pftrace").stderr
     assert 10_000 < len(totals("cut.pftrace")) < 30_000
     assert "a packet is damaged" in cli("summary", "bad.pftrace", status=1).stderr
+
+
+@pytest.mark.parametrize("ends", [("inner", "outer"), ("", "")])
+def test_async_events_with_one_id_nest(ends):
+    events = [point("b", "outer", 0, id=1), point("b", "inner", 10, id=1)]
+    events += [point("e", ends[0], 60, id=1), point("e", ends[1], 100, id=1)]
+    (summary,) = cli_json("summary", write("t.json", events))
+    assert [row["self_seconds"] for row in summary["operators"]] == [50e-6, 50e-6]

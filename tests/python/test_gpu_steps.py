@@ -101,7 +101,7 @@ def iterations(updates, count=6):
         [("Adam", "critic", 0, 0), ("Adam", "generator", 0, 0)],
         [("Adam", "", 2, 3), ("Adam", "", 4, 3)],
         [("Adam", "", 2, 3), ("Adam", "", 2, 0)],
-        [("Adam", "", 2, 3)] * 5 + [("Adam", "", 2, 6)],
+        [("Adam", "", 2, 3)] * 5 + [("Adam", "", 4, 6)],
         [("SGD", "", 2, 3)] * 2 + [("Adam", "", 2, 3)],
     ],
     ids=["one", "named", "sizes", "back to back", "five critics", "classes"],
@@ -269,3 +269,90 @@ def test_the_critical_path_crosses_threads_and_streams():
     ]
     assert rows[2]["place"]["line"] == 12
     assert "hidden" not in [row["name"] for row in rows]
+
+
+@pytest.mark.parametrize("long_ms", [150, 450])
+@pytest.mark.parametrize("kernel", ["Memcpy DtoH (Device -> Pinned)", "ncclDevKernel_SendRecv"])
+def test_long_work_on_a_side_stream_leaves_the_steps_alone(kernel, long_ms):
+    job = GpuJob()
+    for number in range(6):
+        with job.step():
+            if number == 1:
+                job.op("aten::to", 50, "cast", stream=20)
+                job.op("aten::copy_", long_ms * MS, kernel, stream=20)
+            job.op("aten::mm", 100 * MS)
+            job.call("cudaStreamSynchronize", job.free[7] - job.now + 2)
+    assert milliseconds(job.summary()) == [100] * 6
+
+
+@pytest.mark.parametrize("odd", [(5, 3), (2, 6)], ids=["in the update", "in the backward pass"])
+def test_what_one_optimizer_does_every_few_times_makes_no_period(odd):
+    job = iterations([("SGD", "", 2, 3)] * 3 + [("SGD", "", *odd)])
+    assert milliseconds(job.summary()) == [10] * 23
+
+
+def test_a_host_that_runs_ahead_keeps_each_steps_data_wait():
+    def body(job):
+        with job.inside(LOADER, "user_annotation"):
+            job.now += 40 * MS
+        job.op("aten::mm", 100 * MS)
+
+    job = repeated(body, 6)
+    job.synchronise()
+    assert milliseconds(job.summary(), "data_wait_seconds") == [40] * 6
+
+
+def test_slow_kernels_are_not_blamed_on_a_later_steps_python():
+    job = GpuJob()
+    for number in range(1, 11):
+        with job.step():
+            job.op("aten::mm", (400 if number == 3 else 100) * MS, host=5 * MS)
+            with job.line(40):
+                job.now += 350 * MS if number == 8 else 1
+    job.synchronise()
+    (finding,) = job.summary()["findings"]
+    assert finding["kind"] == "slow_step"
+    assert "The GPU has more work in it" in finding["text"]
+    assert "train.py" not in finding["text"]
+
+
+def test_devices_that_take_turns():
+    def body(job):
+        job.op("aten::mm", 50 * MS, "first")
+        job.op("aten::mm", 50 * MS, "second", stream=8, after=job.free[7] + 3)
+        job.events[-1]["pid"] = 1
+        job.synchronise()
+
+    summary = repeated(body).summary("--by", "critical-path")
+    rows = {row["name"]: row["seconds"] for row in summary["rows"][:2]}
+    assert rows == {"first": 0.2, "second": 0.2}
+    (finding,) = summary["findings"]
+    assert "take turns" in finding["text"]
+
+
+@pytest.mark.parametrize(
+    ("launch", "gap", "advice"), [(20, 4, "use torch.compile"), (1500, 0, "slow to launch")]
+)
+def test_a_job_that_uses_graphs_gets_advice_that_fits(launch, gap, advice):
+    def body(job):
+        link = job.call("cudaGraphLaunch", launch)
+        for _ in range(300):
+            job.queue("kernel", 6, link, after=job.free[7] + gap)
+        job.synchronise()
+
+    assert advice in repeated(body).summary()["findings"][0]["text"]
+
+
+def test_pipeline_stages_that_batch_their_sends_are_not_slow_ranks():
+    for rank in range(4):
+        job, work = GpuJob(), (70, 90)[rank // 2] * MS
+        for _ in range(6):
+            with job.step():
+                began = job.now
+                job.op("aten::mm", work)
+                with job.inside("nccl:coalesced", "user_annotation"):
+                    job.launch("ncclDevKernel_SendRecv", 91 * MS - work)
+                job.collective("allreduce", [rank & 2, rank | 1], began + 96 * MS)
+                job.synchronise()
+        job.write(f"ranks/{rank}.json", rank=rank)
+    assert not any("slow_rank" in kinds(summary) for summary in cli_json("summary", "ranks"))

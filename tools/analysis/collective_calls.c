@@ -93,7 +93,11 @@ static int add_work(collective_calls *calls, struct view_table *view, struct map
     message.name = is_named ? message.name : *work_label(linked, work)->name;
     if (add_call(calls, view, message, work->time, is_named) != 0)
         return -ENOMEM;
-    calls->items[calls->count - 1].launched_ns = work->launched.start_ns;
+    struct collective_call *call = &calls->items[calls->count - 1];
+    call->launched_ns = work->launched.start_ns;
+    /* As from batch_isend_irecv. */
+    call->is_paired |= text_is(message.name, "coalesced") &&
+                       text_contains(*work_label(linked, work)->name, "SendRecv");
     return span == NO_SPAN || map_put(positions, key, calls->count) ? 0 : -ENOMEM;
 }
 

@@ -152,6 +152,19 @@ static const struct work *work_before(const struct finder *finder, const struct 
     return latest;
 }
 
+/* Work that starts long after its launch and just after another device's has waited for that. */
+static const struct work *work_just_before(const struct finder *finder, const struct work *work,
+                                           const struct work *own)
+{
+    int64_t start_ns = work->time.start_ns;
+    size_t ended = count_ended_by(finder, start_ns);
+    if (ended == 0 || work_launch_delay_ns(work) < USUAL_DELAY_NS ||
+        (own && saturating_subtract(start_ns, own->time.end_ns) <= USUAL_DELAY_NS))
+        return own;
+    const struct work *last = finder->by_end[ended - 1];
+    return saturating_subtract(start_ns, last->time.end_ns) <= USUAL_DELAY_NS ? last : own;
+}
+
 static struct position leave_work(struct finder *finder, struct position from)
 {
     const struct linked_spans *linked = finder->host->linked;
@@ -160,7 +173,7 @@ static struct position leave_work(struct finder *finder, struct position from)
     int64_t start_ns = MIN(work->time.start_ns, from.time_ns);
     add_link(finder, work_class_name(work->work_class), *work_label(linked, work)->name, NULL, row,
              (struct interval){start_ns, from.time_ns});
-    const struct work *before = work_before(finder, work);
+    const struct work *before = work_just_before(finder, work, work_before(finder, work));
     int64_t free_ns = before ? MIN(before->time.end_ns, start_ns) : INT64_MIN;
     /* A call that blocks ends after its work begins, and then only its start counts. */
     int64_t ready_ns = work->launched.end_ns <= start_ns ? work->launched.end_ns

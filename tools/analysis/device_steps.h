@@ -6,3 +6,5 @@
 
 /* Moves the edges of steps that are in the order of time. 0 or -ENOMEM. */
 int device_steps_time(step_list *steps, const struct device_work *work);
+/* Sets each step's `gpu_compute_ns`. 0 or -ENOMEM. */
+int device_steps_measure(step_list *steps, const struct device_work *work);

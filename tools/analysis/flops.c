@@ -176,8 +176,9 @@ static struct estimate of_attention(const struct inputs *inputs, const struct fo
     double queries = query->items[position];
     double keys = key->items[position];
     double fewer = MIN(queries, keys);
+    /* PyTorch's causal mask begins at the first key, and flash_attn's ends at the last. */
     double pairs = inputs->values[formula->causal].items[0] != 0
-                       ? queries * fewer - fewer * fewer / 2
+                       ? (formula->has_heads_last ? keys : queries) * fewer - fewer * fewer / 2
                        : queries * keys;
     double width = query->items[3];
     double value_width = value->items[3];

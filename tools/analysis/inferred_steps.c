@@ -86,17 +86,40 @@ static bool repeats(const update_list *updates, enum sign sign, size_t period)
            (period == 1 || period * count_differences(updates, sign, first, 1) >= count - 1);
 }
 
+/* One update that does more every few times is one optimizer's own rhythm, as Shampoo's is. Two
+ * that alternate cannot be told from two optimizers. */
+static bool is_occasional(const update_list *updates, enum sign sign, size_t period)
+{
+    const struct update *last = &updates->items[updates->count - period];
+    size_t alike = 0;
+    for (size_t at = 0; period > 2 && at < period; at++) {
+        size_t equals = 0;
+        for (size_t other = 0; other < period; other++)
+            equals += last[at].signs[sign] == last[other].signs[sign];
+        alike = MAX(alike, equals);
+    }
+    return alike == period - 1 && period > 2;
+}
+
 /* The number of updates in an iteration: the longest period of any sign. 0 if none repeats. */
 static size_t find_period(const update_list *updates)
 {
     size_t longest = 0;
+    size_t periods[SIGNS];
     for (enum sign sign = 0; sign < SIGNS; sign++) {
         size_t period = 1;
         while (period <= MAX_PERIOD && !repeats(updates, sign, period))
             period++;
         if (period > MAX_PERIOD && sign == SIGN_CLASS)
             return 0;
-        longest = period <= MAX_PERIOD ? MAX(longest, period) : longest;
+        periods[sign] = period <= MAX_PERIOD ? period : 0;
+    }
+    /* A critic's and a generator's updates differ both in their work and in their gradients. */
+    for (enum sign sign = 0; sign < SIGNS; sign++) {
+        bool needs_support = (sign == SIGN_WORK || sign == SIGN_BACKWARD) &&
+                             periods[SIGN_WORK] != periods[SIGN_BACKWARD];
+        if (!needs_support || !is_occasional(updates, sign, periods[sign]))
+            longest = MAX(longest, periods[sign]);
     }
     return longest;
 }

@@ -1,5 +1,6 @@
 #include "analysis/model.h"
 
+#include "analysis/device_steps.h"
 #include "analysis/idle.h"
 #include "analysis/modules.h"
 #include "analysis/operator_view.h"
@@ -133,12 +134,32 @@ static bool has_whole_step(const step_list *steps)
     return false;
 }
 
+static bool is_moved_by_device(const struct step_time *step)
+{
+    return step->start_ns != step->host.start_ns || step_interval(step).end_ns > step->host.end_ns;
+}
+
+/* A host that runs ahead loads a step's data while the device is at an earlier one. */
+static void find_own_data_wait(struct moments *moments, struct step_time *step)
+{
+    for (struct interval rest = step->host; rest.start_ns < rest.end_ns;) {
+        struct thread_moment moment = moments_at(moments, rest);
+        if (moment.phase == PHASE_DATA)
+            add_to(&step->data_wait_ns, saturating_subtract(moment.until_ns, rest.start_ns));
+        rest.start_ns = moment.until_ns;
+    }
+}
+
 static void add_up(struct model *model, step_list *steps)
 {
+    ARRAY_EACH (step, steps)
+        if (is_moved_by_device(step))
+            find_own_data_wait(model->linked.moments, step);
     size_t kept = 0;
     for (size_t at = 0; at < model->slices.count; at++) {
         const struct slice *slice = &model->slices.items[at];
-        if (slice->phase == PHASE_DATA && slice->step != model->whole_trace)
+        if (slice->phase == PHASE_DATA && slice->step != model->whole_trace &&
+            !is_moved_by_device(slice->step))
             steps->items[slice->step - steps->items].data_wait_ns += slice->time_ns;
         if (!slice->step->is_whole)
             continue;
@@ -248,7 +269,7 @@ static int cut_steps(struct model *model, step_list *steps, struct interval exte
     return err ? err : find_lines(model);
 }
 
-static int view_host_and_devices(struct model *model, const step_list *steps)
+static int view_host_and_devices(struct model *model, step_list *steps)
 {
     struct linked_spans *linked = &model->linked;
     bool wants_path = model->options.views & 1U << VIEW_CRITICAL_PATH;
@@ -256,6 +277,7 @@ static int view_host_and_devices(struct model *model, const step_list *steps)
         return 0;
     struct host host;
     int err = host_init(&host, linked) || gpu_time_measure(&model->gpu, linked) ||
+              device_steps_measure(steps, &linked->work) ||
               idle_explain(&model->views[VIEW_GAP], &model->gpu, &host);
     if (err == 0 && wants_path)
         err = critical_paths_find(&model->views[VIEW_CRITICAL_PATH], &model->critical_path, &host,

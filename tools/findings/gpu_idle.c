@@ -98,15 +98,25 @@ static void describe_launches(struct finding *finding, const struct idle_times *
     int64_t steps = (int64_t)finding->trace->summary.spread.count;
     begin(finding, times,
           saturating_add(cause->time_ns, times->causes[IDLE_BETWEEN_KERNELS].time_ns));
-    finding_say(finding,
-                " because launching is slower than the work: %" PRId64
-                " kernels and copies%s, of %s each on average.",
+    bool is_host = cause->time_ns >= finding->cost_ns / 2;
+    finding_say(finding, " %s: %" PRId64 " kernels and copies%s, of %s each on average.",
+                is_host ? "because launching is slower than the work" : "between queued kernels",
                 gpu->pieces / MAX(steps, 1) / (int64_t)gpu->devices, steps > 0 ? " a step" : "",
                 duration_text(gpu->work_ns / MAX(gpu->pieces, 1)).text);
-    if (cause->time_ns >= finding->cost_ns / 2)
+    if (is_host)
         say_largest_part(finding, cause);
-    finding_say(finding,
-                " Launch fewer and larger ones: use CUDA graphs, torch.compile or a larger batch.");
+    finding_say(finding, " Launch fewer and larger ones: use %storch.compile or a larger batch.",
+                is_host ? "CUDA graphs, " : "");
+}
+
+static void describe_turns(struct finding *finding, const struct idle_times *times)
+{
+    finding->kind = FINDING_GPU_IDLE;
+    finding->matter = IDLE_CAUSES + 1;
+    begin(finding, times,
+          saturating_add(times->causes[IDLE_SYNC].time_ns, times->causes[IDLE_QUEUED].time_ns));
+    finding_say(finding, " because the process's GPUs take turns. Give them work at the same time, "
+                         "as with micro-batches or a process for each.");
 }
 
 static void describe_queued(struct finding *finding, const struct idle_times *times)
@@ -134,6 +144,9 @@ static const char *remedy_for_call(struct text call)
         text_contains(call, "Alloc"))
         return "After the first steps PyTorch's allocator should not need to. Capture later, or "
                "remove empty_cache() and set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.";
+    if (text_contains(call, "GraphLaunch"))
+        return "A large graph is slow to launch. Launch it while the GPU still has work: do not "
+               "wait for the one before.";
     if (text_contains(call, "Launch"))
         return "A kernel's first launch loads it. Capture after the first steps.";
     return "If that is set-up, capture after the first steps.";
@@ -202,7 +215,11 @@ static int consider(struct job *job, const struct job_trace *trace, const struct
                               : cause == IDLE_LAUNCH           ? FINDING_LAUNCH_BOUND
                                                                : FINDING_GPU_IDLE,
                               .trace = trace, .matter = cause + 1};
-    if (cause == IDLE_SYNC)
+    /* A host that waits while this device is idle waits for another. */
+    if (times->gpu->devices > 1 && (cause == IDLE_SYNC || cause == IDLE_QUEUED) &&
+        row->figures[FIGURE_BLOCKED_NS] > row->time_ns / 2)
+        describe_turns(&finding, times);
+    else if (cause == IDLE_SYNC)
         describe_sync(&finding, times);
     else if (cause == IDLE_LAUNCH)
         describe_launches(&finding, times);

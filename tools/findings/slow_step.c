@@ -34,6 +34,13 @@ static const struct step_time *longest_step(const struct summary *summary)
     return step;
 }
 
+/* Then the host's work in that time was hidden, and may be that of a later step. */
+static bool keeps_gpu_busy(const struct job_trace *trace, const struct step_time *step)
+{
+    int64_t excess_ns = saturating_subtract(step->duration_ns, trace->summary.spread.median_ns);
+    return step->gpu_compute_ns > 0 && step->duration_ns - step->gpu_compute_ns < excess_ns / 2;
+}
+
 struct culprit {
     const struct job_trace *trace;
     const struct step_time *step;
@@ -44,7 +51,7 @@ static void consider(struct culprit *best, const struct job_trace *trace,
                      const struct step_time *step)
 {
     int64_t median_ns = trace->summary.spread.median_ns;
-    if (!step || step->duration_ns <= median_ns)
+    if (!step || step->duration_ns <= median_ns || keeps_gpu_busy(trace, step))
         return;
     struct baseline usual = {0};
     baseline_add(&usual, &trace->summary.model,
@@ -85,6 +92,11 @@ static void explain(struct finding *finding, const struct job *job, const struct
         job->has_ranks ? find_straggler(job, step->number, finding->cost_ns / 2) : NULL;
     if (straggler)
         finding_say(finding, " The delay came from rank %" PRId64 ".", straggler->info.report.rank);
+    if (keeps_gpu_busy(finding->trace, step)) {
+        finding_say(finding, " The GPU has more work in it: compare its --by operator, after "
+                             "convert --steps, with another step's.");
+        return;
+    }
     struct culprit culprit = find_culprit(job, finding->trace, step);
     if (!culprit.trace || culprit.extra.time_ns < finding->cost_ns / MIN_PART ||
         culprit.extra.cause == CAUSE_UNKNOWN)

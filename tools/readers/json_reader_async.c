@@ -6,11 +6,11 @@
 #define FIRST_ASYNC_ROW (INT64_C(3) << 29)
 enum { MAX_ROW_TRIES = 64 };
 
-static uint64_t key_of(const struct json_entry *entry, struct text name)
+/* Spans with one id nest, whatever their names, and an end need not repeat the name. */
+static uint64_t key_of(const struct json_entry *entry)
 {
     uint64_t key = hash_add(hash_text(entry->event.category), entry->flow_id);
-    return hash_add(hash_add(key, entry->has_local_id ? entry->event.pid : -1),
-                    (int64_t)hash_text(name));
+    return hash_add(key, entry->has_local_id ? entry->event.pid : -1);
 }
 
 static size_t find_free_row(struct json_async *async, const struct trace_event *event)
@@ -28,17 +28,14 @@ static size_t find_free_row(struct json_async *async, const struct trace_event *
 int json_async_begin(struct json_async *async, struct json_entry *entry)
 {
     struct trace_event *event = &entry->event;
-    uint64_t key = key_of(entry, event->name);
+    uint64_t key = key_of(entry);
     size_t position = map_get(&async->positions, key);
     position = position != 0 ? position : find_free_row(async, event);
-    /* An end need not repeat the name. */
-    if (position == 0 || !map_put(&async->positions, key, position) ||
-        !map_put(&async->positions, key_of(entry, TEXT("")), position))
+    if (position == 0 || !map_put(&async->positions, key, position))
         return -ENOMEM;
     struct async_row *row = &async->rows.items[position - 1];
     if (row->open++ == 0) {
         row->pid = event->pid;
-        row->key = key;
     }
     event->pid = row->pid;
     event->tid = FIRST_ASYNC_ROW + (int64_t)position;
@@ -48,16 +45,13 @@ int json_async_begin(struct json_async *async, struct json_entry *entry)
 bool json_async_end(struct json_async *async, struct json_entry *entry)
 {
     struct trace_event *event = &entry->event;
-    size_t position = map_get(&async->positions, key_of(entry, event->name));
+    size_t position = map_get(&async->positions, key_of(entry));
     struct async_row *row = position != 0 ? &async->rows.items[position - 1] : NULL;
     if (!row || row->open == 0)
         return false;
-    uint64_t unnamed = key_of(entry, TEXT(""));
     if (--row->open == 0) {
         row->free_from_ns = event->start_ns;
-        map_remove(&async->positions, row->key);
-        if (map_get(&async->positions, unnamed) == position)
-            map_remove(&async->positions, unnamed);
+        map_remove(&async->positions, key_of(entry));
     }
     event->pid = row->pid;
     event->tid = FIRST_ASYNC_ROW + (int64_t)position;

@@ -7,8 +7,7 @@
 struct async_row {
     int64_t pid;
     int64_t free_from_ns;
-    size_t open;  /* begins */
-    uint64_t key; /* of those */
+    size_t open; /* begins */
 };
 
 /* Zeroed, it has none open. */

@@ -32,6 +32,9 @@ static void release_field(struct ArrowSchema *field)
 
 static void release_schema(struct ArrowSchema *schema)
 {
+    for (int64_t at = 0; at < schema->n_children; at++)
+        if (schema->children[at]->release)
+            schema->children[at]->release(schema->children[at]);
     free(schema->private_data);
     schema->release = NULL;
 }
