@@ -46,7 +46,7 @@ endif()
 include(cmake/vendors.cmake)
 
 # A target for each directory. A file may include only from its own and those before it.
-set(library_layers base record model xspace journal request runtime timeline writers capture ring stacks
+set(library_layers base record model xspace journal request runtime memory timeline writers capture ring stacks
                    children sources protocol client flight dispatch cuda_profiler server dynolog)
 set(tool_layers readers analysis findings rewrite web render tables)
 set(command_layers sidecar unwind cli)
@@ -101,7 +101,8 @@ if(SIDETRACE_PYTHON OR SKBUILD)
   file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.c)
   Python_add_library(_native MODULE WITH_SOABI ${native_sources} src/base/map.c src/base/own_fds.c src/runtime/thread.c)
   target_sources(_native PRIVATE src/base/buffer.c src/base/escape.c src/base/json_pull.c src/base/number.c
-                 src/base/eventcount.c src/base/safe_read.c src/model/metadata.c)
+                 src/base/eventcount.c src/base/safe_read.c src/model/metadata.c src/model/code_origin.c
+                 src/stacks/line_table.c)
   target_link_libraries(_native PRIVATE sidetrace sidetrace_internal ${CMAKE_DL_LIBS})
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN")
 

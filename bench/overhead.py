@@ -29,6 +29,7 @@ OPTIONS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "plain": ({}, {}),
     "shapes": ({"shapes": True}, {"record_shapes": True}),
     "stacks": ({"stacks": True}, {"with_stack": True}),
+    "memory": ({"memory": True}, {"profile_memory": True, "with_stack": True}),
 }
 
 
@@ -144,7 +145,7 @@ def measure_idle() -> bool:
 
 def measure() -> bool:
     results = [measure_tiny(row, 0.5) for row in ("plain", "shapes", "stacks")]
-    return all([*results, measure_tiny("calls", 1), measure_idle()])
+    return all([*results, measure_tiny("memory", 0.33), measure_tiny("calls", 1), measure_idle()])
 
 
 if __name__ == "__main__":

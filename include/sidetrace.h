@@ -334,6 +334,9 @@ struct sidetrace_flight {
     int64_t max_files;
     int64_t max_bytes;
     int64_t sample_rate;
+    int64_t memory;
+    double memory_share; /* on_memory: above 0, and at most 1 */
+    int64_t memory_bytes;
 };
 
 /* Sets a field from text, as sidetrace_request_set does: ("on_slow_step", "3x"). */

@@ -59,6 +59,42 @@ SIDETRACE_API void sidetrace_private_exit(void);
 
 SIDETRACE_API bool sidetrace_private_flight_is_on(void);
 
+struct sidetrace_private_block {
+    uint64_t address; /* 0 for a request that failed */
+    int64_t bytes;    /* of a free, 0 if the allocator does not tell */
+    int64_t reserved; /* on its device */
+    sidetrace_name operator_name;
+    uint8_t device; /* 0 for the CPU, or a GPU's index plus one */
+};
+
+/* Where Python asked for a block. A name is 0 if it is not known. */
+struct sidetrace_private_site {
+    sidetrace_name place;
+    sidetrace_name library_place;
+    sidetrace_name module;
+    uint8_t phase; /* these two are as in model/memory.h */
+    uint8_t kind;
+};
+
+struct sidetrace_private_memory_functions {
+    /* Whether the flight recorder wants blocks followed between captures too. */
+    bool (*is_kept)(void);
+    /* The caller serialises these three. A second start keeps what is known. */
+    bool (*start)(bool with_events);
+    void (*stop)(void);
+    /* Finds out whether the CPU's allocator takes its blocks from libc's heap. */
+    void (*test_heap)(void *(*allocate)(size_t), void (*release)(void *));
+    /* A negative figure stays as it is. */
+    void (*describe_device)(unsigned device, int64_t allocated, int64_t limit);
+    void (*note_allocation)(const struct sidetrace_private_block *block,
+                            const struct sidetrace_private_site *site);
+    void (*note_free)(const struct sidetrace_private_block *block);
+    /* Takes all the blocks that are of that kind now. */
+    void (*note_kind)(unsigned kind, const struct sidetrace_private_block *blocks, size_t count);
+};
+
+SIDETRACE_API const struct sidetrace_private_memory_functions *sidetrace_private_memory(void);
+
 /* What can count steps. Once one has, those before it in this list no longer do. */
 enum sidetrace_private_stepper {
     SIDETRACE_PRIVATE_BY_JIT,

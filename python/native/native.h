@@ -27,6 +27,7 @@ int process_add(PyObject *module);
 int remote_add(PyObject *module);
 int pytorch_add(PyObject *module);
 int optimizers_add(PyObject *module);
+int memory_add(PyObject *module);
 int stacks_add(PyObject *module);
 int garbage_add(PyObject *module);
 int layout_add(PyObject *module);

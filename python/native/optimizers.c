@@ -5,6 +5,7 @@
 
 #include "base/util.h"
 #include "loader.h"
+#include "memory.h"
 
 enum {
     FIRST_MAX_RUN = 8, /* allowed while no whole iteration has been seen */
@@ -129,8 +130,13 @@ static bool note_step(const PyCodeObject *wrapper, PyObject *object)
 static PyObject *optimizer_stepped(PyObject *module, PyObject *args)
 {
     PyCodeObject *wrapper;
+    PyObject *name_tensors;
     PyObject *object;
-    if (!PyArg_ParseTuple(args, "O!O", &PyCode_Type, &wrapper, &object))
+    if (!PyArg_ParseTuple(args, "O!OO", &PyCode_Type, &wrapper, &name_tensors, &object))
+        return NULL;
+    if (memory_is_watched())
+        Py_XDECREF(PyObject_CallOneArg(name_tensors, object));
+    if (PyErr_Occurred())
         return NULL;
     bool counts;
     BEGIN_CRITICAL_SECTION(module);

@@ -5,6 +5,7 @@
 #include "checksum.h"
 #include "groups.h"
 #include "loader.h"
+#include "memory.h"
 #include "runtime/thread.h"
 #include "sidetrace_private.h"
 
@@ -23,13 +24,13 @@ static int start(void *Py_UNUSED(context), struct sidetrace_source_call *call)
     loader_loaded()->follow_groups(sidetrace_private_flight_is_on() ? groups_newest : NULL);
     if (!loader_configure(call->request))
         return -EIO;
-    missing_memory = loader_loaded()->watch_memory(call->request->memory);
+    missing_memory = memory_watch(call->request->memory);
     return 0;
 }
 
 static int stop(void *Py_UNUSED(context), struct sidetrace_source_call *Py_UNUSED(call))
 {
-    loader_loaded()->watch_memory(false);
+    memory_watch(false);
     return loader_configure(NULL) ? 0 : -EIO;
 }
 

@@ -22,6 +22,8 @@ class FlightOptions(TypedDict, total=False):
 
     on_slow_step: float | str | timedelta | None  # also a factor, such as "3x"
     on_hang: float | str | timedelta | None
+    on_memory: int | str | None  # also a part of the limit, such as "90%"
+    memory: bool | None
     ring_size: int | str | None
     activities: Activities | None
     shapes: bool | None

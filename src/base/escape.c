@@ -144,3 +144,24 @@ struct text utf8_start(struct text text, size_t length)
         length -= (text.bytes[length] & 0xc0) == 0x80;
     return (struct text){text.bytes, length};
 }
+
+void json_add_ascii(struct buffer *out, struct text text)
+{
+    struct buffer quoted = {0};
+    json_add_text(&quoted, text);
+    const unsigned char *bytes = (const unsigned char *)quoted.bytes;
+    for (size_t at = 0, length; at < quoted.length; at += length) {
+        length = MAX(utf8_sequence_length(bytes + at, quoted.length - at), 1);
+        unsigned code = length > 1 ? bytes[at] & 0x7fU >> length : bytes[at];
+        for (size_t more = 1; more < length; more++)
+            code = code << 6 | (bytes[at + more] & 0x3fU);
+        if (code <= '~')
+            buffer_add_byte(out, (char)code);
+        else if (code <= 0xffff)
+            buffer_printf(out, "\\u%04x", code);
+        else
+            buffer_printf(out, "\\u%04x\\u%04x", 0xd7c0 + (code >> 10), 0xdc00 + (code & 0x3ff));
+    }
+    out->failed |= quoted.failed;
+    buffer_free(&quoted);
+}

@@ -10,6 +10,9 @@ void json_add_text(struct buffer *out, struct text text);
  * turn back into the byte. For messages and paths; trace viewers may refuse it. */
 void json_add_bytes(struct buffer *out, struct text text);
 
+/* As json_add_text, with escapes for all that is not ASCII. */
+void json_add_ascii(struct buffer *out, struct text text);
+
 /* NaN and the infinities, which JSON lacks, become strings. */
 void json_add_double(struct buffer *out, double value);
 

@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "memory/live_blocks.h"
 #include "model/activities.h"
 #include "record/clock.h"
 #include "record/recorder.h"
@@ -395,6 +396,7 @@ void sidetrace_private_step(enum sidetrace_private_stepper stepper, const char *
     bool was_open = is_any_open();
     int64_t now_ns = monotonic_ns();
     steps_advance(&counter, number, now_ns);
+    live_blocks_note_step(counter.index);
     struct moment moment = {
         now_ns,         counter.number,    counter.index,       ended,
         counter.stride, counter.recent_ns, .has_stepped = true, .at_boundary = true};

@@ -40,6 +40,24 @@ static int set_cooldown(void *options, const char *value, struct error *error)
     return 0;
 }
 
+static int set_memory_level(void *flight, const char *value, struct error *error)
+{
+    struct sidetrace_flight *options = flight;
+    int64_t number = 0;
+    bool is_share = ends_with(value, "%");
+    int err = is_share
+                  ? number_scaled((struct text){value, strlen(value) - 1}, FACTOR_SCALE, &number)
+                  : parse_size(value, &number);
+    if (err || (is_share ? number <= 0 || number > 100L * FACTOR_SCALE : number < MIB))
+        return error_set(error, -EINVAL,
+                         "on_memory: '%.64s' is neither a part of the limit, such as 90%%, nor a "
+                         "size such as 30GB",
+                         value);
+    options->memory_share = is_share ? (double)number / FACTOR_SCALE / 100 : 0;
+    options->memory_bytes = is_share ? 0 : number;
+    return 0;
+}
+
 #define AT(member) offsetof(struct sidetrace_flight, member)
 #define RUN_FLAG(name, suffix) .flag = (name), .variable = FLIGHT_VARIABLE suffix
 
@@ -49,6 +67,11 @@ const struct field flight_fields[] = {
      .set = set_slow_step},
     {"on_hang", FIELD_DURATION, AT(hang_ns), 1, LONGEST_NS,
      "save the ring when no step ends for this long", RUN_FLAG("--on-hang", "_ON_HANG")},
+    {"on_memory", FIELD_SIZE, AT(memory_bytes), MIB, INT64_MAX,
+     "save when memory reaches 90% of its limit, or 30GB", RUN_FLAG("--on-memory", "_ON_MEMORY"),
+     .set = set_memory_level},
+    {"memory", FIELD_FLAG, AT(memory), 0, INT64_MAX, "(no value) keep who holds PyTorch's memory",
+     RUN_FLAG("--flight-memory", "_MEMORY")},
     {"ring_size", FIELD_SIZE, AT(ring_size), RING_MIN_SIZE, POOL_MAX_SIZE, "of the ring (64MiB)",
      RUN_FLAG("--flight-size", "_SIZE")},
     {"activities", FIELD_ACTIVITIES, AT(activities), 0, 0,
@@ -105,6 +128,9 @@ int flight_options_accept(struct sidetrace_flight *accepted, const struct sidetr
                          "output: must be a directory, since there may be many snapshots");
     if (accepted->slow_step_factor != 0 && !(accepted->slow_step_factor > 1))
         return error_set(error, -EINVAL, "slow_step_factor: must be above 1");
+    if (!(accepted->memory_share >= 0 && accepted->memory_share <= 1))
+        return error_set(error, -EINVAL, "memory_share: must be from 0 to 1");
+    accepted->memory |= accepted->memory_share != 0 || accepted->memory_bytes != 0;
     return 0;
 }
 

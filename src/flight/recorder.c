@@ -6,10 +6,12 @@
 #include "base/files.h"
 #include "children/child_side.h"
 #include "flight/handoff.h"
+#include "flight/memory_trigger.h"
 #include "flight/options.h"
 #include "flight/segments.h"
 #include "flight/snapshot.h"
 #include "flight/triggers.h"
+#include "memory/live_blocks.h"
 #include "protocol/sockets.h"
 #include "runtime/callbacks.h"
 #include "runtime/hooks.h"
@@ -32,6 +34,7 @@ static struct {
 static struct lock lock = LOCK_INIT(LOCK_FLIGHT);
 static struct flight {
     struct triggers triggers;
+    struct memory_trigger memory;
     char output[PATH_MAX];
     uint64_t history_cursor;
     bool has_thread;
@@ -54,12 +57,16 @@ static void watch_steps(bool is_end)
         triggers_add_step(&flight.triggers, ended[at], steps.moment.now_ns);
     for (struct trigger trigger; triggers_next(&flight.triggers, &steps, is_end, &trigger);)
         save(&trigger, NULL);
+    struct trigger trigger;
+    if (memory_trigger_next(&flight.memory, &flight.triggers.options, &trigger))
+        save(&trigger, NULL);
 }
 
 static void turn_off(void)
 {
     if (segments_are_on())
         watch_steps(true);
+    live_blocks_keep(false);
     segments_stop();
     segments_set_needs_saving(false);
     if (segments_ring())
@@ -84,6 +91,7 @@ static void *run_flight_thread(void *unused)
     for (struct eventcount *wakeup = &segments_ring()->pool->drain_wakeup;;) {
         uint32_t seen = eventcount_read(wakeup);
         int64_t next_ns = segments_tend();
+        step_rusage_set_own_bytes(ring_resident_bytes(segments_ring()));
         step_rusage_sample_memory();
         lock_take(&lock);
         if (follow_role())
@@ -100,7 +108,10 @@ static int turn_on(const struct sidetrace_flight *options, struct error *error)
     int ring_fd = -1;
     if (flight.is_exiting)
         return 0;
+    live_blocks_keep(options->memory != 0);
     segments_start(options, &ring_fd, error);
+    if (segments_ring() && options->memory != 0)
+        live_blocks_move_to(segments_ring()->blocks);
     if (ring_fd >= 0) {
         handoff_send_ring(of_run.directory, of_run.keeper, ring_fd);
         close(ring_fd);
@@ -146,6 +157,7 @@ void flight_read_environment(void)
                        accept_options(&of_run.options, of_run.output, &given, &error) == 0;
     if (!of_run.is_wanted)
         notify_log(SIDETRACE_LOG_ERROR, "the flight recorder is off: %s", error.text);
+    live_blocks_keep(of_run.is_wanted && of_run.options.memory != 0);
     if (keeper && sockets_directory_name(of_run.directory, &error) == 0)
         COPY_STRING(of_run.keeper, keeper);
 }
@@ -244,6 +256,7 @@ void sidetrace_private_crashed(const char *message)
     KEEP_ERRNO();
     role_await_announcements();
     HOLD(&lock);
+    flight.memory.failed_ns = monotonic_ns(); /* this snapshot tells of it */
     if (message && follow_role())
         save_for_program("crash", message, NULL);
 }
@@ -267,6 +280,7 @@ static void forget_parent(void)
 {
     lock_reset(&lock);
     flight = (struct flight){0};
+    step_rusage_set_own_bytes(0);
 }
 
 ON_EXIT(EXIT_FLIGHT_SNAPSHOTS, save_last_steps)

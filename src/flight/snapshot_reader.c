@@ -4,6 +4,7 @@
 #include "flight/segments.h"
 #include "flight/snapshot_hang.h"
 #include "flight/snapshot_workers.h"
+#include "memory/live_blocks.h"
 
 static bool is_hang(const struct snapshot_reason *reason)
 {
@@ -36,6 +37,8 @@ void snapshot_reader_prepare(void *state, struct drain *drain)
         error_system(&drain->start_error, err, "cannot copy the ring");
         return;
     }
+    if (!live_blocks_describe(&reader->holders))
+        buffer_free(&reader->holders);
     window_place_past(drain->window, range->from_ticks, range->until_ticks);
     range_add_facts(range, &drain->facts, report);
     COPY_STRING(report->trigger, reason->trigger[0] ? reason->trigger : "request");
@@ -54,6 +57,10 @@ void snapshot_reader_end(void *state, struct drain *drain)
     /* Only now is there a place for the workers' answers. */
     if (drain->has_journal && is_hang(&reader->reason) && children_exist())
         write_message(reader, drain->destination.journal, &drain->additions);
+    if (drain->has_journal && reader->holders.length > 0)
+        journal_add_metadata(&drain->journal, HOLDERS_KEY, buffer_text(&reader->holders),
+                             excerpt->range.until_ticks);
+    buffer_free(&reader->holders);
     if (drain->has_journal) {
         excerpt_visit(excerpt, journal_add_records, &drain->journal);
         snapshot_add_workers(drain, &excerpt->range);

@@ -8,6 +8,7 @@
 struct snapshot_reader {
     struct snapshot_reason reason;
     struct excerpt excerpt;
+    struct buffer holders;
 };
 
 /* The drain's `prepare`, `begin` and `end`. Their state begins with a snapshot_reader. */

@@ -1,6 +1,7 @@
 #include "journal/writer.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/files.h"
@@ -165,4 +166,22 @@ void journal_add_records(void *journal_writer, const struct thread_identity *thr
     writer->encoder.left_out = 0;
     for (; slots < end; slots += 1 + slots->following)
         writer->dropped += record_is_event(slots->kind, slots->activity);
+}
+
+void journal_add_metadata(struct journal_writer *writer, const char *key, struct text json,
+                          uint64_t ticks)
+{
+    size_t key_slots = slots_for_bytes(strlen(key));
+    size_t count = 3 + key_slots + slots_for_bytes(json.length);
+    struct slot *slots = count <= UINT16_MAX ? calloc(count, sizeof *slots) : NULL;
+    if (!slots)
+        return;
+    slots[0] = (struct slot){ticks, .kind = RECORD_METADATA, .following = (uint16_t)(count - 1)};
+    slots[1] = (struct slot){strlen(key), .kind = SIDETRACE_ARG_TEXT};
+    memcpy(slots + 2, key, slots[1].value);
+    slots[2 + key_slots] = (struct slot){json.length, .kind = SIDETRACE_ARG_JSON};
+    memcpy(slots + 3 + key_slots, json.bytes, json.length);
+    journal_add_records(writer, &(struct thread_identity){.serial = UINT32_MAX, .is_sink = true},
+                        slots, count);
+    free(slots);
 }

@@ -35,6 +35,9 @@ void journal_add_checkpoint(struct journal_writer *writer, const struct checkpoi
 /* A pool_visitor. */
 void journal_add_records(void *journal_writer, const struct thread_identity *thread,
                          const struct slot *slots, size_t count);
+/* A top-level key of the trace, of less than a record's size. */
+void journal_add_metadata(struct journal_writer *writer, const char *key, struct text json,
+                          uint64_t ticks);
 /* Appends the whole journal of a child process. False if it does not fit, or on an error. */
 bool journal_add_child(struct journal_writer *writer, const char *path);
 /* All of it or, if that does not fit, none; the journal is then full. */

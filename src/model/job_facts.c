@@ -30,6 +30,7 @@ void job_facts_emit(struct json_emitter *json, const char *key, const struct job
     json_end_object(json);
     json_emit_integer(json, "cpus", job->cpus);
     json_emit_string(json, "cpu_model", job->cpu_model);
+    json_emit_integer(json, "memory_limit", job->memory_limit);
     json_end_object(json);
 }
 
@@ -54,6 +55,8 @@ bool job_facts_read(struct json *json, struct job_facts *job)
             read.cpus = json_integer(json);
         else if (json_key_is(json, "cpu_model"))
             JSON_COPY_STRING(json, read.cpu_model);
+        else if (json_key_is(json, "memory_limit"))
+            read.memory_limit = json_integer(json);
         else
             json_skip(json);
     }

@@ -18,6 +18,7 @@ struct job_facts {
     struct job_version versions[MAX_VERSIONS]; /* sidetrace's comes first */
     int64_t cpus;                              /* that the process may run on */
     char cpu_model[96];
+    int64_t memory_limit; /* of its cgroup or machine, or 0 */
 };
 
 static inline bool job_facts_are_known(const struct job_facts *job)

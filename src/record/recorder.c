@@ -258,6 +258,12 @@ sidetrace_span sidetrace_private_begin_operator(uint64_t activity, sidetrace_nam
     return add_named(RECORD_BEGIN, activity, name, args, count);
 }
 
+void recorder_add_named(enum record_kind kind, uint64_t activity, sidetrace_name name,
+                        const struct sidetrace_private_arg *args, size_t count)
+{
+    add_named(kind, activity, name, args, count);
+}
+
 uint32_t sidetrace_private_epoch(void)
 {
     return current_epoch();

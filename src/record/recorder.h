@@ -17,6 +17,9 @@ uint64_t recorder_activities(uint32_t collect_epoch);
 
 /* Records on the calling thread whatever the mask, while the recorder is open. */
 sidetrace_span recorder_add(const struct record_draft *draft, uint64_t ticks);
+/* An event whose texts are all interned, if that activity is recorded. */
+void recorder_add_named(enum record_kind kind, uint64_t activity, sidetrace_name name,
+                        const struct sidetrace_private_arg *args, size_t count);
 
 /* False once ending the span would do nothing. */
 bool recorder_is_current(sidetrace_span span);

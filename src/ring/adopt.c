@@ -97,6 +97,7 @@ static void repair_job(struct salvage *salvage, struct job_facts *job)
     CHECK_STRING(salvage, job->command);
     CHECK_STRING(salvage, job->cpu_model);
     job->cpus = checked_number(salvage, job->cpus, INT_MAX);
+    job->memory_limit = checked_number(salvage, job->memory_limit, MAX_COUNT);
     for (size_t at = 0; at < MAX_VERSIONS; at++) {
         CHECK_STRING(salvage, job->versions[at].name);
         CHECK_STRING(salvage, job->versions[at].number);

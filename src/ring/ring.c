@@ -7,11 +7,13 @@
 #include "base/files.h"
 
 _Static_assert(sizeof(struct ring_header) <= RING_NAMES_OFFSET, "the header comes first");
+_Static_assert(sizeof(struct block_table) <= RING_POOL_OFFSET - RING_BLOCKS_OFFSET, "they fit");
 
 void ring_place(struct ring *ring, char *memory, int64_t size)
 {
     ring->header = (struct ring_header *)memory;
     ring->names = (uint32_t *)(memory + RING_NAMES_OFFSET);
+    ring->blocks = (struct block_table *)(memory + RING_BLOCKS_OFFSET);
     ring->pool = (struct pool *)(memory + RING_POOL_OFFSET);
     ring->slots = (const struct slot *)(memory + RING_POOL_OFFSET + pool_mapped_size(size) - size);
 }
@@ -72,6 +74,13 @@ bool ring_list(const struct ring *ring, chunk_list *list)
     if (list->count > 0)
         qsort(list->items, list->count, sizeof *list->items, oldest_first);
     return true;
+}
+
+int64_t ring_resident_bytes(const struct ring *ring)
+{
+    struct pool *pool = ring->pool;
+    return (int64_t)(MIN(atomic_load(&pool->first_unused), pool->chunk_count) *
+                     sizeof(struct slot) * pool->chunk_slots);
 }
 
 int64_t ring_last_step(const struct ring *ring)

@@ -10,6 +10,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "memory/block_table.h"
 #include "model/trace.h"
 #include "record/clock.h"
 #include "record/names.h"
@@ -19,9 +20,10 @@
 /* From here up its chunks are as large as any pool's, so any record fits. */
 #define RING_MIN_SIZE (2 * MIB)
 #define RING_MAGIC_PREFIX "sidetrace ring "
-#define RING_MAGIC RING_MAGIC_PREFIX "2 " SIDETRACE_VERSION
+#define RING_MAGIC RING_MAGIC_PREFIX "3 " SIDETRACE_VERSION
 #define RING_NAMES_OFFSET (2 * MIB)
-#define RING_POOL_OFFSET (RING_NAMES_OFFSET + NAMES_SIZE)
+#define RING_BLOCKS_OFFSET (RING_NAMES_OFFSET + NAMES_SIZE)
+#define RING_POOL_OFFSET (RING_BLOCKS_OFFSET + 11 * MIB)
 enum { RING_GAPS = 64, RING_CLOCK_PAIRS = 4096, RING_EVICTED_STACKS = 256 };
 
 /* A time in which events may have gone unrecorded. */
@@ -61,6 +63,7 @@ struct ring_header {
 struct ring {
     struct ring_header *header;
     uint32_t *names;
+    struct block_table *blocks;
     struct pool *pool;
     const struct slot *slots; /* the pool's own pointers hold only in the process that made it */
 };
@@ -83,6 +86,8 @@ typedef ARRAY(struct held_chunk) chunk_list;
 
 /* Oldest first, and of each thread all up to some record. False without memory. */
 bool ring_list(const struct ring *ring, chunk_list *list);
+/* Of its chunks, which are touched as they are first used. */
+int64_t ring_resident_bytes(const struct ring *ring);
 /* The number of the step that began last. */
 int64_t ring_last_step(const struct ring *ring);
 /* Keeps a quarter of it free, at the cost of the threads that hold most. */

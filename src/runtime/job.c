@@ -8,6 +8,7 @@
 #include "runtime/command_line.h"
 #include "runtime/hooks.h"
 #include "runtime/lock.h"
+#include "runtime/memory_limit.h"
 #include "sidetrace_private.h"
 
 /* Guards both. */
@@ -66,7 +67,9 @@ void job_describe(struct job_facts *job)
         return;
     read_command(job);
     read_cpu_model(job);
+    job->memory_limit = memory_limit_read().limit;
     HOLD(&lock);
+    known.memory_limit = job->memory_limit;
     COPY_STRING(known.command, job->command);
     COPY_STRING(known.cpu_model, job->cpu_model);
     has_read_files = true;

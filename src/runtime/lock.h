@@ -16,6 +16,7 @@ enum lock_order {
     LOCK_OBSERVER_BUILD,
     LOCK_OBSERVER_OPEN,
     LOCK_OBSERVER_SWITCH,
+    LOCK_OBSERVER_MEMORY,
     /* Held while something is turned on, which may open files and start threads. */
     LOCK_LISTEN,
     LOCK_SERVER,

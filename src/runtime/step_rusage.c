@@ -6,8 +6,11 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "model/memory.h"
 
-static _Atomic int64_t resident_bytes; /* orders nothing */
+/* They order nothing. */
+static _Atomic int64_t resident_bytes;
+static _Atomic int64_t own_bytes;
 static _Thread_local char this_thread;
 
 void step_rusage_sample_memory(void)
@@ -17,6 +20,16 @@ void step_rusage_sample_memory(void)
                              ? strchr(pages, ' ')
                              : NULL;
     atomic_store(&resident_bytes, second ? strtoll(second, NULL, 10) * sysconf(_SC_PAGESIZE) : 0);
+}
+
+void step_rusage_set_own_bytes(int64_t bytes)
+{
+    atomic_store(&own_bytes, bytes);
+}
+
+int64_t step_rusage_resident_bytes(void)
+{
+    return atomic_load(&resident_bytes);
 }
 
 size_t step_rusage_advance(struct step_rusage *usage, struct sidetrace_arg args[USAGE_MAX_ARGS])
@@ -39,10 +52,10 @@ size_t step_rusage_advance(struct step_rusage *usage, struct sidetrace_arg args[
                                              SIDETRACE_ARG_INT,
                                              {usage->counts[count] - before.counts[count]},
                                              0};
-    int64_t resident = atomic_load(&resident_bytes);
+    int64_t resident = step_rusage_resident_bytes() - atomic_load(&own_bytes);
     if (resident > 0)
         args[count++] = (struct sidetrace_arg){
-            sidetrace_intern("resident bytes"), SIDETRACE_ARG_INT, {resident}, 0};
+            sidetrace_intern(RESIDENT_KEY), SIDETRACE_ARG_INT, {resident}, 0};
     for (size_t at = 0; at < count; at++)
         if (args[at].key == 0)
             return 0; /* the names are used up, and the step must not be lost for that */

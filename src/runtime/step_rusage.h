@@ -24,3 +24,6 @@ struct step_rusage {
 size_t step_rusage_advance(struct step_rusage *usage, struct sidetrace_arg args[USAGE_MAX_ARGS]);
 /* The resident size comes from a file, so a background thread reads it for the steps. */
 void step_rusage_sample_memory(void);
+int64_t step_rusage_resident_bytes(void);
+/* Steps leave these out of it, so that a ring that fills is no growth. */
+void step_rusage_set_own_bytes(int64_t bytes);

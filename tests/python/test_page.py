@@ -229,3 +229,25 @@ def test_the_timeline_shows_the_true_step_and_its_critical_path(show):
     on_host, on_gpu = bars
     assert len(on_host) == len(on_gpu) == 3
     assert on_host[0] < OUTERMOST < NESTED < on_gpu[0]
+
+
+def test_memory_is_stacked_by_owner_with_its_peak(show):
+    def change(time, address, size, line):
+        args = {"Addr": address, "Bytes": size, "Total Allocated": size, "Phase": "other"}
+        args["Place"] = f"<b>f</b> (train.py:{line})"
+        return {"ph": "i", "name": "[memory]", "pid": 1, "tid": 1, "ts": time, "args": args}
+
+    events = [step(1, 0, 500), step(2, 500, 500), change(0, 1, 10**6, 3)]
+    events += [change(600, 2, 3 * 10**6, 4), change(700, 2, -3 * 10**6, 4)]
+    events += [change(1000, 3, 8, 5)]
+    Path("t.json").write_text(json.dumps({"traceEvents": events}))
+    page = show("t.json")
+    assert page.texts("#memory li")[:2] == [
+        "temporaries, train.py:4 in <b>f</b>: 3 MB",
+        "kept, train.py:3 in <b>f</b>: 1 MB",
+    ]
+    assert page.value("document.querySelector('#memory canvas').ariaLabel").endswith(
+        "peak 4 MB in step 2"
+    )
+    tips = [page.tip_at("#memory canvas", across, 100).split("\n")[0] for across in (0.3, 0.67)]
+    assert tips == ["1 MB", "4 MB"]

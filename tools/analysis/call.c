@@ -1,9 +1,10 @@
 #include "analysis/call.h"
 
 #include "base/number.h"
+#include "model/memory.h"
 
-const char *const call_args[] = {SHAPES_KEY,   "Bytes", "Device Type", THREAD_KEY,
-                                 SEQUENCE_KEY, "flops", NULL};
+const char *const call_args[] = {SHAPES_KEY, BYTES_KEY, DEVICE_TYPE_KEY, THREAD_KEY, SEQUENCE_KEY,
+                                 "flops",    NULL};
 
 const char *call_kind_name(enum call_kind kind)
 {
@@ -82,8 +83,8 @@ static enum call_kind kind_of_category(struct text category)
 enum call_kind call_kind_of(const struct trace_event *event)
 {
     if (event->kind != EVENT_SPAN)
-        return event->kind == EVENT_INSTANT && text_is(event->name, "[memory]") ? CALL_MEMORY
-                                                                                : CALL_OTHER;
+        return event->kind == EVENT_INSTANT && text_is(event->name, MEMORY_EVENT) ? CALL_MEMORY
+                                                                                  : CALL_OTHER;
     enum call_kind kind = kind_of_category(event->category);
     bool may_be_step = kind <= CALL_ANNOTATION || kind == CALL_FOREIGN;
     return may_be_step && read_step_number(event->name, &(int64_t){0}) ? CALL_STEP : kind;
@@ -95,9 +96,9 @@ static struct cost usage_of(const struct trace_event *event, enum call_kind kind
         return (struct cost){.device_ns = event->duration_ns};
     if (kind != CALL_MEMORY)
         return (struct cost){.time_ns = event->duration_ns};
-    int64_t bytes = event_integer(event, "Bytes", 0);
-    return event_integer(event, "Device Type", 0) == 0 ? (struct cost){.bytes = bytes}
-                                                       : (struct cost){.device_bytes = bytes};
+    int64_t bytes = event_integer(event, BYTES_KEY, 0);
+    return event_integer(event, DEVICE_TYPE_KEY, 0) == 0 ? (struct cost){.bytes = bytes}
+                                                         : (struct cost){.device_bytes = bytes};
 }
 
 bool call_from_event(struct call *call, const struct trace_event *event,

@@ -1,7 +1,7 @@
 /* Sets of moments, for asking how long anything of a kind was going on. */
 #pragma once
 
-#include "analysis/arithmetic.h"
+#include "base/arithmetic.h"
 #include "base/buffer.h"
 
 struct interval {

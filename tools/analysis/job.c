@@ -72,6 +72,22 @@ int job_analyse(struct job *job, char *const *paths, size_t count, struct model_
     return job_compare(job);
 }
 
+const struct job_trace *job_fullest_trace(const struct job *job, int64_t rank)
+{
+    const struct job_trace *fullest = NULL;
+    int64_t most = 0;
+    ARRAY_EACH (trace, &job->traces) {
+        if (rank != SIDETRACE_UNSET && rank != trace->info.report.rank)
+            continue;
+        fullest = fullest ? fullest : trace;
+        ARRAY_EACH (device, &trace->summary.model.memory.devices) {
+            fullest = device->peak.bytes > most ? trace : fullest;
+            most = MAX(most, device->peak.bytes);
+        }
+    }
+    return fullest;
+}
+
 void job_free(struct job *job)
 {
     for (size_t at = 0; at < job->traces.count; at++)

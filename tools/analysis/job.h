@@ -17,4 +17,7 @@ struct job {
 int job_analyse(struct job *job, char *const *paths, size_t count, struct model_options options);
 /* The second half of that, for traces that the caller has read and finished. */
 int job_compare(struct job *job);
+/* The one with the highest peak of memory, among those of that rank unless it is SIDETRACE_UNSET.
+ * NULL if there is none. */
+const struct job_trace *job_fullest_trace(const struct job *job, int64_t rank);
 void job_free(struct job *job);

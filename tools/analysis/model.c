@@ -7,7 +7,7 @@
 
 #define PLAIN_ARGS                                                                              \
     "correlation", SAMPLES_KEY, DISCARDED_KEY, HOLDS_GIL_KEY, "compile_id", "function", "file", \
-        "line", "guard", "Seq", MESSAGE_ARGS, XLA_ARGS
+        "line", "guard", "Seq", MESSAGE_ARGS, XLA_ARGS, MEMORY_ARGS
 
 static bool wants(const struct model *model, enum view view)
 {
@@ -87,7 +87,8 @@ static int count_for_hlo(struct labels *labels, const struct trace_event *work)
 
 static int add_span(struct model *model, const struct trace_event *event, enum call_kind kind)
 {
-    struct span_wishes wishes = {(model->options.views >> VIEW_OPERATOR) != 0 ||
+    struct span_wishes wishes = {(model->options.views & ~(1U << VIEW_MEMORY)) >> VIEW_OPERATOR !=
+                                         0 ||
                                      model->options.keeps_spans,
                                  wants(model, VIEW_MODULE), model->options.keeps_spans};
     if (!linked_spans_want(event, kind, wishes))
@@ -107,6 +108,9 @@ static int add_span(struct model *model, const struct trace_event *event, enum c
 
 int model_add(struct model *model, const struct trace_event *event, enum call_kind kind)
 {
+    if ((event->kind != EVENT_SPAN || kind == CALL_STEP) &&
+        memory_add(&model->memory, &model->threads, event) != 0)
+        return -ENOMEM;
     bool may_be_named = kind <= CALL_ANNOTATION && !text_starts(event->name, "a");
     if (may_be_named && text_is(event->name, COMPILE_SPAN) && add_compilation(model, event) != 0)
         return -ENOMEM;
@@ -317,6 +321,7 @@ int model_finish(struct model *model, step_list *steps, struct interval extent,
                                          training->marks[MARK_OPERATOR].count > 0));
     int err = prepare_moments(model, steps) || cut_steps(model, steps, extent) ||
               view_host_and_devices(model, steps) || view_costs(model, peak) ||
+              memory_finish(&model->memory, threads, steps, &model->views[VIEW_MEMORY]) ||
               collective_calls_finish(&model->collectives, &model->views[VIEW_COLLECTIVE],
                                       &model->linked);
     /* So that a job of many ranks holds the spans of only those being read. */
@@ -331,6 +336,7 @@ int model_finish(struct model *model, step_list *steps, struct interval extent,
 
 void model_free(struct model *model)
 {
+    memory_free(&model->memory);
     threads_free(&model->threads);
     labels_free(&model->labels);
     linked_spans_free(&model->linked);

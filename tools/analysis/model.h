@@ -4,6 +4,7 @@
 #include "analysis/collective_calls.h"
 #include "analysis/critical_path.h"
 #include "analysis/gpu_time.h"
+#include "analysis/memory.h"
 #include "analysis/slices.h"
 
 struct collective {
@@ -29,6 +30,7 @@ struct model {
     struct linked_spans linked; /* only until model_finish */
     struct xla_activity xla;    /* likewise */
     compilation_list compilations;
+    struct memory memory;
     struct collective last_collective; /* the oldest that is unfinished, or else the newest */
 
     /* Set by model_finish. */

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "analysis/arithmetic.h"
+#include "base/arithmetic.h"
 
 static int earliest_first(const void *left, const void *right)
 {

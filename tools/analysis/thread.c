@@ -1,6 +1,6 @@
 #include "analysis/thread.h"
 
-#include "analysis/arithmetic.h"
+#include "base/arithmetic.h"
 
 /* Far deeper than samples go. It bounds the walks from a frame to its root. */
 enum { MAX_DEPTH = 1024 };

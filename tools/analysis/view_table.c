@@ -2,9 +2,9 @@
 
 const char *view_name(enum view view)
 {
-    static const char *const names[VIEWS] = {"phase",      "line",   "function",
-                                             "operator",   "module", "critical-path",
-                                             "collective", "gap",    "idle"};
+    static const char *const names[VIEWS] = {"phase",  "line",          "function",   "operator",
+                                             "module", "critical-path", "collective", "gap",
+                                             "idle",   "memory"};
     return names[view];
 }
 

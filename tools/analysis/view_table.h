@@ -16,10 +16,12 @@ enum view {
     VIEW_COLLECTIVE,
     VIEW_GAP,
     VIEW_IDLE,
+    VIEW_MEMORY, /* of the allocations */
     VIEWS
 };
 
-#define VIEW_NAMES "phase, line, function, operator, module, idle, gap, collective or critical-path"
+#define VIEW_NAMES \
+    "phase, line, function, operator, module, idle, gap, collective, critical-path or memory"
 
 /* Sums beside a row's time. Each view has a few of them. */
 enum figure {
@@ -38,6 +40,7 @@ enum figure {
     FIGURE_MATCHED,    /* the calls whose skew is known */
     FIGURE_SITE_NS,    /* of an idle cause: its time at the row's operator and line */
     FIGURE_BLOCKED_NS, /* while the host waited for the device */
+    FIGURE_GROWTH,     /* in bytes a step */
     FIGURES
 };
 
@@ -54,6 +57,8 @@ enum detail {
     DETAIL_GROUP = DETAIL_OPERATOR,
     DETAIL_DESCRIPTION = DETAIL_CALL,
     DETAIL_RANKS = DETAIL_COPY,
+    DETAIL_MODULE = DETAIL_CALL,
+    DETAIL_PHASE = DETAIL_COPY,
 };
 
 struct view_row {

@@ -62,7 +62,8 @@ void view_add(struct view_table *table, enum view view, const struct model *mode
     if (view > VIEW_FUNCTION) {
         const struct view_table *own = &model->views[view == VIEW_IDLE ? VIEW_GAP : view];
         ARRAY_EACH (row, &own->rows)
-            view_absorb(table, row->key, row);
+            if (view != VIEW_MEMORY || memory_row_counts(row))
+                view_absorb(table, row->key, row);
         add_to(&table->total_ns, own->total_ns);
         return;
     }

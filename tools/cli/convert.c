@@ -1,8 +1,10 @@
+#include "analysis/summary.h"
 #include "base/files.h"
 #include "cli/interrupts.h"
 #include "cli/trace_output.h"
 #include "readers/read.h"
 #include "render/folded.h"
+#include "render/memory_pickle.h"
 #include "request/units.h"
 #include "rewrite/cut.h"
 #include "writers/format.h"
@@ -15,7 +17,8 @@ static void print_help(void)
          "Kineto, an .xplane.pb file, or a journal, also that of a killed job. It stays as it "
          "is.\n\n"
          "  --output PATH, -o     a .json, .json.gz, .pftrace or .xplane.pb file, or a directory;\n"
-         "                        or .folded, for collapsed stacks\n"
+         "                        .folded, for collapsed stacks; or .pickle, for PyTorch's "
+         "memory_viz\n"
          "  --steps N[-M]         keep these steps, with the GPU work that they launched\n"
          "  --from TIME           keep what runs from this long after the first event\n"
          "  --to TIME             keep what runs until this long after the first event\n"
@@ -84,6 +87,35 @@ static int write_folded(struct conversion *conversion, struct cut *cut, struct e
     return error->code;
 }
 
+static int check_interrupts(struct event_consumer *consumer, double fraction)
+{
+    (void)consumer, (void)fraction;
+    return interrupts_count() > 0 ? -EINTR : 0;
+}
+
+static int write_pickle(struct conversion *conversion, struct cut *cut, struct error *error)
+{
+    struct summary summary;
+    struct buffer pickle = {0};
+    summary_init_for_job(&summary, (struct model_options){0});
+    summary.sink.progress = check_interrupts;
+    summary.model.memory.keeps_changes = true;
+    if (cut->producer.read(&cut->producer, &summary.sink, &conversion->info, error) == 0) {
+        pickle.failed = summary_finish(&summary) != 0;
+        if (!pickle.failed)
+            memory_add_pickle(&pickle, &summary.model.memory);
+        if (pickle.failed)
+            error_system(error, -ENOMEM, "cannot write %s", conversion->output);
+        else if (summary.model.memory.devices.count == 0)
+            error_set(error, -ENODATA, "%s has no allocations; capture with --memory", cut->path);
+        else
+            save_text(conversion->output, buffer_text(&pickle), error);
+    }
+    buffer_free(&pickle);
+    summary_free(&summary);
+    return error->code;
+}
+
 static int convert(const struct arguments *arguments, struct conversion *conversion,
                    struct cut *cut, struct error *error)
 {
@@ -93,6 +125,8 @@ static int convert(const struct arguments *arguments, struct conversion *convers
         return err;
     if (ends_with(conversion->output, FOLDED_EXTENSION))
         return write_folded(conversion, cut, error);
+    if (ends_with(conversion->output, PICKLE_EXTENSION))
+        return write_pickle(conversion, cut, error);
     enum format format = format_of(conversion->output);
     bool from_journal = from == FORMAT_JOURNAL;
     if (format == FORMAT_JOURNAL && !from_journal)
@@ -158,7 +192,8 @@ static int run(struct arguments *arguments)
     if (format_of(output) == FORMAT_JOURNAL && !cut_keeps_everything(&cut))
         refuse_usage(arguments,
                      "a journal cannot be cut; write .json, .json.gz, .pftrace or .xplane.pb");
-    if (!ends_with(output, FOLDED_EXTENSION) || path_absolute(path, output) != 0)
+    bool is_no_trace = ends_with(output, FOLDED_EXTENSION) || ends_with(output, PICKLE_EXTENSION);
+    if (!is_no_trace || path_absolute(path, output) != 0)
         name_output(arguments, path, output, cut.path);
 
     struct error error = {0};

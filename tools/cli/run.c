@@ -141,8 +141,9 @@ static bool take_flight_option(struct arguments *arguments)
 {
     bool is_taken = take_flag(arguments, "--flight");
     for (const struct field *field = flight_fields; field->name && !is_taken; field++) {
-        const char *value;
-        is_taken = take_value(arguments, field->flag, &value);
+        const char *value = "true";
+        is_taken = (strcmp(field->name, "memory") == 0 && take_flag(arguments, field->flag)) ||
+                   take_value(arguments, field->flag, &value);
         if (is_taken)
             setenv(field->variable, value, 1);
     }

@@ -4,6 +4,7 @@
 #include "cli/mine_option.h"
 #include "findings/findings.h"
 #include "render/findings_text.h"
+#include "render/memory_text.h"
 #include "render/summary_csv.h"
 #include "render/summary_json.h"
 #include "render/summary_text.h"
@@ -43,6 +44,8 @@ static void print_help(void)
          "                          operator, module        host and GPU time, and FLOP/s\n"
          "                          idle, gap               why the GPU has no work, and where\n"
          "                          collective              sizes, bus bandwidth and skew\n"
+         "                          memory                  who holds it at the peak, and what "
+         "grows\n"
          "                          critical-path           what sets the length of a "
          "step\n" MINE_HELP
          "  --top N               how many rows (15; with --json or --csv, all)\n"
@@ -280,13 +283,33 @@ static bool print_view(const struct job *job, const struct options *options)
     return traces > 0;
 }
 
+/* Ranks' peaks do not add up, so this is of the one with the highest. */
+static bool print_memory(const struct job *job, const struct options *options)
+{
+    size_t traces = 0;
+    ARRAY_EACH (trace, &job->traces)
+        traces += is_shown(trace, options);
+    const struct job_trace *fullest = job_fullest_trace(job, options->rank);
+    if (!fullest) {
+        complain("no trace is of rank %" PRId64, options->rank);
+        return false;
+    }
+    struct buffer out = {0};
+    if (traces > 1)
+        buffer_printf(&out, "Of %zu, rank %" PRId64 " has most (--rank N shows another):\n", traces,
+                      fullest->info.report.rank);
+    memory_add_tables(&out, &fullest->summary, (size_t)options->top);
+    print_buffer(&out);
+    return true;
+}
+
 static bool print_job(struct job *job, const struct options *options)
 {
     if (findings_draw(job) != 0)
         fail_without_memory();
     bool is_text = !options->wants_json && !options->csv;
     if (is_text && options->view != VIEWS)
-        return print_view(job, options);
+        return (options->view == VIEW_MEMORY ? print_memory : print_view)(job, options);
     struct buffer out = {0};
     if (options->csv)
         csv_add_header(&out, options->csv);

@@ -28,6 +28,9 @@ const char *finding_kind_name(enum finding_kind kind)
         [FINDING_EXPOSED_COMMUNICATION] = "exposed_communication",
         [FINDING_MEMORY_COPIES] = "memory_copies",
         [FINDING_ELEMENTWISE_KERNELS] = "elementwise_kernels",
+        [FINDING_MEMORY_GROWTH] = "memory_growth",
+        [FINDING_OUT_OF_MEMORY] = "out_of_memory",
+        [FINDING_MEMORY_HELD] = "memory_held",
         [FINDING_SLOW_STEP] = "slow_step",
     };
     return names[kind];
@@ -133,7 +136,7 @@ int finding_merge(struct job *job, const struct finding *finding)
         return -ENOMEM;
     struct finding *kept = &job->findings.items[at];
     size_t traces = kept->traces + (kept->traces == 0 || kept->trace != finding->trace);
-    if (finding->share > kept->share)
+    if (finding->share + finding->urgency > kept->share + kept->urgency)
         *kept = *finding;
     kept->traces = traces;
     return 0;

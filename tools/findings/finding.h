@@ -22,6 +22,9 @@ enum finding_kind {
     FINDING_EXPOSED_COMMUNICATION,
     FINDING_MEMORY_COPIES,
     FINDING_ELEMENTWISE_KERNELS,
+    FINDING_MEMORY_GROWTH,
+    FINDING_OUT_OF_MEMORY,
+    FINDING_MEMORY_HELD,
     FINDING_SLOW_STEP,
 };
 
@@ -36,6 +39,7 @@ struct finding {
     unsigned matter; /* tells findings of one kind apart, where no line does */
     size_t traces;   /* that show it */
     double doubt;    /* the part of its share that may be no loss at all */
+    double urgency;  /* in place of a share, of one that costs no time */
     double weight;   /* for the order: the share, less what a finding before it explains */
     char text[1024]; /* sentences with names from the trace, so a renderer must escape them */
 };

@@ -31,8 +31,8 @@ static bool share_a_cause(const struct finding *one, const struct finding *other
 /* The same time can show in two findings. The one that says more about it goes first. */
 static void weigh(struct finding *finding, const struct job *job)
 {
-    finding->weight =
-        finding->share * (1 - finding->doubt) + (finding->kind <= FINDING_COLLECTIVE_MISMATCH);
+    finding->weight = finding->share * (1 - finding->doubt) + finding->urgency +
+                      (finding->kind <= FINDING_COLLECTIVE_MISMATCH);
     ARRAY_EACH (other, &job->findings) {
         /* The wait in collectives is the slow rank's doing. */
         if (finding->kind == FINDING_EXPOSED_COMMUNICATION && other->kind == FINDING_SLOW_RANK &&
@@ -96,7 +96,8 @@ int findings_draw(struct job *job)
         err = find_lost_time(job, &job->traces.items[at]) ||
               find_host_sync(job, &job->traces.items[at]) ||
               find_gpu_idle(job, &job->traces.items[at]) ||
-              find_gpu_waste(job, &job->traces.items[at]);
+              find_gpu_waste(job, &job->traces.items[at]) ||
+              find_memory(job, &job->traces.items[at]);
     if (err == 0 && job->findings.count > 0)
         arrange(job);
     return err ? -ENOMEM : 0;

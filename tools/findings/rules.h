@@ -14,3 +14,4 @@ int find_lost_time(struct job *job, const struct job_trace *trace);
 int find_host_sync(struct job *job, const struct job_trace *trace);
 int find_gpu_idle(struct job *job, const struct job_trace *trace); /* after find_lost_time */
 int find_gpu_waste(struct job *job, const struct job_trace *trace);
+int find_memory(struct job *job, const struct job_trace *trace);

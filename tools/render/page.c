@@ -127,8 +127,8 @@ static void add_inert_data(struct buffer *out, const struct page_content *conten
 
 static void fill_template(struct buffer *out, const struct page_content *content)
 {
-    const struct text scripts[] = {web_elements_js, web_charts_js, web_tables_js,
-                                   web_timeline_js, web_flame_js,  web_report_js};
+    const struct text scripts[] = {web_elements_js, web_charts_js, web_tables_js, web_timeline_js,
+                                   web_flame_js,    web_memory_js, web_report_js};
     struct text rest = web_report_html;
     out->length = 0;
     advance_to_slot(out, &rest, "{{style}}");

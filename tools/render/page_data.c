@@ -7,6 +7,7 @@
 #include "findings/finding.h"
 #include "model/report.h"
 #include "render/findings_text.h"
+#include "render/page_memory.h"
 #include "render/page_stacks.h"
 #include "sidetrace_source.h"
 
@@ -340,6 +341,15 @@ static void add_stacks(struct json_emitter *json, const struct page_content *con
     json_end_object(json);
 }
 
+static void add_memory(struct json_emitter *json, const struct job *job)
+{
+    const struct job_trace *trace = job_fullest_trace(job, SIDETRACE_UNSET);
+    json_emit_object(json, "memory");
+    add_label(json, job, trace);
+    page_add_memory(json, &trace->summary);
+    json_end_object(json);
+}
+
 static void add_job(struct json_emitter *json, const struct job_trace *trace)
 {
     if (job_facts_are_known(&trace->info.job))
@@ -364,6 +374,7 @@ void page_add_data(struct buffer *out, const struct page_content *content)
     add_totals(&json, "kernels", &content->job_totals.kernels, content->max_totals);
     add_timelines(&json, content);
     add_stacks(&json, content);
+    add_memory(&json, content->job);
     add_job(&json, job_leading_trace(content->job));
     json_end_object(&json);
 }

@@ -73,6 +73,37 @@ static void add_gpu(struct json_emitter *json, const struct gpu_time *gpu)
     json_end_object(json);
 }
 
+static void add_memory_device(struct json_emitter *json, const struct summary *summary,
+                              const struct memory_device *device)
+{
+    const struct memory *memory = &summary->model.memory;
+    const struct frame *stack = memory->owners.items[device->peak_owner].stack;
+    json_emit_object(json, NULL);
+    json_emit_text(json, "device", *device->name);
+    json_emit_bool(json, "snapshot", memory->is_snapshot);
+    json_emit_integer(json, "peak_bytes", device->peak.bytes);
+    json_emit_integer(json, "earlier_bytes", device->earlier);
+    json_emit_count_or_null(json, "peak_step", device->peak_step);
+    if (memory->is_snapshot)
+        json_emit_null(json, "peak_seconds");
+    else
+        add_seconds(json, "peak_seconds",
+                    saturating_subtract(device->peak.time_ns, summary->extent.start_ns));
+    place_emit(json, "peak_place", stack && !memory->is_snapshot ? &stack->shown->place : NULL);
+    json_emit_integer(json, "growth_bytes_per_step", device->growth);
+    json_emit_count_or_null(json, "failed_bytes",
+                            device->request.has_failed ? device->request.bytes : -1);
+    json_emit_object(json, "kinds");
+    for (enum memory_kind kind = MEMORY_PARAMETERS; kind < MEMORY_KINDS; kind++) {
+        json_emit_object(json, memory_kind_name(kind));
+        json_emit_integer(json, "bytes_at_peak", device->kinds_at_peak[kind]);
+        json_emit_integer(json, "most_bytes", device->kinds_at_most[kind]);
+        json_end_object(json);
+    }
+    json_end_object(json);
+    json_end_object(json);
+}
+
 static void add_lateness(struct json_emitter *json, const struct rank_lateness *lateness,
                          size_t steps)
 {
@@ -198,6 +229,10 @@ void summary_add_json(struct buffer *out, const struct job *job, const struct jo
     add_seconds(&json, "data_wait_seconds", summary->data_wait_ns);
     add_seconds(&json, "collective_seconds", summary->communication_ns);
     add_gpu(&json, &summary->model.gpu);
+    json_emit_array(&json, "memory");
+    ARRAY_EACH (device, &summary->model.memory.devices)
+        add_memory_device(&json, summary, device);
+    json_end_array(&json);
     add_lateness(&json, &trace->lateness, job->compared_steps);
     add_totals(&json, "operators", &summary->operators, top);
     add_totals(&json, "kernels", &summary->kernels, top);

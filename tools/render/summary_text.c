@@ -5,6 +5,7 @@
 
 #include "base/escape.h"
 #include "render/findings_text.h"
+#include "render/memory_text.h"
 
 enum { TOP_LINES = 5 };
 
@@ -236,6 +237,7 @@ void trace_add_table(struct buffer *out, const struct job_trace *trace, size_t t
                   summary);
     add_compilation_line(out, &summary->model.compilations);
     add_gpu_lines(out, &summary->model);
+    memory_add_peaks(out, summary);
     struct view_table lines = view_of(&summary->model, VIEW_LINE);
     if (lines.rows.count > 0) {
         buffer_add_byte(out, '\n');

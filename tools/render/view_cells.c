@@ -52,6 +52,15 @@ const struct column *view_columns(enum view view)
                              {"skew_seconds", CELL_SECONDS}},
         [VIEW_GAP] = {GAP_COLUMNS},
         [VIEW_IDLE] = {GAP_COLUMNS, {"site_seconds", CELL_SECONDS}},
+        [VIEW_MEMORY] = {{"name", CELL_TEXT},
+                         {"bytes_at_peak", CELL_INTEGER},
+                         {"growth_bytes_per_step", CELL_INTEGER},
+                         {"device", CELL_TEXT},
+                         {"kind", CELL_TEXT},
+                         {"operator", CELL_TEXT},
+                         {"module", CELL_TEXT},
+                         {"phase", CELL_TEXT},
+                         {"place", CELL_PLACE}},
     };
     return columns[view == VIEW_FUNCTION ? VIEW_LINE : view];
 }
@@ -103,7 +112,9 @@ static void add_collective(struct cell *cell, const struct view_row *row)
 
 static struct text name_of(const struct view_row *row, enum view view, struct buffer *scratch)
 {
-    if (view > VIEW_FUNCTION || !row->frame)
+    if (view == VIEW_MEMORY && !row->frame)
+        return row->details[DETAIL_KIND];
+    if ((view > VIEW_FUNCTION && view != VIEW_MEMORY) || !row->frame)
         return row->name;
     if (view == VIEW_FUNCTION)
         return row->frame->place.function;
@@ -143,6 +154,13 @@ void view_row_cells(const struct view_row *row, enum view view, struct buffer *s
         break;
     case VIEW_COLLECTIVE:
         add_collective(cells + 2, row);
+        break;
+    case VIEW_MEMORY:
+        cells[2] = integer_cell(true, row->figures[FIGURE_GROWTH]);
+        cells[3] = text_cell(row->name);
+        for (enum detail detail = 0; detail < DETAILS; detail++)
+            cells[4 + detail] = text_cell(row->details[detail]);
+        cells[4 + DETAILS] = place;
         break;
     default:
         for (enum detail detail = DETAIL_OPERATOR; detail <= DETAIL_COPY; detail++)

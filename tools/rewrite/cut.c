@@ -6,11 +6,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "analysis/arithmetic.h"
 #include "analysis/call.h"
 #include "analysis/correlation.h"
 #include "analysis/passes.h"
 #include "analysis/summary.h"
+#include "base/arithmetic.h"
 #include "base/map.h"
 #include "base/sorter.h"
 #include "readers/read.h"

@@ -5,9 +5,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "analysis/arithmetic.h"
 #include "analysis/correlation.h"
 #include "analysis/passes.h"
+#include "base/arithmetic.h"
 #include "base/map.h"
 #include "model/report.h"
 #include "writers/xspace.h"

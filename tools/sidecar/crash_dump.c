@@ -6,6 +6,7 @@
 
 #include "capture/destination.h"
 #include "flight/broadcast.h"
+#include "memory/holders.h"
 #include "model/report.h"
 #include "render/output.h"
 #include "ring/excerpt.h"
@@ -33,6 +34,10 @@ int crash_dump_write_journal(const struct adopted_ring *adopted, struct trace_in
     report_enter_stage(&info->report, SIDETRACE_STAGE_COLLECT);
     journal_add_info(&journal, info);
     excerpt_add_checkpoints(&excerpt, &journal);
+    struct buffer holders = {0};
+    if (holders_describe(&holders, adopted->ring.blocks))
+        journal_add_metadata(&journal, HOLDERS_KEY, buffer_text(&holders), range->until_ticks);
+    buffer_free(&holders);
     excerpt_visit(&excerpt, journal_add_records, &journal);
     journal_add_checkpoint(&journal, &(struct checkpoint){range->now.ticks, range->now.monotonic_ns,
                                                           range->now.unix_ns, range->from_ticks,

@@ -84,6 +84,15 @@ function breakdown() {
   return views.length === 1 ? views[0][1]() : chooser(views, ([title]) => title, ([, build]) => build());
 }
 
+function memory() {
+  const { devices, label } = report.memory;
+  if (devices.length === 0) return [];
+  return [
+    ...(devices.length === 1 ? memoryView(devices[0]) : chooser(devices, ({ name }) => name, memoryView)),
+    isJob && note(`This is ${label}, which has the highest peak.`),
+  ];
+}
+
 function flame() {
   const { threads, label, sampled } = report.stacks;
   if (threads.length === 0) return [];
@@ -168,7 +177,7 @@ const subject = traces[0].file + (isJob ? ` and ${count(report.trace_count - 1)}
 document.title = `${subject} · sidetrace`;
 const sections = {
   subject: () => [`${subject} · sidetrace ${report.version}`],
-  figures, findings, steps, heat, breakdown, flame, timeline, job, outcome,
+  figures, findings, steps, heat, breakdown, memory, flame, timeline, job, outcome,
   operators: () => totals(report.operators, false),
   kernels: () => totals(report.kernels, true),
 };

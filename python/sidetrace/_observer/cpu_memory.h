@@ -1,121 +1,48 @@
-// Sees the CPU's allocations by standing in front of PyTorch's allocator during a capture.
+// Sees the CPU's allocations by standing in for PyTorch's allocator while they are watched.
+//
+// A storage keeps the address of its allocator, and grows through that. So it is not enough to
+// register another: the default one, which is nothing but its table of virtual functions, gets
+// ours.
 #pragma once
 
 #include <c10/core/CPUAllocator.h>
 
-#include <atomic>
+#include <cstring>
 
-#include "memory_events.h"
+#include "allocations.h"
 
 namespace cpu_memory
 {
 
-// The sizes of live blocks. They cannot lie in the blocks, since a raw block may be allocated
-// through the watcher and freed without it. There is no lock for a fork to leave held.
-class Sizes
+inline const void *original_table; // makes it a copy of the default allocator
+
+inline c10::Allocator *inner()
 {
-  public:
-    bool add(uintptr_t address, int64_t size)
-    {
-        for (size_t probe = 0; probe < max_probes; probe++) {
-            Entry &entry = at(address, probe);
-            uintptr_t vacant = 0;
-            // Pairs with the release in `take`.
-            if (entry.address.compare_exchange_strong(vacant, address, std::memory_order_acquire)) {
-                entry.size = size;
-                return true;
-            }
-        }
-        return false;
-    }
-
-    // 0 if it is not known.
-    int64_t take(uintptr_t address)
-    {
-        for (size_t probe = 0; probe < max_probes; probe++) {
-            Entry &entry = at(address, probe);
-            // Relaxed: whatever handed the block to this thread came after `add`.
-            if (entry.address.load(std::memory_order_relaxed) == address) {
-                int64_t size = entry.size;
-                entry.address.store(0, std::memory_order_release); // pairs with `add`
-                return size;
-            }
-        }
-        return 0;
-    }
-
-    // Only while no thread adds or takes. Pages that were never written stay so.
-    void clear()
-    {
-        for (Entry &entry : entries)
-            if (entry.address.load(std::memory_order_relaxed) != 0)
-                entry.address.store(0, std::memory_order_relaxed);
-    }
-
-  private:
-    static constexpr unsigned bits = 19;
-    static constexpr size_t max_probes = 128;
-
-    struct Entry {
-        std::atomic<uintptr_t> address;
-        int64_t size;
-    };
-
-    Entry &at(uintptr_t address, size_t probe)
-    {
-        uint64_t home = address * UINT64_C(0x9e3779b97f4a7c15) >> (64 - bits);
-        return entries[(home + probe) % std::size(entries)];
-    }
-
-    Entry entries[size_t{1} << bits];
-};
-
-inline Sizes sizes;
-// Relaxed: it orders nothing.
-inline std::atomic<int64_t> allocated;
-// The store in `watch` releases the cleared sizes to the loads in Watcher.
-inline std::atomic<bool> is_watching;
-
-inline memory::Totals totals_after(int64_t bytes)
-{
-    return {c10::Device(c10::kCPU), "memory cpu",
-            allocated.fetch_add(bytes, std::memory_order_relaxed) + bytes, 0};
+    return reinterpret_cast<c10::Allocator *>(static_cast<void *>(&original_table));
 }
 
-// Storages keep their allocator and deleter, so both are also called between captures.
+// Blocks keep their deleter, so that is also called between captures.
 struct Watcher final : c10::Allocator {
-    // NOLINTNEXTLINE(bugprone-throwing-static-initialization): it only gives an address
-    static inline c10::Allocator *const inner = c10::GetDefaultCPUAllocator();
-
     static void deallocate(void *block)
     {
-        auto address = reinterpret_cast<uintptr_t>(block);
-        if (block && is_watching.load(std::memory_order_acquire))
-            if (int64_t size = sizes.take(address))
-                memory::record_change(address, -size, totals_after(-size));
-        inner->raw_deleter()(block);
+        if (block)
+            allocations::note_free(reinterpret_cast<uintptr_t>(block), 0, 0, 0);
+        inner()->raw_deleter()(block);
     }
 
-    static c10::DataPtr allocate_or_record_failure(size_t size)
+    static c10::DataPtr allocate_or_note_failure(size_t size)
     try {
-        return inner->allocate(size);
+        return inner()->allocate(size);
     } catch (...) {
-        memory::record_failure(static_cast<int64_t>(size), totals_after(0));
+        allocations::note_allocation(0, size, 0, 0);
         throw; // the job's own error
     }
 
     c10::DataPtr allocate(size_t size) override
     {
-        if (size == 0 || !is_watching.load(std::memory_order_acquire))
-            return inner->allocate(size);
-        c10::DataPtr block = allocate_or_record_failure(size);
-        auto address = reinterpret_cast<uintptr_t>(block.get());
-        auto bytes = static_cast<int64_t>(size);
-        if (block.compare_exchange_deleter(inner->raw_deleter(), deallocate) &&
-            sizes.add(address, bytes))
-            memory::record_change(address, bytes, totals_after(bytes));
-        else
-            memory::count_dropped();
+        c10::DataPtr block = allocate_or_note_failure(size);
+        if (block && block.compare_exchange_deleter(inner()->raw_deleter(), deallocate))
+            allocations::note_allocation(reinterpret_cast<uintptr_t>(block.get()), size, 0, 0);
         return block;
     }
 
@@ -126,27 +53,39 @@ struct Watcher final : c10::Allocator {
 
     void copy_data(void *to, const void *from, size_t size) const override
     {
-        inner->copy_data(to, from, size);
+        inner()->copy_data(to, from, size);
     }
 };
+static_assert(sizeof(Watcher) == sizeof(void *));
 
-inline Watcher *const watcher = new (std::nothrow) Watcher; // tensors may outlive the destructors
+inline const void **table_in(c10::Allocator *allocator)
+{
+    return reinterpret_cast<const void **>(allocator);
+}
+
+inline void *allocate_or_null(size_t size)
+try {
+    return inner()->raw_allocate(size);
+} catch (...) {
+    return nullptr;
+}
 
 // False if the program has an allocator of its own.
 inline bool watch(bool is_on)
 {
-    is_watching.store(false, std::memory_order_relaxed);
-    if (c10::GetCPUAllocator() == watcher)
-        c10::SetCPUAllocator(Watcher::inner);
-    if (!is_on)
-        return true;
-    if (!watcher || c10::GetCPUAllocator() != Watcher::inner)
-        return false;
-    sizes.clear();
-    allocated.store(0, std::memory_order_relaxed);
-    is_watching.store(true, std::memory_order_release);
-    c10::SetCPUAllocator(watcher);
-    return c10::GetCPUAllocator() == watcher;
+    static auto *const watcher = new (std::nothrow) Watcher;
+    c10::Allocator *usual = c10::GetDefaultCPUAllocator();
+    bool is_possible = watcher && c10::GetCPUAllocator() == usual;
+    if (is_on && !original_table) {
+        original_table = *table_in(usual);
+        sidetrace_private_memory()->test_heap(allocate_or_null, inner()->raw_deleter());
+    }
+    // It releases `original_table` to the virtual calls.
+    if (original_table)
+        __atomic_store_n(table_in(usual),
+                         is_on && is_possible ? *table_in(watcher) : original_table,
+                         __ATOMIC_RELEASE);
+    return !is_on || is_possible;
 }
 
 } // namespace cpu_memory

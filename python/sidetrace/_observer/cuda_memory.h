@@ -8,9 +8,8 @@
 #endif
 
 #include <atomic>
-#include <cstdio>
 
-#include "memory_events.h"
+#include "allocations.h"
 
 namespace cuda_memory
 {
@@ -28,43 +27,32 @@ try {
 
 using c10::CachingDeviceAllocator::TraceEntry;
 
-struct Device {
-    char track[24];
-    // Relaxed: they order nothing.
-    std::atomic<int64_t> allocated;
-    std::atomic<int64_t> reserved;
-};
-
-inline Device devices[128];
-// The store in `watch` releases the devices to the load in `track`.
+// Relaxed: they order nothing.
+inline std::atomic<int64_t> reserved_bytes[128];
 inline std::atomic<bool> is_watching;
 
 // It runs under the allocator's lock for the device.
 inline void track(const TraceEntry &entry)
 {
-    if (!is_watching.load(std::memory_order_acquire) || entry.device_ < 0)
+    if (!is_watching.load(std::memory_order_relaxed) || entry.device_ < 0)
         return;
-    Device &device = devices[static_cast<unsigned char>(entry.device_)];
+    auto device = static_cast<uint8_t>(1 + entry.device_);
+    std::atomic<int64_t> &reserved = reserved_bytes[device - 1];
     auto size = static_cast<int64_t>(entry.size_);
-    auto totals_after = [&](int64_t bytes) {
-        return memory::Totals{c10::Device(c10::kCUDA, entry.device_), device.track,
-                              device.allocated.fetch_add(bytes, std::memory_order_relaxed) + bytes,
-                              device.reserved.load(std::memory_order_relaxed)};
-    };
     switch (entry.action_) {
     case TraceEntry::ALLOC:
-        return memory::record_change(entry.addr_, size, totals_after(size));
+        return allocations::note_allocation(entry.addr_, entry.size_, device, reserved);
     case TraceEntry::FREE_REQUESTED:
-        return memory::record_change(entry.addr_, -size, totals_after(-size));
+        return allocations::note_free(entry.addr_, entry.size_, device, reserved);
     case TraceEntry::OOM:
-        return memory::record_failure(size, totals_after(0));
+        return allocations::note_allocation(0, entry.size_, device, reserved);
     case TraceEntry::SEGMENT_ALLOC:
     case TraceEntry::SEGMENT_MAP:
-        device.reserved.fetch_add(size, std::memory_order_relaxed);
+        reserved.fetch_add(size, std::memory_order_relaxed);
         return;
     case TraceEntry::SEGMENT_FREE:
     case TraceEntry::SEGMENT_UNMAP:
-        device.reserved.fetch_sub(size, std::memory_order_relaxed);
+        reserved.fetch_sub(size, std::memory_order_relaxed);
         return;
     default:
         return;
@@ -76,10 +64,8 @@ inline bool read_totals(c10::DeviceAllocator &allocator, size_t index)
 try {
     auto stats = allocator.getDeviceStats(static_cast<c10::DeviceIndex>(index));
     constexpr auto all = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
-    Device &device = devices[index];
-    std::snprintf(device.track, sizeof device.track, "memory cuda:%zu", index);
-    device.allocated.store(stats.requested_bytes[all].current, std::memory_order_relaxed);
-    device.reserved.store(stats.reserved_bytes[all].current, std::memory_order_relaxed);
+    reserved_bytes[index].store(stats.reserved_bytes[all].current, std::memory_order_relaxed);
+    sidetrace_private_memory()->describe_device(1 + index, stats.requested_bytes[all].current, -1);
     return true;
 } catch (...) {
     return false;
@@ -89,6 +75,8 @@ try {
 inline bool watch(bool is_on)
 try {
     static bool is_attached; // a tracker cannot be removed
+    if (is_on && is_watching.load(std::memory_order_relaxed))
+        return true;
     is_watching.store(false, std::memory_order_relaxed);
     c10::DeviceAllocator *allocator = is_on ? allocator_in_use() : nullptr;
     if (!allocator)
@@ -97,9 +85,10 @@ try {
         static_cast<c10::cuda::CUDACachingAllocator::CUDAAllocator *>(allocator)
             ->attachAllocatorTraceTracker(track);
     is_attached = true;
-    for (size_t index = 0; index < std::size(devices) && read_totals(*allocator, index); index++)
+    for (size_t index = 0; index < std::size(reserved_bytes) && read_totals(*allocator, index);
+         index++)
         continue;
-    is_watching.store(true, std::memory_order_release);
+    is_watching.store(true, std::memory_order_relaxed);
     return true;
 } catch (...) {
     return false;

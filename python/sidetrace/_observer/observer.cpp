@@ -29,6 +29,8 @@ enum class Role : uint8_t { plain, optimizer_step, collective };
 struct Operation final : at::ObserverContext, Recycled<Operation> {
     sidetrace_span span{};
     Role role = Role::plain;
+    allocations::Operator *allocating = nullptr; // its thread's, if it has changed that
+    allocations::Operator outer;                 // and what that was before
 };
 
 thread_local int open_optimizer_steps = 0;
@@ -156,6 +158,19 @@ C10_NOINLINE void begin_other_operator(const at::RecordFunction &function, std::
         operation.role = Role::collective;
 }
 
+C10_NOINLINE void name_allocations(const at::RecordFunction &function, Operation &operation)
+{
+    allocations::Operator &current = allocations::current;
+    std::string_view name = function.name();
+    bool is_engine = starts_with(name, "autograd::engine::");
+    if ((current.is_aten && !is_engine) || function.isAsync())
+        return;
+    operation.allocating = &current;
+    operation.outer = current;
+    current = {is_engine ? 0 : intern_if_room(name), starts_with(name, "aten::"),
+               current.is_backward || is_engine};
+}
+
 std::unique_ptr<at::ObserverContext> begin_operation(const at::RecordFunction &function)
 {
     bool is_annotation = function.scope() == at::RecordScope::USER_SCOPE;
@@ -170,6 +185,8 @@ std::unique_ptr<at::ObserverContext> begin_operation(const at::RecordFunction &f
     else if (const char *name = function.name();
              !begin_known_operator(function, name, operation->span))
         begin_other_operator(function, name, *operation);
+    if (allocations::are_watched() && operation && !is_annotation)
+        name_allocations(function, *operation);
     return operation;
 }
 
@@ -179,6 +196,8 @@ void end_operation(const at::RecordFunction & /*function*/, at::ObserverContext 
     if (!operation)
         return;
     sidetrace_end(operation->span);
+    if (operation->allocating && operation->allocating == &allocations::current)
+        allocations::current = operation->outer;
     if (operation->role == Role::plain)
         return;
     if (operation->role == Role::collective) {
@@ -257,8 +276,10 @@ try {
     return false;
 }
 
-const char *watch_memory(bool is_on)
+const char *watch_memory(site_finder *find_site)
 {
+    bool is_on = find_site != nullptr;
+    allocations::find_site.store(find_site, std::memory_order_relaxed);
     bool has_cpu = cpu_memory::watch(is_on);
     if (!cuda_memory::watch(is_on))
         return "The GPU's allocations were not recorded. That takes PyTorch's native CUDA "
@@ -276,5 +297,5 @@ void follow_groups(const group_name *(*newest)())
 
 } // namespace
 
-extern "C" SIDETRACE_API const observer sidetrace_observer = {install, configure, watch_memory,
-                                                              defer_step, follow_groups};
+extern "C" SIDETRACE_API const observer sidetrace_observer = {
+    install, configure, watch_memory, allocations::find_block, defer_step, follow_groups};

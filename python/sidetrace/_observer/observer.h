@@ -4,6 +4,8 @@
 #include <stdbool.h>
 
 struct sidetrace_request;
+struct sidetrace_private_block;
+typedef struct sidetrace_private_site site_finder(bool is_backward);
 
 #define OBSERVER_SYMBOL "sidetrace_observer"
 #define OPTIMIZER_STEP_SOURCE "optimizer"
@@ -21,8 +23,10 @@ struct observer {
     bool (*install)(void);
     /* Adds the callback that the request needs, or none for NULL. */
     bool (*configure)(const struct sidetrace_request *request);
-    /* NULL, or a sentence on the allocations that will be missing. */
-    const char *(*watch_memory)(bool is_on);
+    /* Off for NULL. Gives NULL, or a sentence on the allocations that will be missing. */
+    const char *(*watch_memory)(site_finder *find_site);
+    /* Of a TensorImpl. It leaves `block` alone if there is none on the CPU or a GPU. */
+    void (*find_block)(const void *tensor, struct sidetrace_private_block *block);
     /* True if this thread is inside an optimizer's annotation; the step then ends when that does.
      */
     bool (*defer_step)(void);

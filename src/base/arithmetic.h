@@ -1,4 +1,4 @@
-/* Arithmetic on a trace's numbers, which may be anything. */
+/* Arithmetic on the numbers of a trace or of a dead process, which may be anything. */
 #pragma once
 
 #include <stdlib.h>
