@@ -20,6 +20,7 @@ from typing import Any
 from reporting import Samples, judge, show
 from turns import Case, Step, take_turns
 
+WITHOUT = "sidetrace without memory"
 RUNS = 3
 IDLE_RUNS = 60  # forks differ by more than there is to find
 # With the step that refills the caches, a run has 800,000 events.
@@ -90,6 +91,8 @@ def cases_of(row: str) -> dict[str, Case]:
     }
     if row == "calls":
         return ours | {"VizTracer": with_viztracer}
+    if row == "memory":
+        ours = {WITHOUT: partial(with_sidetrace, {})} | ours
     return ours | {"torch.profiler": partial(with_torch_profiler, arguments)}
 
 
@@ -121,9 +124,12 @@ def figures_of(row: str) -> tuple[Samples, float]:
 def measure_tiny(row: str, target: float) -> bool:
     figures, _ = figures_of(row)
     *_, peer = names = cases_of(row)
-    _, ours, theirs = (show(name, figures[name], 1e3, "ms") for name in names)
+    *_, ours, theirs = (show(name, figures[name], 1e3, "ms") for name in names)
     others = show("sidetrace's own threads", figures["sidetrace, others"], 1e3, "ms")
     show(f"{peer}'s stop, per step", figures[f"{peer}, stop"], 1e3, "ms")
+    if without := figures.get(WITHOUT):
+        rest = statistics.median(without) + statistics.median(figures[f"{WITHOUT}, others"])
+        print(f"  memory itself adds {(ours + others - rest) / theirs:.2f} of the peer's")
     return judge(
         f"at most {target} of the peer's ({(ours + others) / theirs:.2f};"
         f" {ours / theirs:.2f} on the job's thread alone)",

@@ -188,10 +188,13 @@ static struct sidetrace_private_site find_site(void)
     PyThreadState *thread = Py_IsFinalizing() ? NULL : PyGILState_GetThisThreadState();
     size_t count = thread ? list_calls(thread, calls) : 0;
     /* New code may come to lie where old code did, but hardly with the same table of lines. */
-    uint64_t key = 1;
-    for (const struct call *call = calls; call < calls + count; call++)
-        key = hash_add(key + (uintptr_t)call->code->co_linetable * 31 + (uintptr_t)call->code,
-                       (int64_t)call->code->co_firstlineno << 32 | (uint32_t)call->instruction);
+    uint64_t key = 0;
+    for (size_t depth = 0; depth < count; depth++) {
+        const PyCodeObject *code = calls[depth].code;
+        key += hash_add((uintptr_t)code->co_linetable + depth, /* a sum, so that none waits */
+                        (int64_t)((uintptr_t)code << 16 ^ (uint64_t)code->co_firstlineno << 52 ^
+                                  (uint32_t)calls[depth].instruction));
+    }
     uint64_t bits;
     if (!recall(key, &bits))
         bits = remember(key, read_calls(calls, count));

@@ -84,7 +84,7 @@ const struct field flight_fields[] = {
     {"output", FIELD_PATH, AT(output), 0, 0, "the directory for snapshots (this one)",
      RUN_FLAG("--flight-output", "_OUTPUT")},
     {"cooldown", FIELD_DURATION, AT(cooldown_ns), 1, LONGEST_NS,
-     "between two snapshots of slow steps (60s)", RUN_FLAG("--flight-cooldown", "_COOLDOWN"),
+     "between two snapshots of slow steps or of memory (60s)", RUN_FLAG("--flight-cooldown", "_COOLDOWN"),
      .set = set_cooldown},
     {"max_files", FIELD_COUNT, AT(max_files), 1, INT64_MAX, "of each process (20)",
      RUN_FLAG("--flight-max-files", "_MAX_FILES")},

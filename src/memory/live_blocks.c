@@ -1,6 +1,5 @@
 #include "memory/live_blocks.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -13,14 +12,16 @@
 #define UNLISTED (UINT64_C(1) << 63)
 /* So many blocks are copied at a time, which an allocation may have to wait for. */
 enum { COPIED_AT_ONCE = 1024 };
+enum { TRIES_BEFORE_SLEEPING = 2000 };
 
 /* All zero in the child of a fork, which has no ring and may have lost the lock's holder. */
 struct live_blocks {
-    pthread_mutex_t mutex;     /* guards the rest and the table; no other is taken under it */
-    struct block_table *table; /* NULL unless blocks are followed */
-    struct block_table *home;  /* or NULL */
-    struct map positions;      /* from an address to a position plus one */
-    int64_t vacant;            /* the first such block plus one, or 0 */
+    /* Guards the rest and the table; no lock is taken under it. `give` releases to `take`. */
+    _Atomic bool is_taken;
+    struct block_table *table;           /* NULL unless blocks are followed */
+    struct block_table *home;            /* or NULL */
+    struct map positions;                /* from an address to a position plus one */
+    int64_t vacant;                      /* the first such block plus one, or 0 */
     int64_t noted_steps[MEMORY_DEVICES]; /* of each device's last allocation, plus one */
 };
 
@@ -37,13 +38,16 @@ __attribute__((constructor(101))) static void set_up(void)
 static struct live_blocks *take(void)
 {
     struct live_blocks *live = wiped_place(&page);
-    pthread_mutex_lock(&live->mutex);
+    /* A mutex would cost each allocation twice as much, and the holder is nearly always done. */
+    for (unsigned tries = 0; atomic_exchange_explicit(&live->is_taken, true, memory_order_acquire);)
+        if (++tries > TRIES_BEFORE_SLEEPING)
+            nanosleep(&(struct timespec){.tv_nsec = MICROSECOND}, NULL);
     return live;
 }
 
 static void give(struct live_blocks *const *live)
 {
-    pthread_mutex_unlock(&(*live)->mutex);
+    atomic_store_explicit(&(*live)->is_taken, false, memory_order_release);
 }
 
 #define TAKE(live) __attribute__((cleanup(give))) struct live_blocks *const live = take()

@@ -92,6 +92,28 @@ def eager(job, oracle):
     return seen
 
 
+def memory(job):
+    trace, result = complete(job / "0.json"), result_in(job)
+    assert kernels(trace), "no kernels"
+    if result["facts"] is None:
+        return "nothing: these fakes have no allocator"
+    kind, parameters, total = result["facts"]
+    events = [e["args"] for e in trace.of_phase("i") if e["args"].get("Device Type") == kind]
+    made = [args for args in events if "Phase" in args]
+    expect("allocations without a line", [args for args in made if "Place" not in args], [])
+    expect("phases", {a["Phase"] for a in made} - {"other"}, {"forward", "backward", "optimizer"})
+    account = json.loads((job / result["snapshot"]).read_text())["memory_holders"]
+    expect("the failed request", account["failed"]["Bytes"] // 2**30, 2**20)
+    (device,) = (each for each in account["devices"] if each["Device Type"] == kind)
+    holders = [each for each in account["holders"] if each["Device Type"] == kind]
+    held = sum(each["Bytes"] for each in holders)
+    expect("bytes with a holder", (held, device["Total Allocated"]), (total or held,) * 2)
+    told = sum(each["Bytes"] for each in holders if each.get("Kind") == "parameters")
+    expect("parameters", told, parameters)
+    expect("a limit is known", device["Limit"] > 0, kind == 1)
+    return f"{len(made)} allocations with lines, and the holders of all {held} bytes"
+
+
 def compiled(job, oracle):
     trace, seen = as_the_oracle(job, oracle)
     assert kernels(trace, "triton"), "no kernel of Triton's"

@@ -43,6 +43,14 @@ class Device:
         loss.backward()
         self.optimizer.step()
 
+    def ask_for_too_much(self):
+        """Gives the device's type, and the bytes of the parameters and of all that is allocated."""
+        with contextlib.suppress(RuntimeError):
+            torch.empty(2**50, dtype=torch.uint8, device=self.name)
+        is_gpu = self.name == "cuda"
+        total = torch.cuda.memory_stats()["requested_bytes.all.current"] if is_gpu else None
+        return int(is_gpu), sum(each.nbytes for each in self.model.parameters()), total
+
     def batches(self, count):
         """From workers that are forked as the iteration begins."""
         samples = list(self.batch) * count

@@ -103,6 +103,14 @@ def eager(gpu, profiler):
             gpu.train(batch)
 
 
+def memory(gpu, profiler):
+    with profiler.recording(memory=True):
+        for _ in range(STEPS):
+            gpu.train(getattr(gpu, "batch", 1))
+        facts = gpu.ask_for_too_much()
+    return {"facts": facts, "snapshot": sidetrace.snapshot().wait().output}
+
+
 def compiled(gpu, profiler):
     step = warm(gpu.compiled_step())
     with profiler.recording():

@@ -26,6 +26,9 @@ class WithoutTorch:
     def train(self, batch):
         pass
 
+    def ask_for_too_much(self):
+        """There is no allocator."""
+
     def batches(self, count):
         def load():
             with self.span("aten::stack"):

@@ -76,7 +76,7 @@ def test_on_memory_saves_at_a_size(spawn):
     wait_until(lambda: list(Path().glob("*memory*.json*")))
     finish(job)
     summary = snapshot()
-    assert summary["report"]["trigger"] == "memory"
+    assert summary["report"]["flight"]["trigger"] == "memory"
     assert "memory_held" in kinds(summary)
     assert summary["rows"][0]["place"]["line"] == line_of(dying, "grows")
 
@@ -111,7 +111,7 @@ def test_on_memory_goes_by_the_cgroup_without_its_cache(spawn, version):
     wait_until(lambda: list(Path().glob("*memory*.json*")))
     finish(job)
     summary = snapshot()
-    assert summary["report"]["trigger_message"].endswith("950 MB of 1000 MB.")
+    assert summary["report"]["flight"]["message"].endswith("950 MB of 1000 MB.")
     assert "where the limit is 1 GB" in summary["findings"][0]["text"]
 
 

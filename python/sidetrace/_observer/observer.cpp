@@ -161,13 +161,17 @@ C10_NOINLINE void begin_other_operator(const at::RecordFunction &function, std::
 C10_NOINLINE void name_allocations(const at::RecordFunction &function, Operation &operation)
 {
     allocations::Operator &current = allocations::current;
-    std::string_view name = function.name();
+    const char *text = function.name();
+    sidetrace_name known = aten_names.find(reinterpret_cast<uintptr_t>(text));
+    if ((known != 0 && current.is_aten) || function.isAsync())
+        return;
+    std::string_view name = known != 0 ? "aten::" : text;
     bool is_engine = starts_with(name, "autograd::engine::");
-    if ((current.is_aten && !is_engine) || function.isAsync())
+    if (current.is_aten && !is_engine)
         return;
     operation.allocating = &current;
     operation.outer = current;
-    current = {is_engine ? 0 : intern_if_room(name), starts_with(name, "aten::"),
+    current = {known != 0 || is_engine ? known : intern_if_room(name), starts_with(name, "aten::"),
                current.is_backward || is_engine};
 }
 
