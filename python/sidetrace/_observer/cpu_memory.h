@@ -18,7 +18,7 @@ inline const void *original_table; // makes it a copy of the default allocator
 
 inline c10::Allocator *inner()
 {
-    return reinterpret_cast<c10::Allocator *>(static_cast<void *>(&original_table));
+    return reinterpret_cast<c10::Allocator *>(&original_table);
 }
 
 // Blocks keep their deleter, so that is also called between captures.
