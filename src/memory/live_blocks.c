@@ -52,9 +52,9 @@ static void give(struct live_blocks *const *live)
 
 #define TAKE(live) __attribute__((cleanup(give))) struct live_blocks *const live = take()
 
-void live_blocks_keep(bool wanted)
+void live_blocks_keep(bool is_wanted)
 {
-    atomic_store_explicit(&is_kept, wanted, memory_order_relaxed);
+    atomic_store_explicit(&is_kept, is_wanted, memory_order_relaxed);
 }
 
 bool live_blocks_are_kept(void)

@@ -5,7 +5,7 @@
 #include "memory/block_table.h"
 
 /* Whether the flight recorder wants them followed between captures too. */
-void live_blocks_keep(bool is_kept);
+void live_blocks_keep(bool is_wanted);
 bool live_blocks_are_kept(void);
 /* From now on the table lies in these zeroed pages, which are never unmapped. */
 void live_blocks_move_to(struct block_table *home);
