@@ -89,8 +89,9 @@ struct sidetrace_private_memory_functions {
     void (*note_allocation)(const struct sidetrace_private_block *block,
                             const struct sidetrace_private_site *site);
     void (*note_free)(const struct sidetrace_private_block *block);
-    /* Takes all the blocks that are of that kind now. */
-    void (*note_kind)(unsigned kind, const struct sidetrace_private_block *blocks, size_t count);
+    /* `are_all` says that no other block is of that kind now. */
+    void (*note_kind)(unsigned kind, const struct sidetrace_private_block *blocks, size_t count,
+                      bool are_all);
 };
 
 SIDETRACE_API const struct sidetrace_private_memory_functions *sidetrace_private_memory(void);

@@ -55,12 +55,13 @@ static PyObject *watches_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
     return PyBool_FromLong(memory_is_watched());
 }
 
-/* Takes a kind's number, and a list of addresses of TensorImpls that the caller keeps alive. */
+/* Takes the arguments of note_kind, with addresses of TensorImpls that the caller keeps alive. */
 static PyObject *name_tensors(PyObject *Py_UNUSED(module), PyObject *given)
 {
     unsigned char kind;
     PyObject *list;
-    if (!PyArg_ParseTuple(given, "bO!", &kind, &PyList_Type, &list))
+    int are_all;
+    if (!PyArg_ParseTuple(given, "bO!p", &kind, &PyList_Type, &list, &are_all))
         return NULL;
     size_t count = (size_t)PyList_GET_SIZE(list);
     struct sidetrace_private_block *blocks = calloc(count + 1, sizeof *blocks);
@@ -71,7 +72,7 @@ static PyObject *name_tensors(PyObject *Py_UNUSED(module), PyObject *given)
         if (tensor)
             loader_loaded()->find_block(tensor, &blocks[at]);
     }
-    sidetrace_private_memory()->note_kind(kind, blocks, count);
+    sidetrace_private_memory()->note_kind(kind, blocks, count, are_all);
     free(blocks);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }

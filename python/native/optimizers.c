@@ -134,14 +134,13 @@ static PyObject *optimizer_stepped(PyObject *module, PyObject *args)
     PyObject *object;
     if (!PyArg_ParseTuple(args, "O!OO", &PyCode_Type, &wrapper, &name_tensors, &object))
         return NULL;
-    if (memory_is_watched())
-        Py_XDECREF(PyObject_CallOneArg(name_tensors, object));
-    if (PyErr_Occurred())
-        return NULL;
     bool counts;
     BEGIN_CRITICAL_SECTION(module);
     counts = note_step(wrapper, object);
     END_CRITICAL_SECTION();
+    if (memory_is_watched() && !PyErr_Occurred())
+        Py_XDECREF(
+            PyObject_CallFunctionObjArgs(name_tensors, object, counts ? Py_True : Py_False, NULL));
     if (PyErr_Occurred())
         return NULL;
     if (!counts)

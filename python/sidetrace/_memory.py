@@ -14,9 +14,10 @@ _PARAMETERS, _GRADIENTS, _STATE = 1, 2, 3  # as in enum memory_kind
 _optimizers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
-def _name(kind: int, values: list[Any], tensor: type[Any]) -> None:
+def _name(kind: int, values: list[Any], are_all: bool) -> None:
+    tensor = sys.modules["torch"].Tensor
     tensors = [getattr(each, "_local_tensor", each) for each in values if isinstance(each, tensor)]
-    _native.name_tensors(kind, [each._cdata for each in tensors])
+    _native.name_tensors(kind, [each._cdata for each in tensors], are_all)
 
 
 def _describe_gpus(cuda: Any) -> None:
@@ -24,21 +25,24 @@ def _describe_gpus(cuda: Any) -> None:
         _native.set_gpu_limit(index, cuda.get_device_properties(index).total_memory)
 
 
-def name_tensors(optimizer: object) -> None:
-    """Call it after an optimizer's step, while memory is watched."""
+def name_tensors(optimizer: object, ends_step: bool) -> None:
+    """Call it after an optimizer's step, while memory is watched.
+
+    A job may have an optimizer for each parameter, so the others are looked at only once a step.
+    """
     if _NAMING in problems:
         return
     try:
         torch = sys.modules["torch"]
         _optimizers[id(optimizer)] = optimizer
-        known = list(_optimizers.values())
+        known: list[Any] = list(_optimizers.values()) if ends_step else [optimizer]
         with torch._C.DisableTorchFunction():
             weights = [p for each in known for group in each.param_groups for p in group["params"]]
             states = [one for each in known for one in each.state.values() if isinstance(one, dict)]
-            _name(_PARAMETERS, weights, torch.Tensor)
-            _name(_GRADIENTS, [each.grad for each in weights if each.is_leaf], torch.Tensor)
-            _name(_STATE, [value for one in states for value in one.values()], torch.Tensor)
-        if torch.cuda.is_initialized():
+            _name(_PARAMETERS, weights, ends_step)
+            _name(_GRADIENTS, [each.grad for each in weights if each.is_leaf], ends_step)
+            _name(_STATE, [value for one in states for value in one.values()], ends_step)
+        if ends_step and torch.cuda.is_initialized():
             _describe_gpus(torch.cuda)
     except Exception as error:
         turn_off(_NAMING, error)

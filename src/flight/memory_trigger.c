@@ -67,7 +67,7 @@ bool memory_trigger_next(struct memory_trigger *state, const struct sidetrace_fl
     state->failed_ns = MAX(state->failed_ns, failed_ns);
     if (has_failed && is_due(&state->saved_failure_ns, options)) {
         *trigger =
-            (struct trigger){.reason = {"out_of_memory", .message = "An allocation has failed."}};
+            (struct trigger){.reason = {FAILURE_TRIGGER, .message = "An allocation has failed."}};
         return true;
     }
     if (options->memory_bytes == 0 && options->memory_share == 0)

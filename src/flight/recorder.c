@@ -40,6 +40,7 @@ static struct flight {
     bool has_thread;
     bool is_programs; /* it has turned the recorder on or off itself, so the role has no say */
     bool is_exiting;
+    sidetrace_capture *crash; /* the snapshot of an uncaught exception, or NULL */
 } flight;
 
 static int save(const struct trigger *trigger, sidetrace_capture **handle)
@@ -257,8 +258,8 @@ void sidetrace_private_crashed(const char *message)
     role_await_announcements();
     HOLD(&lock);
     flight.memory.failed_ns = monotonic_ns(); /* this snapshot tells of it */
-    if (message && follow_role())
-        save_for_program("crash", message, NULL);
+    if (message && follow_role() && !flight.crash)
+        save_for_program("crash", message, &flight.crash);
 }
 
 /* The ring is not marked as off, since the snapshots that are under way end before now. */
@@ -271,9 +272,14 @@ static void save_last_steps(void)
     segments_stop();
 }
 
+/* A job that had no memory left to save its crash with leaves that to the ring's keeper. */
 static void end_well(void)
 {
-    segments_set_needs_saving(false);
+    struct sidetrace_report report = {.size = sizeof report};
+    HOLD(&lock);
+    segments_set_needs_saving(flight.crash &&
+                              sidetrace_capture_report(flight.crash, &report) == 0 &&
+                              report.outcome == SIDETRACE_OUTCOME_REJECTED);
 }
 
 static void forget_parent(void)

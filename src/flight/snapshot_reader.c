@@ -37,7 +37,7 @@ void snapshot_reader_prepare(void *state, struct drain *drain)
         error_system(&drain->start_error, err, "cannot copy the ring");
         return;
     }
-    if (!live_blocks_describe(&reader->holders))
+    if (!live_blocks_describe(&reader->holders, strcmp(reason->trigger, FAILURE_TRIGGER) == 0))
         buffer_free(&reader->holders);
     window_place_past(drain->window, range->from_ticks, range->until_ticks);
     range_add_facts(range, &drain->facts, report);

@@ -30,6 +30,8 @@ enum name {
     NAMES
 };
 
+#define SLOW_READING_NS (5 * MILLISECOND)
+
 /* glibc's mallinfo2, from 2.33. */
 struct heap_facts {
     size_t arena, chunks, fast_chunks, mappings, mapped, unused, fast_free, used, free, top;
@@ -46,6 +48,7 @@ static struct {
 /* Relaxed: they order nothing. */
 static _Atomic bool wants_events;
 static _Atomic bool heap_has_tensors;
+static _Atomic int64_t heap_due_ns;
 /* A store releases the name's text to the load. */
 static _Atomic sidetrace_name counters[MEMORY_DEVICES];
 
@@ -81,9 +84,21 @@ static bool records(void)
            sidetrace_is_recording(SIDETRACE_CPU_INSTANT_EVENT);
 }
 
+/* 0 if it is not to be read now. glibc goes through all free chunks for it, which in a fragmented
+ * heap takes long. So it may have a hundredth of the time, and is given up if it is ever slow. */
 static int64_t heap_bytes(void)
 {
-    struct heap_facts heap = fixed.read_heap ? fixed.read_heap() : (struct heap_facts){0};
+    enum { PART = 100, FREE_READINGS = 16 };
+    int64_t began_ns = monotonic_ns();
+    int64_t due_ns = atomic_load_explicit(&heap_due_ns, memory_order_relaxed);
+    if (!fixed.read_heap || began_ns < due_ns)
+        return 0;
+    int64_t cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    struct heap_facts heap = fixed.read_heap();
+    cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
+    due_ns = MAX(due_ns, began_ns - cpu_ns * PART * FREE_READINGS) + cpu_ns * PART;
+    atomic_store_explicit(&heap_due_ns, cpu_ns > SLOW_READING_NS ? NEVER : due_ns,
+                          memory_order_relaxed);
     return (int64_t)(heap.used + heap.mapped);
 }
 
@@ -99,9 +114,12 @@ static void add_change(struct args *args, const struct sidetrace_private_block *
     if (change->begins_step && change->device.limit > 0)
         add_number(args, NAME_LIMIT, change->device.limit);
     /* A free of a block from before is not seen on the CPU, but shows in this. */
-    if (change->begins_step && block->device == 0 &&
-        atomic_load_explicit(&heap_has_tensors, memory_order_relaxed))
-        add_number(args, NAME_HEAP, heap_bytes() - change->bytes);
+    int64_t heap = change->begins_step && block->device == 0 &&
+                           atomic_load_explicit(&heap_has_tensors, memory_order_relaxed)
+                       ? heap_bytes()
+                       : 0;
+    if (heap > 0)
+        add_number(args, NAME_HEAP, heap - change->bytes);
 }
 
 static void add_owner(struct args *args, const struct block_owner *owner)
@@ -168,7 +186,8 @@ struct earlier {
     int64_t uncounted; /* which the device's total lacks */
 };
 
-static void note_kind(unsigned kind, const struct sidetrace_private_block *blocks, size_t count)
+static void note_kind(unsigned kind, const struct sidetrace_private_block *blocks, size_t count,
+                      bool are_all)
 {
     struct earlier earlier[MEMORY_DEVICES] = {0};
     struct map seen = {0}; /* views share a block */
@@ -190,7 +209,7 @@ static void note_kind(unsigned kind, const struct sidetrace_private_block *block
         record(&args, NAME_KIND_EVENT, block->device);
     }
     map_free(&seen);
-    for (unsigned device = 0; device < MEMORY_DEVICES && records(); device++) {
+    for (unsigned device = 0; device < MEMORY_DEVICES && are_all && records(); device++) {
         if (!earlier[device].is_met)
             continue;
         struct args args = {0};
@@ -239,7 +258,7 @@ static void test_heap(void *(*allocate)(size_t), void (*release)(void *))
     enum { SIZE = 64 * MIB };
     int64_t before = heap_bytes();
     void *block = allocate(SIZE);
-    atomic_store_explicit(&heap_has_tensors, block && heap_bytes() - before > SIZE / 2,
+    atomic_store_explicit(&heap_has_tensors, before > 0 && heap_bytes() - before > SIZE / 2,
                           memory_order_relaxed);
     release(block);
 }

@@ -40,10 +40,19 @@ struct holder {
     int64_t newest_bytes;
 };
 
+/* A device's total at the start of a step. */
+struct step_total {
+    int64_t step;
+    int64_t bytes;
+};
+
 struct device_memory {
     int64_t allocated;
     int64_t unlisted; /* the part of that in blocks for which the table had no room */
     int64_t limit;    /* of a GPU, or 0 */
+    /* The first is from a tenth to a fifth of the job ago, and the second will take its place. */
+    struct step_total older[2];
+    struct step_total latest;
 };
 
 /* Who held what at one moment. */
@@ -58,7 +67,6 @@ struct memory_account {
 struct block_table {
     uint64_t magic; /* while blocks are followed */
     int64_t step;
-    int64_t first_step; /* when following began */
     struct device_memory devices[MEMORY_DEVICES];
     struct block newest;
     int64_t failed_ns; /* on the monotonic clock; 0 if no request has failed */

@@ -137,11 +137,16 @@ static void emit_holders(struct json_emitter *json, const struct memory_account 
     json_end_array(json);
 }
 
+static int64_t recent_growth(const struct device_memory *device)
+{
+    return saturating_subtract(device->latest.bytes, device->older[0].bytes) /
+           MAX(saturating_subtract(device->latest.step, device->older[0].step), 1);
+}
+
 static void emit_account(struct json_emitter *json, const struct memory_account *account,
-                         const char *request_key, int64_t first_step)
+                         const char *request_key)
 {
     json_emit_object(json, NULL);
-    json_emit_integer(json, "steps", saturating_subtract(account->step, first_step));
     json_emit_array(json, "devices");
     for (unsigned at = 0; at < MEMORY_DEVICES; at++) {
         const struct device_memory *device = &account->devices[at];
@@ -152,6 +157,7 @@ static void emit_account(struct json_emitter *json, const struct memory_account 
         json_emit_integer(json, ALLOCATED_KEY, device->allocated);
         json_emit_integer(json, "Unlisted", device->unlisted);
         json_emit_integer(json, LIMIT_KEY, device->limit);
+        json_emit_integer(json, "Recent growth", recent_growth(device));
         json_end_object(json);
     }
     json_end_array(json);
@@ -164,20 +170,21 @@ static void emit_account(struct json_emitter *json, const struct memory_account 
     json_end_object(json);
 }
 
-bool holders_describe(struct buffer *json, const struct block_table *table)
+bool holders_describe(struct buffer *json, const struct block_table *table, bool is_of_failure)
 {
     if (table->magic != BLOCK_TABLE_MAGIC)
         return false;
     struct json_emitter emitter = json_compact(json, json_add_ascii);
-    if (table->failed_ns > 0 && (table->at_failure.step == table->step ||
-                                 monotonic_ns() - table->failed_ns < FAILURE_LASTS_NS)) {
-        emit_account(&emitter, &table->at_failure, "failed", table->first_step);
+    if (table->failed_ns > 0 &&
+        (is_of_failure || (table->at_failure.step == table->step &&
+                           monotonic_ns() - table->failed_ns < FAILURE_LASTS_NS))) {
+        emit_account(&emitter, &table->at_failure, "failed");
         return !json->failed;
     }
     struct memory_account *account = malloc(sizeof *account);
     bool is_ok = account && holders_count(account, table);
     if (is_ok)
-        emit_account(&emitter, account, "newest", table->first_step);
+        emit_account(&emitter, account, "newest");
     free(account);
     return is_ok && !json->failed;
 }

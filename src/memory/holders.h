@@ -6,6 +6,7 @@
 
 /* False without memory. */
 bool holders_count(struct memory_account *account, const struct block_table *table);
-/* Appends the value of HOLDERS_KEY: as it was at a request that has just failed, or else now. False
- * if blocks were not followed, or without memory. */
-bool holders_describe(struct buffer *json, const struct block_table *table);
+/* Appends the value of HOLDERS_KEY: as it was at a request that failed, if that has only just
+ * happened or `is_of_failure`; or else now. False if blocks were not followed, or without memory.
+ */
+bool holders_describe(struct buffer *json, const struct block_table *table, bool is_of_failure);

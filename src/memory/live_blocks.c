@@ -89,7 +89,7 @@ bool live_blocks_start(void)
                                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (table == MAP_FAILED)
         return false;
-    table->step = table->first_step = atomic_load_explicit(&step, memory_order_relaxed);
+    table->step = atomic_load_explicit(&step, memory_order_relaxed);
     table->magic = BLOCK_TABLE_MAGIC;
     live->table = table;
     return true;
@@ -126,6 +126,16 @@ static int64_t take_out(struct live_blocks *live, uint64_t address, unsigned dev
     return bytes;
 }
 
+static void note_total(struct device_memory *device, int64_t now)
+{
+    enum { LEAST_STEPS = 4 };
+    device->latest = (struct step_total){now, device->allocated};
+    if (now - device->older[1].step < MAX(now / 10, LEAST_STEPS))
+        return;
+    device->older[0] = device->older[1];
+    device->older[1] = device->latest;
+}
+
 bool live_blocks_add(uint64_t address, struct block block, struct block_change *change)
 {
     TAKE(live);
@@ -148,8 +158,10 @@ bool live_blocks_add(uint64_t address, struct block block, struct block_change *
         table->used = MAX(table->used, (uint32_t)position);
     }
     table->newest = block;
-    device->allocated += block.bytes;
     int64_t *noted = &live->noted_steps[block.owner.device];
+    if (*noted != block.step + 1)
+        note_total(device, block.step);
+    device->allocated += block.bytes;
     *change = (struct block_change){block.bytes, *device, *noted != block.step + 1};
     *noted = block.step + 1;
     return true;
@@ -227,13 +239,13 @@ static bool copy_piece(struct block_table *copy, size_t first)
     return true;
 }
 
-bool live_blocks_describe(struct buffer *json)
+bool live_blocks_describe(struct buffer *json, bool is_of_failure)
 {
     struct block_table *copy = live_blocks_are_kept() ? calloc(1, sizeof *copy) : NULL;
     bool is_whole = copy && copy_piece(copy, 0);
     for (size_t first = COPIED_AT_ONCE; is_whole && first < copy->used; first += COPIED_AT_ONCE)
         is_whole = copy_piece(copy, first);
-    is_whole = is_whole && holders_describe(json, copy);
+    is_whole = is_whole && holders_describe(json, copy, is_of_failure);
     free(copy);
     return is_whole;
 }

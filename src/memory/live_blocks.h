@@ -36,5 +36,5 @@ void live_blocks_describe_device(unsigned device, int64_t allocated, int64_t lim
 
 /* False unless they are kept and followed, like the next. */
 bool live_blocks_read_devices(struct device_memory devices[MEMORY_DEVICES], int64_t *failed_ns);
-/* Appends the value of HOLDERS_KEY. */
-bool live_blocks_describe(struct buffer *json);
+/* As holders_describe. */
+bool live_blocks_describe(struct buffer *json, bool is_of_failure);

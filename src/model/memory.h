@@ -29,6 +29,7 @@ enum { DEVICE_TYPE_CPU, DEVICE_TYPE_CUDA };
 #define RESIDENT_KEY "resident bytes" /* of a step */
 /* A snapshot's top-level key. */
 #define HOLDERS_KEY "memory_holders"
+#define FAILURE_TRIGGER "out_of_memory"
 
 enum memory_kind {
     MEMORY_UNKNOWN,

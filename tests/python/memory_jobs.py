@@ -71,6 +71,17 @@ def habits():
     def resized(step):
         state["resized"].resize_(100_000 * (step + 1))  # resized
 
+    def gradients(step):
+        weight = torch.ones(100_000, requires_grad=True)
+        optimizer.param_groups[0]["params"][4:] = [weight]
+        optimizer.state.clear()
+        (weight * 2).sum().backward()  # gradients
+        kept.append(weight.grad)
+
+    def uneven(step):
+        more = torch.ones(100_000 + 60_000 * (-1) ** step)
+        state["uneven"] = torch.cat([state.get("uneven", more), more])  # uneven
+
     def full_queue(step):
         queue.append(torch.zeros(100_000))
 
@@ -91,8 +102,10 @@ def habits():
             habit(step)
             optimizer.step()
 
-    leaks = append, concatenate, graph, now_and_then, resized
-    for habit in (*leaks, full_queue, warming, random_sizes, losses):
+    with sidetrace.record(memory=True, output="three_steps.json"):
+        train(append, range(3))
+    leaks = append, concatenate, graph, now_and_then, resized, uneven
+    for habit in (*leaks, full_queue, warming, random_sizes, losses, gradients):
         train(habit, range(20))
         with sidetrace.record(memory=True, output=f"{habit.__name__}.json") as capture:
             train(habit, range(20, 32))
@@ -129,7 +142,9 @@ def grows_older_tensors():
 
 
 def dying(ending):
+    import contextlib
     import os
+    import resource
     import signal
     import sys
 
@@ -145,13 +160,24 @@ def dying(ending):
     model = Größe(256, 2048)  # model
     optimizer = torch.optim.AdamW(model.parameters())
     kept = []
+    if ending == "killed":
+        with contextlib.suppress(RuntimeError):
+            torch.empty(2**60, dtype=torch.uint8)
     for _ in range(0 if ending == "first step" else 30):
         optimizer.zero_grad()
         model(torch.ones(8, 256)).sum().backward()
         optimizer.step()
         if ending == "killed":
             kept.append(torch.zeros(250_000))  # leak
-    if ending == "killed":
+        if ending == "queue":
+            kept = [*kept[-19:], torch.zeros(250_000)]
+    if ending == "address space":
+        with open("/proc/self/statm") as file:
+            limit = int(file.read().split()[0]) * resource.getpagesize() + 10**8
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        while True:
+            kept.append(torch.ones(250_000))  # until the limit
+    if ending in ("killed", "queue"):
         os.kill(os.getpid(), signal.SIGKILL)
     if ending == "many blocks":
         kept += [torch.empty(1) for _ in range(300_000)]

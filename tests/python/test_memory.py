@@ -111,6 +111,8 @@ def test_other_formats_give_the_same(home, sizes, extension):
         ("graph", 4.6e5),
         ("now_and_then", 4e5),
         ("resized", 4e5),
+        ("uneven", 4e5),
+        ("gradients", 4e5),
     ],
 )
 def test_growth_has_its_line(habits, habit, growth):
@@ -127,6 +129,21 @@ def test_growth_has_its_line(habits, habit, growth):
 @pytest.mark.parametrize("habit", ["full_queue", "warming", "random_sizes", "losses"])
 def test_a_steady_job_raises_nothing(habits, habit):
     assert "memory_growth" not in kinds(summary_of(habits / f"{habit}.json"))
+
+
+def test_the_usual_three_steps_show_a_leak(habits):
+    first = summary_of(habits / "three_steps.json")["findings"][0]
+    assert first["place"]["line"] == line_of(memory_jobs.habits, "append")
+
+
+def test_growth_that_is_spread_over_many_lines():
+    events = [span(f"ProfilerStep#{step}", 100 * step, 100, "user_annotation") for step in range(6)]
+    events += [
+        change(5 * at + 1, at + 1, 4000, 4000 * (at + 1), Place=f"f (a.py:{at % 20 + 1})")
+        for at in range(120)
+    ]
+    (finding,) = summary_of(write("t.json", events))["findings"]
+    assert "All lines together grow by 80 kB" in finding["text"]
 
 
 def test_growth_of_the_resident_size_alone():

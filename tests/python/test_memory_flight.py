@@ -15,7 +15,7 @@ PARAMETERS = 4 * (256 * 2048 + 2048)
 
 
 def snapshot():
-    (path,) = Path().glob("*.json*")
+    (path,) = Path().glob("*crash*") if any(Path().glob("*crash*")) else Path().glob("*.json*")
     return cli_json("summary", path, "--by", "memory")[0]
 
 
@@ -32,7 +32,9 @@ def test_a_job_that_is_killed_while_it_leaks_has_that_line_first():
     summary = die("killed", -9)
     first, leak = summary["findings"][0], line_of(dying, "leak")
     assert (first["kind"], first["place"]["line"]) == ("memory_growth", leak)
-    assert "The last request was for 1 MB" in summary["findings"][1]["text"]
+    (held_text,) = (each["text"] for each in summary["findings"] if each["kind"] == "memory_held")
+    assert "The last request was for 1 MB" in held_text
+    assert "too little to be why" in held_text
     row = summary["rows"][0]
     assert (row["place"]["line"], row["bytes_at_peak"], row["growth_bytes_per_step"]) == (
         leak,
@@ -61,6 +63,15 @@ def test_a_request_that_fails_and_what_was_held_then(ending, status):
     (summary,) = cli_json("summary", paths[0])
     first = summary["findings"][0]
     assert (first["kind"], first["place"]["line"]) == ("out_of_memory", line_of(dying, "request"))
+
+
+def test_a_queue_that_is_full_is_no_leak():
+    assert all(row["growth_bytes_per_step"] == 0 for row in die("queue", -9)["rows"])
+
+
+def test_a_job_with_no_memory_left_to_save_with_is_saved_from_outside():
+    row = die("address space", 1)["rows"][0]
+    assert row["place"]["line"] == line_of(dying, "until the limit")
 
 
 def test_beyond_the_tables_limit_totals_stay_right():

@@ -1,5 +1,5 @@
-/* Reads what a trace says of memory. */
-#include "analysis/memory.h"
+#include "analysis/memory_events.h"
+
 #include "base/json_pull.h"
 
 #define MAX_BYTES (INT64_C(1) << 62)
@@ -152,17 +152,19 @@ static struct trace_event read_object(struct reader *reader, struct json *json,
     return event;
 }
 
-/* Its blocks are from several steps, up to now, and from most of the job. A queue of the last few
- * is not. */
-static int64_t growth_of_holder(const struct trace_event *holder, int64_t job_steps)
+/* Its blocks are from several steps, up to now. So are those of a full queue, but its device does
+ * not grow. */
+static int64_t growth_of_holder(const struct trace_event *holder,
+                                const struct memory_device *device)
 {
     int64_t steps = size_in(holder, "Steps");
     int64_t oldest = size_in(holder, "Oldest age");
     int64_t newest = size_in(holder, "Newest age");
-    if (steps < STEPS_FOR_GROWTH || oldest <= newest || oldest < job_steps / 2 ||
-        newest / 2 > oldest / steps + 1)
+    if (steps < STEPS_FOR_GROWTH || oldest <= newest || newest / 2 > oldest / steps + 1)
         return 0;
-    return MAX(size_in(holder, BYTES_KEY) - size_in(holder, "Oldest bytes"), 0) / (oldest - newest);
+    int64_t growth =
+        MAX(size_in(holder, BYTES_KEY) - size_in(holder, "Oldest bytes"), 0) / (oldest - newest);
+    return device->recent_growth >= growth / 2 ? growth : 0;
 }
 
 static enum memory_kind kind_of_holder(const struct trace_event *holder, enum memory_phase phase)
@@ -182,7 +184,7 @@ static void add_holder(struct reader *reader, struct memory_holder holder)
     reader->has_failed |= !added;
 }
 
-static void read_holder(struct reader *reader, struct json *json, struct text key, int64_t steps)
+static void read_holder(struct reader *reader, struct json *json, struct text key)
 {
     struct memory *memory = reader->memory;
     struct trace_arg args[MAX_HOLDER_ARGS];
@@ -195,13 +197,15 @@ static void read_holder(struct reader *reader, struct json *json, struct text ke
     int64_t bytes = size_in(&object, BYTES_KEY);
     if (text_is(key, "devices")) {
         device->limit = size_in(&object, LIMIT_KEY);
+        device->recent_growth = size_in(&object, "Recent growth");
         device->peak.bytes = size_in(&object, ALLOCATED_KEY);
         add_holder(reader,
                    (struct memory_holder){owner, MEMORY_UNLISTED, size_in(&object, "Unlisted")});
     } else if (text_is(key, "holders")) {
         struct memory_owner *made = &memory->owners.items[owner];
-        enum memory_kind kind = kind_of_holder(&object, made->phase);
-        add_to(&made->growth, kind == MEMORY_KEPT ? growth_of_holder(&object, steps) : 0);
+        int64_t growth = growth_of_holder(&object, device);
+        enum memory_kind kind = growth > 0 ? MEMORY_KEPT : kind_of_holder(&object, made->phase);
+        add_to(&made->growth, growth);
         add_holder(reader, (struct memory_holder){owner, kind, bytes});
     } else {
         device->request = (struct memory_request){bytes, owner, text_is(key, "failed")};
@@ -219,20 +223,17 @@ static void read_holders(struct reader *reader, struct text value)
     *memory =
         (struct memory){.keeps_changes = keeps_changes, .is_snapshot = true, .resident = resident};
     struct json json;
-    int64_t steps = 0;
     json_open_text(&json, value);
     for (json_enter_object(&json); json_next_key(&json);) {
         char key[16];
         copy_text(key, sizeof key, json_key(&json));
-        if (strcmp(key, "steps") == 0)
-            steps = json_integer(&json);
-        else if (strcmp(key, "failed") == 0 || strcmp(key, "newest") == 0)
-            read_holder(reader, &json, text_of(key), steps);
+        if (strcmp(key, "failed") == 0 || strcmp(key, "newest") == 0)
+            read_holder(reader, &json, text_of(key));
         else if (strcmp(key, "devices") != 0 && strcmp(key, "holders") != 0)
             json_skip(&json);
         else
             for (json_enter_array(&json); json_next_item(&json);)
-                read_holder(reader, &json, text_of(key), steps);
+                read_holder(reader, &json, text_of(key));
     }
     json_close(&json);
 }

@@ -1,7 +1,12 @@
 #include "analysis/memory_lives.h"
 
 /* With fewer, set-up and chance look like growth. */
-enum { STEPS_FOR_GROWTH = 4, STEPS_FOR_RESIDENT_GROWTH = 6 };
+enum {
+    STEPS_FOR_GROWTH = 3,
+    STEPS_FOR_EVEN_RISE = 4,
+    STEPS_FOR_ANY_RISE = 8,
+    STEPS_FOR_RESIDENT_GROWTH = 6
+};
 /* Less than this may be sidetrace's own buffer, or the allocator's cache. */
 #define MIN_RESIDENT_GROWTH (12 * MIB)
 
@@ -107,13 +112,14 @@ static int64_t slope_of(const struct trend *trend, size_t steps)
            (int64_t)(steps - 1 - (steps - 1) / 3);
 }
 
-/* One that replaces its block with a larger one must do so evenly, as batches of random sizes do
- * not. */
-static bool grows(const struct trend *trend, const struct memory_owner *owner)
+/* One that replaces its block with a larger one must do so evenly or for long, as batches of random
+ * sizes do not. */
+static bool grows(const struct trend *trend, const struct memory_owner *owner, size_t steps)
 {
+    bool is_even = trend->most_rise / 2 <= trend->least_rise;
     return trend->at_middle_end > trend->at_first_end &&
            trend->at_last_end > trend->at_middle_end && trend->least_rise >= 0 &&
-           (owner->keeps || trend->most_rise / 2 <= trend->least_rise);
+           (owner->keeps || steps >= (is_even ? STEPS_FOR_EVEN_RISE : STEPS_FOR_ANY_RISE));
 }
 
 /* `trends` has the owners', and then the devices'. */
@@ -139,16 +145,21 @@ static void follow_trends(const struct memory *memory, struct trend *trends,
 
 /* What the device as a whole shows. Its total lacks frees of the CPU's older blocks, so that a full
  * queue of results seems to grow; the heap does not. */
-static int64_t device_slope(struct memory_device *device, const struct trend *trend, size_t steps)
+static int64_t device_slope(struct memory_device *device, const struct trend *trend,
+                            const int64_t *step_ends, size_t steps)
 {
     memory_series *heap = &device->heap;
-    if (heap->count < STEPS_FOR_GROWTH)
-        return slope_of(trend, steps);
-    qsort(heap->items, heap->count, sizeof *heap->items, earliest_point_first);
-    size_t first = heap->count / 3;
-    return MIN(slope_of(trend, steps),
-               (heap->items[heap->count - 1].bytes - heap->items[first].bytes) /
-                   (int64_t)(heap->count - 1 - first));
+    if (heap->count > 0)
+        qsort(heap->items, heap->count, sizeof *heap->items, earliest_point_first);
+    const struct memory_point *first = heap->count > 2 ? &heap->items[heap->count / 3] : NULL;
+    const struct memory_point *last = first ? &heap->items[heap->count - 1] : NULL;
+    size_t between = first ? steps_ended_by(step_ends, steps, last->time_ns) -
+                                 steps_ended_by(step_ends, steps, first->time_ns)
+                           : 0;
+    device->may_be_queue = between == 0 && device->type == DEVICE_TYPE_CPU;
+    return between == 0
+               ? slope_of(trend, steps)
+               : MIN(slope_of(trend, steps), (last->bytes - first->bytes) / (int64_t)between);
 }
 
 static int find_growth(struct memory *memory, const int64_t *step_ends, size_t steps)
@@ -159,9 +170,10 @@ static int find_growth(struct memory *memory, const int64_t *step_ends, size_t s
     follow_trends(memory, trends, step_ends, steps);
     for (size_t at = 0; at < memory->owners.count; at++) {
         struct memory_owner *owner = &memory->owners.items[at];
-        if (grows(&trends[at], owner) && device_slope(&memory->devices.items[owner->device],
-                                                      &trends[memory->owners.count + owner->device],
-                                                      steps) >= slope_of(&trends[at], steps) / 2)
+        if (grows(&trends[at], owner, steps) &&
+            device_slope(&memory->devices.items[owner->device],
+                         &trends[memory->owners.count + owner->device], step_ends,
+                         steps) >= slope_of(&trends[at], steps) / 2)
             owner->growth = slope_of(&trends[at], steps);
     }
     free(trends);
@@ -198,6 +210,9 @@ int memory_follow_lives(struct memory *memory, const int64_t *step_ends, size_t 
     ARRAY_EACH (block, &memory->changes) {
         const struct memory_owner *owner = &memory->owners.items[block->owner];
         bool stays = block->ended_by == NO_CHANGE;
+        if (block->type == CHANGE_ALLOCATION && owner->growth > 0 &&
+            step_ends_lived(memory, block, step_ends, steps) > 1)
+            block->kind = MEMORY_KEPT; /* also what was a gradient once */
         if (block->type != CHANGE_ALLOCATION ||
             (block->kind != MEMORY_UNKNOWN && block->kind != MEMORY_ACTIVATIONS))
             continue;

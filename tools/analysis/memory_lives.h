@@ -1,7 +1,7 @@
 /* Follows each block from its allocation to its free. */
 #pragma once
 
-#include "analysis/memory.h"
+#include "analysis/memory_events.h"
 
 /* Sorts the changes by time, pairs them, and sets their kinds and the owners' growth. `step_ends`
  * rise. 0 or -ENOMEM. */

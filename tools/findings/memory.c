@@ -86,17 +86,16 @@ static int note_growth(struct job *job, const struct job_trace *trace,
                        const struct memory_device *device, const struct view_row *line)
 {
     int64_t growth = line->figures[FIGURE_GROWTH];
-    bool is_main = growth >= device->growth / 10;
     bool has_ended_job = is_about_memory(&trace->info.report) || device->request.has_failed;
     struct finding finding = {FINDING_MEMORY_GROWTH, trace, .matter = (unsigned)line->key,
                               .urgency = 0.9 + 0.09 * share_of(growth, device->growth)};
-    if (growth < MIN_GROWTH || !is_main)
-        return 0;
     finding.place = line->frame ? line->frame->place : finding.place;
     finding_say(&finding, "Memory on %.*s grows by %s a step: what is made at ",
                 (int)device->name->length, device->name->bytes, bytes_text(growth).text);
     say_row(&finding, line);
     finding_say(&finding, " is kept.");
+    if (growth < device->growth - device->growth / 5)
+        finding_say(&finding, " All lines together grow by %s.", bytes_text(device->growth).text);
     if (has_ended_job)
         finding_say(&finding, " It has come to %s.", bytes_text(line->time_ns).text);
     else
@@ -108,14 +107,32 @@ static int note_growth(struct job *job, const struct job_trace *trace,
                       "added up without .item() or .detach()."
                 : line->frame ? " Let go of it, or keep less."
                               : " sidetrace's own captures name the line.");
+    if (device->may_be_queue)
+        finding_say(&finding, " A full queue of recent results would look the same here; a capture "
+                              "that is longer than the queue tells.");
     return finding_merge(job, &finding);
+}
+
+/* The one that grows most, and any other that has a large part. */
+static int note_growing_lines(struct job *job, const struct job_trace *trace,
+                              const struct memory_device *device, const struct view_table *lines)
+{
+    const struct view_row *fastest = lines->rows.items;
+    int err = 0;
+    ARRAY_EACH (line, &lines->rows)
+        fastest = line->figures[FIGURE_GROWTH] > fastest->figures[FIGURE_GROWTH] ? line : fastest;
+    ARRAY_EACH (line, &lines->rows)
+        if (line == fastest ? device->growth >= MIN_GROWTH
+                            : line->figures[FIGURE_GROWTH] >= MAX(device->growth / 4, MIN_GROWTH))
+            err = err || note_growth(job, trace, device, line);
+    return err;
 }
 
 static const char *remedy_for(struct text kind)
 {
-    return text_is(kind, "activations")
-               ? "Use a smaller batch, activation checkpointing or lower precision."
-           : text_is(kind, "kept")        ? "Let go of what is no longer needed."
+    return text_is(kind, "activations") ? "Use a smaller batch, activation checkpointing or lower "
+                                          "precision; or, if these are results, keep fewer."
+           : text_is(kind, "kept")      ? "Let go of what is no longer needed."
            : text_is(kind, "temporaries") ? "Do that work in smaller pieces, or in place."
            : text_is(kind, "before_capture") || text_is(kind, "unlisted")
                ? "--by memory lists the rest."
@@ -135,6 +152,13 @@ static void say_request(struct finding *finding, const struct memory_device *dev
               owner->module ? *owner->module : TEXT(""));
     finding_say(finding, ".%s", device->request.has_failed ? " " : "");
     finding->place = line && device->request.has_failed ? line->place : finding->place;
+}
+
+/* A scheduler kills for other reasons too. */
+static bool is_little_of_all(const struct job_trace *trace, const struct memory_device *device)
+{
+    bool is_killed = strcmp(trace->info.report.trigger, "crash") == 0;
+    return is_killed && device->peak.bytes < limit_of(trace, device) / 100;
 }
 
 static int note_holders(struct job *job, const struct job_trace *trace,
@@ -162,8 +186,11 @@ static int note_holders(struct job *job, const struct job_trace *trace,
     }
     if (!has_failed && device->request.bytes > 0)
         say_request(&finding, device);
+    bool is_little = !has_failed && is_little_of_all(trace, device);
+    finding.urgency = is_little ? 0.02 : finding.urgency;
     finding_say(&finding, " %s",
-                is_request_itself || !top
+                is_little ? "That is too little to be why the job was killed."
+                : is_request_itself || !top
                     ? "That request alone is more than all of it: check its size."
                     : remedy_for(top->details[DETAIL_KIND]));
     return finding_merge(job, &finding);
@@ -176,6 +203,9 @@ static int note_resident_growth(struct job *job, const struct job_trace *trace)
     int64_t explained = 0;
     ARRAY_EACH (device, &memory->devices)
         add_to(&explained, device->type == DEVICE_TYPE_CPU ? device->growth : 0);
+    int64_t unnamed = 0; /* as of one block that is replaced by a larger one */
+    ARRAY_EACH (device, &memory->devices)
+        add_to(&unnamed, device->type == DEVICE_TYPE_CPU ? device->recent_growth : 0);
     if (growth < MIN_GROWTH || explained >= growth / 4)
         return 0;
     struct finding finding = {FINDING_MEMORY_GROWTH, trace,
@@ -184,9 +214,12 @@ static int note_resident_growth(struct job *job, const struct job_trace *trace)
                 bytes_text(growth).text);
     say_steps_left(&finding, NULL, growth);
     finding_say(&finding, "%s",
-                memory->devices.count > 0
+                unnamed >= growth / 4
+                    ? " PyTorch's tensors grow too; --by memory lists the largest."
+                : memory->devices.count > 0
                     ? " None of PyTorch's tensors here explains it: look for Python's objects, "
-                      "NumPy's arrays or workers' batches that are kept."
+                      "NumPy's arrays or workers' batches that are kept. With tensors of ever-new "
+                      "sizes, malloc's heap may be fragmenting."
                     : " If that is PyTorch's tensors, a capture with --memory names the line.");
     return finding_merge(job, &finding);
 }
@@ -207,8 +240,7 @@ int find_memory(struct job *job, const struct job_trace *trace)
     int err = note_resident_growth(job, trace);
     ARRAY_EACH (device, &memory->devices) {
         struct view_table lines = memory_lines(&trace->summary.model.views[VIEW_MEMORY], device);
-        ARRAY_EACH (line, &lines.rows)
-            err = err || note_growth(job, trace, device, line);
+        err = err || note_growing_lines(job, trace, device, &lines);
         if (device->request.has_failed ||
             (is_about_memory(&trace->info.report) && is_fullest(memory, device)))
             err = err || note_holders(job, trace, device, &lines);

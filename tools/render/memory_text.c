@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "analysis/duration_text.h"
-#include "render/view_text.h"
+#include "render/table_names.h"
 
 static struct duration_text bytes_text(int64_t bytes)
 {

@@ -4,8 +4,8 @@
 
 #include "analysis/duration_text.h"
 #include "analysis/idle.h"
+#include "render/table_names.h"
 #include "render/view_cells.h"
-#include "render/view_text.h"
 
 static void add_time(struct buffer *out, int64_t time_ns)
 {

@@ -1,53 +1,7 @@
 #include "render/view_text.h"
 
 #include "analysis/duration_text.h"
-#include "analysis/frame_names.h"
-#include "base/escape.h"
 #include "render/span_view_text.h"
-
-/* A kernel's name can fill a screen. */
-enum { LONGEST_NAME = 100 };
-
-void table_add_name(struct buffer *out, struct text name)
-{
-    struct text start = utf8_start(name, LONGEST_NAME);
-    terminal_add_text(out, start);
-    if (start.length < name.length)
-        buffer_add_string(out, "...");
-}
-
-void table_add_kernel(struct buffer *out, struct text name)
-{
-    struct buffer shortened = {0};
-    kernel_add_short_name(&shortened, name);
-    table_add_name(out, buffer_text(&shortened));
-    buffer_free(&shortened);
-}
-
-void table_add_operation(struct buffer *out, struct text name, const struct text *module)
-{
-    table_add_name(out, name);
-    if (!module || module->length == 0)
-        return;
-    buffer_add_string(out, " (");
-    table_add_name(out, *module);
-    buffer_add_byte(out, ')');
-}
-
-static void add_place(struct buffer *out, const struct frame *frame)
-{
-    struct buffer line = {0};
-    place_add_line(&line, &frame->place, frame->is_users);
-    table_add_name(out, buffer_text(&line));
-    buffer_free(&line);
-}
-
-void table_add_line(struct buffer *out, const struct frame *frame)
-{
-    add_place(out, frame);
-    buffer_add_string(out, " in ");
-    table_add_name(out, frame->place.function);
-}
 
 static void add_times(struct buffer *out, int64_t time_ns, int64_t total_ns, size_t steps)
 {
@@ -73,7 +27,7 @@ static void add_row(struct buffer *out, const struct view_row *row, enum view vi
     } else {
         table_add_name(out, row->frame->place.function);
         buffer_add_string(out, ", most at ");
-        add_place(out, row->frame);
+        table_add_place(out, row->frame);
     }
     if (row->xla_ns > row->time_ns / 2)
         buffer_add_string(out, " (waiting for XLA)");

@@ -35,7 +35,7 @@ int crash_dump_write_journal(const struct adopted_ring *adopted, struct trace_in
     journal_add_info(&journal, info);
     excerpt_add_checkpoints(&excerpt, &journal);
     struct buffer holders = {0};
-    if (holders_describe(&holders, adopted->ring.blocks))
+    if (holders_describe(&holders, adopted->ring.blocks, false))
         journal_add_metadata(&journal, HOLDERS_KEY, buffer_text(&holders), range->until_ticks);
     buffer_free(&holders);
     excerpt_visit(&excerpt, journal_add_records, &journal);

@@ -85,10 +85,10 @@ try {
         static_cast<c10::cuda::CUDACachingAllocator::CUDAAllocator *>(allocator)
             ->attachAllocatorTraceTracker(track);
     is_attached = true;
+    is_watching.store(true, std::memory_order_relaxed); // first, so that no block is in neither
     for (size_t index = 0; index < std::size(reserved_bytes) && read_totals(*allocator, index);
          index++)
         continue;
-    is_watching.store(true, std::memory_order_relaxed);
     return true;
 } catch (...) {
     return false;
