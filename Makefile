@@ -82,6 +82,7 @@ test-samples-%: | tools-build
 		.venv-$*/bin/pip install -q -r requirements/test-newest.txt; \
 		.venv-$*/bin/pip install -q --force-reinstall .; \
 		.venv-$*/bin/pytest -q -m "not peers" tests/python/test_samples*.py; \
+		.venv-$*/bin/pytest -q tests/python/test_reaching.py -k TestAttach; \
 	else \
 		echo "SKIPPED: samples on Python $*. Put python$* or micromamba on PATH."; \
 	fi
@@ -93,6 +94,13 @@ test-matrix: .venv-0.1.0/release.done $(foreach name,torch27 xla,.venv-$(name)/p
 	RELEASE_0_1_0=$(CURDIR)/.venv-0.1.0 .venv-torch27/bin/pytest -q tests/python/test_release_matrix.py \
 		tests/python/test_hooks.py
 	.venv-xla/bin/pytest -q tests/python/test_hooks.py
+
+# Beside the main environment, which then stays as `make test` has it.
+.PHONY: test-lightning
+test-matrix: test-lightning
+test-lightning: .venv/package.done .venv/test.done
+	$(BIN)/pip install -q --no-compile --no-deps --upgrade -r requirements/lightning.txt --target build/lightning
+	PYTHONPATH=$(CURDIR)/build/lightning $(BIN)/pytest -q tests/python/test_replace_profiler.py -k lightning
 
 test-matrix: test-torch-xla
 

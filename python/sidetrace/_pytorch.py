@@ -79,11 +79,19 @@ def _note_versions(torch: Any) -> None:
             _native.set_version(name, str(number))
 
 
+def _replace_profiler(torch: Any) -> None:
+    from sidetrace.torch._replace import replace_torch_profiler
+
+    replace_torch_profiler()
+
+
 def attach(torch: Any) -> None:
     when_imported("torch", "Reading PyTorch's versions", _note_versions)
     when_imported("torch", "Recording operators", _observe_operators)
     when_imported("torch", "Following memory from the start", _memory.follow)
     when_imported("torch", "Counting optimizers' steps", _optimizers.count_steps)
+    if "1" in map(os.environ.get, ("SIDETRACE_REPLACE_TORCH_PROFILER", "SIDETRACE_DEFER_EXPORTS")):
+        when_imported("torch", "Replacing torch.profiler", _replace_profiler)
     when_imported("torch._dynamo", "Showing compilations", _dynamo.show_compilations)
     when_imported("torch._dynamo", _dynamo.NAMING, _dynamo.name_compilations)
     when_imported("torch._dynamo", "Keeping compiled graphs whole", _dynamo.keep_graphs_whole)

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import pickle
 import sys
 import threading
 import traceback
@@ -353,11 +354,65 @@ def check_metadata():
     assert [second.json.get(key) for key in keys] == [True, 1, 1, None, None]
 
 
+def check_results_and_an_unstarted_profiler_pickle():
+    profiler = trained(ours, record_shapes=True, with_stack=True, profile_memory=True)
+    for rows in (profiler.key_averages(), profiler.events()):
+        assert pickle.loads(pickle.dumps(rows)).table() == rows.table()
+    events = pickle.loads(pickle.dumps(profiler.events()))
+    assert all(child.cpu_parent is event for event in events for child in event.cpu_children)
+    with pytest.raises(RuntimeError, match="pickled"):
+        events.key_averages()
+    plan = ours.schedule(wait=1, warmup=0, active=1)
+    with pickle.loads(pickle.dumps(ours.profile(schedule=plan))) as copied:
+        copied.step()
+        train()
+        with pytest.raises(TypeError, match="running"):
+            pickle.dumps(copied)
+    assert "aten::conv2d" in {row.key for row in copied.key_averages()}
+
+
+def check_the_attributes_that_frameworks_read():
+    assert (ours.profile().profiler, ours.profile().get_trace_id()) == (None, None)
+    with pytest.warns(RuntimeWarning, match="with_modules"):
+        profiler = trained(ours, with_modules=True)
+    profiler.events().export_chrome_trace("events.json")
+    assert load("events.json").json["trace_id"] == profiler.get_trace_id()
+    assert profiler.profiler.function_events == profiler.events()
+    assert profiler.profiler.key_averages().table() == profiler.key_averages().table()
+    row = profiler.key_averages()[0]
+    assert row.cpu_time_total_str == torch.autograd.profiler_util._format_time(row.cpu_time_total)
+
+
+def check_an_execution_trace_observer_follows_the_cycles():
+    observer = torch.profiler.ExecutionTraceObserver().register_callback("et.json")
+    plan = ours.schedule(wait=1, warmup=1, active=2, repeat=1)
+    trained(ours, schedule=plan, execution_trace_observer=observer)
+    nodes = json.loads(Path("et.json").read_text())["nodes"]
+    assert [node["name"] for node in nodes].count("aten::conv2d") == 2
+
+
+def check_a_resumed_run_sets_the_step_after_entering():
+    def saved_steps(module):
+        saved = []
+        plan = module.schedule(wait=2, warmup=1, active=2)
+
+        def handler(profiler):
+            names = (event.name for event in profiler.events())
+            saved.append((profiler.step_num, sum(name == "aten::conv2d" for name in names)))
+
+        with module.profile(activities=CPU, schedule=plan, on_trace_ready=handler) as profiler:
+            profiler.step_num = 101
+            for _ in range(10):
+                train()
+                profiler.step()
+        return saved
+
+    assert saved_steps(ours) == saved_steps(torch.profiler) == [(105, 2), (110, 2)]
+
+
 def check_what_is_unsupported_is_refused_by_name():
     for name, value in {
-        "with_modules": True,
         "experimental_config": type(VERBOSE)(capture_overload_names=True),
-        "execution_trace_observer": object(),
         "custom_trace_id_callback": str,
         "post_processing_timeout_s": 0,
         "activities": [ProfilerActivity.XPU],

@@ -43,6 +43,9 @@ COMMANDS = [
     "report",
     "view",
     "doctor",
+    "enable",
+    "disable",
+    "attach",
 ]
 
 

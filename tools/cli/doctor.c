@@ -9,6 +9,7 @@
 #include "base/json_emit.h"
 #include "cli/commands.h"
 #include "cli/install.h"
+#include "cli/unreached.h"
 #include "model/report.h"
 #include "record/clock.h"
 #include "server/job_socket.h"
@@ -192,11 +193,23 @@ static void check_python(struct checkup *checkup, const char *python)
              line);
 }
 
+static void note_job(void *checkup, const char *text)
+{
+    note(checkup, "job", "unavailable", text);
+}
+
+static void check_jobs(struct checkup *checkup)
+{
+    process_list reached = {0};
+    discover(&reached, &(struct error){0});
+    unreached_list(&reached, note_job, checkup);
+    process_list_free(&reached);
+}
+
 static int run(struct arguments *arguments)
 {
     char beside[PATH_MAX];
-    const char *python =
-        installed_path(beside, "python3") == 0 && access(beside, X_OK) == 0 ? beside : "python3";
+    const char *python = installed_python(beside);
     while (arguments_left(arguments))
         if (!take_value(arguments, "--python", &python))
             refuse_argument(arguments);
@@ -208,6 +221,7 @@ static int run(struct arguments *arguments)
     if (!checkup.has_checked_gpus)
         check_gpus(&checkup);
     check_libdw(&checkup);
+    check_jobs(&checkup);
     return checkup.has_error ? EXIT_INCOMPLETE : EXIT_COMPLETE;
 }
 

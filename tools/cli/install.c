@@ -1,6 +1,7 @@
 #include "cli/install.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/files.h"
 
@@ -25,4 +26,9 @@ bool installed_library(char path[PATH_MAX], const char *file)
             return true;
     }
     return false;
+}
+
+const char *installed_python(char room[PATH_MAX])
+{
+    return installed_path(room, "python3") == 0 && access(room, X_OK) == 0 ? room : "python3";
 }

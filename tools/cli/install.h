@@ -8,3 +8,5 @@
 int installed_path(char path[PATH_MAX], const char *relative);
 /* The real path of one of its shared libraries. False if it is not where an installer puts it. */
 bool installed_library(char path[PATH_MAX], const char *file);
+/* The Python beside the command, which is put in `room`; or else "python3". */
+const char *installed_python(char room[PATH_MAX]);

@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/targets.h"
+#include "cli/unreached.h"
 #include "client/connect_hosts.h"
 
 static void print_help(void)
@@ -29,6 +30,9 @@ static int run(struct arguments *arguments)
         print_process_table(stdout, &ranks);
     else if (!arguments->wants_json && status == EXIT_COMPLETE)
         complain("no jobs; start one with 'sidetrace run -- PROGRAM'");
+    if (!arguments->wants_json && status == EXIT_COMPLETE && ranks.count == 0 &&
+        options.hosts.count == 0 && options.ranks.count == 0)
+        complain_of_unreached(&ranks);
     process_list_free(&ranks);
     return status;
 }

@@ -3,9 +3,10 @@
 #include "cli/commands.h"
 
 static const struct subcommand *const commands[] = {
-    &run_command,   &ls_command,     &capture_command, &status_command,  &stacks_command,
-    &stop_command,  &cancel_command, &toggle_command,  &summary_command, &convert_command,
-    &merge_command, &diff_command,   &report_command,  &view_command,    &doctor_command,
+    &run_command,    &ls_command,      &capture_command, &status_command,  &stacks_command,
+    &stop_command,   &cancel_command,  &toggle_command,  &summary_command, &convert_command,
+    &merge_command,  &diff_command,    &report_command,  &view_command,    &doctor_command,
+    &enable_command, &disable_command, &attach_command,
 };
 
 static void print_help(void)

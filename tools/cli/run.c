@@ -27,6 +27,9 @@ static void print_help(void)
          "  --dynolog             also answer 'dyno gputrace', in place of PyTorch's Kineto\n"
          "  --plugin PATH         load a source from this shared object; may be repeated\n"
          "  --step-on NAME        end a step with each call of this jitted function or XLA span\n"
+         "  --replace-torch-profiler\n"
+         "                        make torch.profiler.profile sidetrace's, also in frameworks\n"
+         "  --defer-exports       the same, and its export_chrome_trace returns at once\n"
          "  --cuda-profiler       capture from each cudaProfilerStart to cudaProfilerStop\n"
          "  --flight              keep the recent past in a ring, and save it after a crash\n\n"
          "Each of these takes a value, and implies --flight:");
@@ -223,6 +226,10 @@ static int run(struct arguments *arguments)
             choose_steps(arguments, step_on);
         else if (take_flag(arguments, "--dynolog"))
             setenv("SIDETRACE_DYNOLOG", "1", 1);
+        else if (take_flag(arguments, "--replace-torch-profiler"))
+            setenv("SIDETRACE_REPLACE_TORCH_PROFILER", "1", 1);
+        else if (take_flag(arguments, "--defer-exports"))
+            setenv("SIDETRACE_DEFER_EXPORTS", "1", 1);
         else if (take_cuda_profiler_option(arguments))
             follows_cuda_profiler = true;
         else if (!take_flight_option(arguments) && !take_value(arguments, "--listen", &listen) &&

@@ -4,6 +4,7 @@
 
 #include "base/escape.h"
 #include "base/files.h"
+#include "cli/unreached.h"
 #include "client/connect_hosts.h"
 #include "render/summary_text.h"
 
@@ -181,8 +182,13 @@ enum exit_status find_ranks(process_list *ranks, const struct target_options *op
         narrow(ranks, is_rank, 0);
     } else if (!narrow(ranks, is_rank_with_pid, pid) && !narrow(ranks, is_rank_at_or_below, pid) &&
                !narrow(ranks, has_pid, pid)) {
-        complain("no job with pid %" PRId64 " can be captured; 'sidetrace ls' lists those that can",
-                 pid);
+        struct process_survey survey;
+        struct buffer why = {0};
+        process_survey(&survey, pid);
+        unreached_explain(&why, &survey);
+        complain("no job with pid %" PRId64 " can be captured: %s", pid,
+                 buffer_string(&why) ? why.bytes : "");
+        buffer_free(&why);
         return EXIT_REJECTED;
     }
     return EXIT_COMPLETE;
@@ -197,6 +203,8 @@ enum exit_status choose_targets(process_list *targets, const struct target_optio
     if (targets->count == 0) {
         complain("no job found; start one with 'sidetrace run -- PROGRAM', under the same user and "
                  "SIDETRACE_DIR");
+        if (options->hosts.count == 0)
+            complain_of_unreached(targets);
         return EXIT_REJECTED;
     }
     if (choice == ONLY_CAPTURING_JOB && has_several_jobs(targets))

@@ -1,7 +1,7 @@
 #include "render/table_names.h"
 
 #include "analysis/frame_names.h"
-#include "analysis/totals.h"
+#include "analysis/kernel_names.h"
 #include "base/escape.h"
 
 /* A kernel's name can fill a screen. */

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from torch._C._autograd import DeviceType
 
+from sidetrace.torch._units import time_text
+
 _ON_DEVICE = ("device_work", "gpu_user_annotation")
 
 
@@ -25,10 +27,23 @@ class Kernel(NamedTuple):
     duration: float
 
 
+def _as_text(attribute: str) -> property:
+    return property(lambda row: time_text(getattr(row, attribute)))
+
+
 class Row:
     """What a call and a group of calls have in common."""
 
     count = 1
+    node_id = -1
+    is_async = is_remote = is_legacy = False
+    overload_name = ""
+    cpu_time_str = _as_text("cpu_time")
+    device_time_str = _as_text("device_time")
+    cpu_time_total_str = _as_text("cpu_time_total")
+    device_time_total_str = _as_text("device_time_total")
+    self_cpu_time_total_str = _as_text("self_cpu_time_total")
+    self_device_time_total_str = _as_text("self_device_time_total")
 
     def __init__(self, figures: list[Any]) -> None:
         kind, self.key, self._shapes, *numbers = figures
@@ -63,6 +78,8 @@ class Row:
 
 
 class FunctionEventAvg(Row):
+    cpu_parent = cpu_children = None  # torch.profiler has those of the group's first call
+
     def __init__(
         self, figures: list[Any], first_ns: int, count: int, is_top_level: int, stack: str
     ) -> None:
@@ -77,6 +94,7 @@ class FunctionEvent(Row):
     def __init__(self, figures: list[Any], start_ns: int, *identity: int) -> None:
         super().__init__(figures)
         self.name: str = self.key
+        self.trace_name = self.name
         self.id, self._pid, self.thread, self.sequence_nr = identity
         self.device_index = self._pid if self.device_type == DeviceType.CUDA else -1
         duration = self.cpu_time_total if self.device_index < 0 else self.device_time_total

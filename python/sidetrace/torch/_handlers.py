@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import os
 import socket
@@ -62,7 +61,8 @@ def in_background(handler: Callable[[profile], object]) -> Callable[[profile], N
             raise
 
     def submit(profiler: profile) -> None:
-        frozen = copy.copy(profiler)
+        frozen = object.__new__(type(profiler))
+        vars(frozen).update(vars(profiler))
         frozen._window, frozen._is_running, frozen._exports = None, False, []
         profiler._follow_export(worker.submit(run, frozen))
 

@@ -17,9 +17,9 @@ from sidetrace import CaptureError, _native, toggle
 from sidetrace._process import Path
 from sidetrace._request import Request
 from sidetrace.torch._activities import groups_of, supported_activities
-from sidetrace.torch._handlers import DirectoryHandler
+from sidetrace.torch._handlers import DirectoryHandler, in_background
 from sidetrace.torch._metadata import checked_json
-from sidetrace.torch._results import EventList, Results
+from sidetrace.torch._results import AutogradProfile, EventList, Results
 from sidetrace.torch._schedule import Cycles
 from sidetrace.torch._window import Window
 
@@ -44,6 +44,8 @@ def _asks_only_for_stacks(config: Any) -> bool:
 class profile:
     """torch.profiler.profile. Any thread may call it, and it may be started again."""
 
+    _defers_exports = False
+
     def __init__(
         self,
         *,
@@ -56,19 +58,20 @@ class profile:
         with_flops: bool = False,
         with_modules: bool | None = None,
         experimental_config: object = None,
-        execution_trace_observer: None = None,
+        execution_trace_observer: Any = None,
         acc_events: bool = False,
         custom_trace_id_callback: None = None,
         post_processing_timeout_s: None = None,
     ) -> None:
         _refuse(
-            with_modules=with_modules,
             experimental_config=experimental_config is not None
             and not _asks_only_for_stacks(experimental_config),
-            execution_trace_observer=execution_trace_observer is not None,
             custom_trace_id_callback=custom_trace_id_callback is not None,
             post_processing_timeout_s=post_processing_timeout_s is not None,
         )
+        if with_modules:
+            message = "sidetrace: with_modules is ignored; with_stack names the modules"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
         given = list(supported_activities() if activities is None else activities)
         groups_of(given)
         self.activities = set(given)
@@ -78,7 +81,10 @@ class profile:
         self.profile_memory = profile_memory
         self.with_stack = with_stack
         self.with_flops = with_flops
+        self.with_modules = bool(with_modules)
+        self.execution_trace_observer = execution_trace_observer
         self.acc_events = acc_events
+        self.record_steps = bool(schedule)
         self.step_num = 0
         self.current_action = self._action_at(0)
         self._lock = threading.RLock()  # a handler may call back
@@ -96,6 +102,28 @@ class profile:
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
+        if self.execution_trace_observer:
+            self.execution_trace_observer.cleanup()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Its settings, without what it has recorded."""
+        if self._is_running:
+            raise TypeError("a profiler that is running cannot be pickled")
+        return vars(self) | {"_lock": None, "_results": None, "_exports": []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
+    @property
+    def profiler(self) -> AutogradProfile | None:
+        """None until it has recorded, as in torch.profiler."""
+        return AutogradProfile(self) if self._window or self._results else None
+
+    def get_trace_id(self) -> str | None:
+        """That of the trace which is being recorded, or else of the last."""
+        last = self._results.windows[-1:] if self._results else ()
+        window = self._window or next(iter(last), None)
+        return window.capture.report.id if window else None
 
     def start(self) -> None:
         """Begin the schedule at step 0. Raises CaptureError if that step cannot be recorded."""
@@ -178,7 +206,11 @@ class profile:
         path = os.path.abspath(path)
         if path.endswith(".zst"):
             raise ValueError("path: .zst is not supported by sidetrace; use .gz")
-        self._finished().windows[-1].export(path)
+        window = self._finished().windows[-1]
+        if self._defers_exports:
+            in_background(lambda _: window.export(path))(self)
+        else:
+            window.export(path)
 
     def export_stacks(self, path: Path, metric: str = "self_cpu_time_total") -> None:
         """Write stacks and their microseconds as flamegraph.pl reads them. Waits."""
@@ -256,6 +288,8 @@ class profile:
         self._window, self._next_metadata = window, {}
         for key, value in metadata.items():
             _native.add_metadata(key, value)
+        if self.execution_trace_observer:
+            self.execution_trace_observer.start()
 
     def _end_cycle(self, next_step: int | None) -> None:
         window, self._window, self._is_skipping = self._window, None, False
@@ -266,6 +300,8 @@ class profile:
                 _native.step(next_step)
             return
         window.close(next_step)
+        if self.execution_trace_observer:
+            self.execution_trace_observer.stop()
         earlier = self._results.windows if self._results and self.acc_events else ()
         self._results = self._new_results((*earlier, window))
         if isinstance(self.on_trace_ready, DirectoryHandler):

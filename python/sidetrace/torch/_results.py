@@ -6,13 +6,16 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sidetrace import CaptureError
 from sidetrace._process import Path
 from sidetrace.torch._events import FunctionEvent, FunctionEventAvg, read_averages, read_events
 from sidetrace.torch._table import Layout, attribute_for, format_table
 from sidetrace.torch._window import Window
+
+if TYPE_CHECKING:
+    from sidetrace.torch._profile import profile
 
 _Row = TypeVar("_Row", bound=FunctionEvent | FunctionEventAvg)
 
@@ -31,6 +34,15 @@ class Results:
         self.failure = failure
         self._events: list[FunctionEvent] | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The journals stay with this process."""
+        return Results, ((), self.has_steps, self.has_memory, None)
+
+    def recorded(self) -> tuple[Window, ...]:
+        if not self.windows:
+            raise RuntimeError("rows that were pickled have no trace: ask the profiler for this")
+        return self.windows
+
     def averages(
         self, by_shape: bool, stack_depth: int, by_overload: bool, with_python: bool
     ) -> EventList[FunctionEventAvg]:
@@ -38,7 +50,7 @@ class Results:
 
         if by_overload:
             raise ValueError("group_by_overload_name: not supported by sidetrace")
-        paths = b"\0".join(os.fsencode(window.path()) for window in self.windows)
+        paths = b"\0".join(os.fsencode(window.path()) for window in self.recorded())
         lines = _analysis.totals(paths, self.has_steps, with_python, by_shape, stack_depth)
         return EventList(read_averages(lines), self)
 
@@ -107,6 +119,13 @@ class EventList(list[_Row]):
             include_python_functions,
         )
 
+    def export_chrome_trace(self, path: Path) -> None:
+        """That of the profile's last cycle, whatever has been done to this list."""
+        self._results.recorded()[-1].export(os.path.abspath(path))
+
+    def export_stacks(self, path: Path, metric: str) -> None:
+        self._results.export_stacks(path, metric)
+
     def total_average(self) -> FunctionEventAvg:
         """The sum of the rows."""
         total = FunctionEventAvg(["other", "Total", "", *[0] * 9], 0, 0, True, "")
@@ -117,3 +136,27 @@ class EventList(list[_Row]):
 
     def __str__(self) -> str:
         return self.table()
+
+
+class AutogradProfile:
+    """The public part of `torch.autograd.profiler.profile`, which is a profiler's `profiler`."""
+
+    def __init__(self, owner: profile) -> None:
+        self._owner = owner
+        self.key_averages = owner.key_averages
+        self.export_chrome_trace = owner.export_chrome_trace
+        self.export_stacks = owner.export_stacks
+
+    @property
+    def function_events(self) -> EventList[FunctionEvent]:
+        return self._owner.events()
+
+    @property
+    def self_cpu_time_total(self) -> float:
+        return self.function_events.self_cpu_time_total
+
+    def table(self, *args: Any, **kwargs: Any) -> str:
+        return self.function_events.table(*args, **kwargs)
+
+    def total_average(self) -> FunctionEventAvg:
+        return self.function_events.total_average()

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from torch._C._autograd import DeviceType
 
-_MICROSECONDS_IN = {"s": 1e6, "ms": 1e3, "us": 1.0}
+from sidetrace.torch._units import MICROSECONDS_IN, time_text
+
 _BYTES_IN = {"GB": 2**30, "MB": 2**20, "KB": 2**10}
 _GAP = "  "
 
@@ -21,9 +22,7 @@ class Layout(NamedTuple):
     has_memory: bool
 
     def time(self, microseconds: float) -> str:
-        fitting = (unit for unit, size in _MICROSECONDS_IN.items() if microseconds >= size)
-        unit = self.time_unit or next(fitting, "us")
-        return f"{microseconds / _MICROSECONDS_IN[unit]:.3f}{unit}"
+        return time_text(microseconds, self.time_unit)
 
 
 class _Column(NamedTuple):
@@ -134,7 +133,7 @@ def format_table(
     header: str | None,
     is_top_level_only: bool,
 ) -> str:
-    if layout.time_unit not in (None, *_MICROSECONDS_IN):
+    if layout.time_unit not in (None, *MICROSECONDS_IN):
         raise ValueError(f"time_unit: {layout.time_unit!r} is not s, ms or us")
     if not rows:
         return ""

@@ -1,0 +1,106 @@
+"""`sidetrace run --replace-torch-profiler`, under frameworks that call torch.profiler themselves."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from jobs import cli, script
+from traces import load
+
+pytestmark = pytest.mark.usefixtures("_observer")
+
+
+def replaced(function, flag="--replace-torch-profiler"):
+    result = cli("run", flag, "--", *script(function))
+    return json.loads(result.stdout.splitlines()[-1]), result.stderr
+
+
+def with_accelerate():
+    import torch
+    from accelerate import Accelerator, ProfileKwargs
+
+    options = ProfileKwargs(activities=["cpu"], record_shapes=True, output_trace_dir="traces")
+    accelerator = Accelerator(cpu=True, kwargs_handlers=[options])
+    model = accelerator.prepare(torch.nn.Linear(4, 4))
+    with accelerator.profile() as profiler:
+        model(torch.ones(2, 4))
+    return [row.count for row in profiler.key_averages() if row.key == "aten::linear"]
+
+
+def test_accelerate():
+    assert replaced(with_accelerate)[0] == [1]
+    (trace,) = map(load, Path("traces").iterdir())
+    assert trace.report["outcome"] == "complete"
+    assert trace.spans("aten::linear")[0]["args"]["Input Dims"][0] == [2, 4]
+
+
+def with_lightning():
+    import lightning
+    import torch
+    from lightning.pytorch.profilers import PyTorchProfiler
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(4, 4)
+
+        def training_step(self, batch):
+            return self.layer(batch).sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+    profiler = PyTorchProfiler(dirpath="traces", filename="profile", row_limit=-1)
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = lightning.Trainer(accelerator="cpu", max_epochs=1, profiler=profiler, **quiet)
+    trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(16, 4), 2))
+    return "done"
+
+
+def test_lightning():
+    pytest.importorskip("lightning", reason="make test-matrix installs Lightning")
+    replaced(with_lightning)
+    (trace,) = map(load, Path("traces").glob("*.json"))
+    assert trace.report["outcome"] == "complete"
+    assert len(trace.spans("aten::linear")) == 3
+    assert "aten::linear" in Path("traces/fit-profile.txt").read_text()
+
+
+def with_a_refused_argument():
+    import inspect
+
+    import torch
+    from torch.profiler import profile
+
+    with profile(custom_trace_id_callback=lambda: "mine") as profiler:
+        torch.ones(2)
+    profiler.export_chrome_trace("t.json")
+    return type(profiler).__module__, "record_shapes" in inspect.signature(profile).parameters
+
+
+def test_an_argument_that_only_pytorch_takes_gets_its_profiler():
+    result, errors = replaced(with_a_refused_argument)
+    assert result == ["torch.profiler.profiler", True]
+    assert "stays PyTorch's own: custom_trace_id_callback" in errors
+
+
+def with_a_blocked_export():
+    import threading
+
+    import torch
+
+    from sidetrace.torch._window import Window
+
+    has_returned, export = threading.Event(), Window.export
+    Window.export = lambda *arguments: (has_returned.wait(), export(*arguments))
+    with torch.profiler.profile() as profiler:
+        torch.ones(2)
+    profiler.export_chrome_trace("t.json")
+    has_returned.set()
+    return "returned"
+
+
+def test_a_deferred_export_returns_at_once_and_is_written_by_the_exit():
+    assert replaced(with_a_blocked_export, "--defer-exports")[0] == "returned"
+    assert "aten::ones" in load("t.json").names()
