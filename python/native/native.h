@@ -28,6 +28,8 @@ int remote_add(PyObject *module);
 int pytorch_add(PyObject *module);
 int optimizers_add(PyObject *module);
 int memory_add(PyObject *module);
+int fast_ranges_add(PyObject *module);
+int profiler_flag_add(PyObject *module);
 int stacks_add(PyObject *module);
 int garbage_add(PyObject *module);
 int layout_add(PyObject *module);

@@ -6,6 +6,7 @@
 #include "groups.h"
 #include "loader.h"
 #include "memory.h"
+#include "profiler_flag.h"
 #include "runtime/thread.h"
 #include "sidetrace_private.h"
 
@@ -24,12 +25,18 @@ static int start(void *Py_UNUSED(context), struct sidetrace_source_call *call)
     loader_loaded()->follow_groups(sidetrace_private_flight_is_on() ? groups_newest : NULL);
     if (!loader_configure(call->request))
         return -EIO;
+    /* It slows Inductor's launches, so not for the flight recorder's own, endless request. */
+    const struct sidetrace_request *request = call->request;
+    profiler_flag_want(
+        (request->activities & SIDETRACE_CPU_OP) &&
+        (!sidetrace_private_flight_is_on() || request->steps > 0 || request->duration_ns > 0));
     missing_memory = memory_watch(call->request->memory);
     return 0;
 }
 
 static int stop(void *Py_UNUSED(context), struct sidetrace_source_call *Py_UNUSED(call))
 {
+    profiler_flag_want(false);
     memory_watch(false);
     return loader_configure(NULL) ? 0 : -EIO;
 }

@@ -26,10 +26,10 @@ def _is_torchrun() -> bool:
 
 class _Finder:
     def find_spec(self, name: str, path: None = None, target: None = None) -> object:
-        if name not in _FRAMEWORKS or self not in sys.meta_path or not _is_being_imported(name):
+        if name not in _FRAMEWORKS or not _is_being_imported(name):
             return None
         # A new list, since the import is going through the old one.
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]  # type: ignore[comparison-overlap]
+        sys.meta_path = [finder for finder in sys.meta_path if not isinstance(finder, _Finder)]
         if _is_torchrun():
             return None
         try:

@@ -7,7 +7,7 @@ import functools
 import os
 from typing import Any
 
-from sidetrace import _dynamo, _dynolog, _memory, _native, _observer, _optimizers
+from sidetrace import _dynamo, _dynolog, _guarded, _memory, _native, _observer, _optimizers
 from sidetrace._hooks import turn_off, when_imported
 
 _FOLLOWING_RANK = "Reading the rank from torch.distributed"
@@ -87,6 +87,8 @@ def _replace_profiler(torch: Any) -> None:
 
 def attach(torch: Any) -> None:
     when_imported("torch", "Reading PyTorch's versions", _note_versions)
+    when_imported("torch", "Showing _RecordFunctionFast", _guarded.show_fast_ranges)
+    when_imported("torch", "Showing Inductor's and Dynamo's events", _guarded.share_profiler_flag)
     when_imported("torch", "Recording operators", _observe_operators)
     when_imported("torch", "Following memory from the start", _memory.follow)
     when_imported("torch", "Counting optimizers' steps", _optimizers.count_steps)

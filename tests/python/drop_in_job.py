@@ -410,6 +410,35 @@ def check_a_resumed_run_sets_the_step_after_entering():
     assert saved_steps(ours) == saved_steps(torch.profiler) == [(105, 2), (110, 2)]
 
 
+def check_annotations_behind_pytorchs_flags():
+    def flags():
+        return torch.autograd._profiler_enabled(), torch.autograd.profiler._is_profiler_enabled
+
+    def names(module):
+        with module.profile(activities=CPU) as profiler:
+            with torch._C._profiler._RecordFunctionFast("fast"):
+                torch.ones(2)
+            assert flags() == (True, True)
+        (fast,) = (event for event in profiler.events() if event.name == "fast")
+        return [child.name for child in fast.cpu_children]
+
+    assert names(ours) == ["aten::ones"]
+    assert flags() == (False, False)  # by now the capture has ended
+    assert names(torch.profiler) == ["aten::ones"]
+
+
+def check_a_capture_beside_torch_profiler_leaves_its_flag_and_shows_a_range_once():
+    with torch.profiler.profile(activities=CPU) as theirs:
+        with sidetrace.record(output="beside.json") as capture:  # noqa: SIM117
+            with torch._C._profiler._RecordFunctionFast("fast"):
+                pass
+        capture.wait()
+        assert torch.autograd.profiler._is_profiler_enabled
+    assert not torch.autograd.profiler._is_profiler_enabled
+    assert len(load("beside.json").spans("fast")) == 1
+    assert [event.name for event in theirs.events()] == ["fast"]
+
+
 def check_what_is_unsupported_is_refused_by_name():
     for name, value in {
         "experimental_config": type(VERBOSE)(capture_overload_names=True),

@@ -89,7 +89,7 @@ def test_every_step_in_a_graph_counts_in_order(directory):
 @pytest.mark.usefixtures("counts")
 def test_compiled_regions_equal_torch_profilers(directory):
     ours, theirs = (
-        [span["name"] for span in trace.spans(category="cpu_op") if "Compiled" in span["name"]]
+        [span["name"] for span in trace.spans(category="cpu_op") if "::" not in span["name"]]
         for trace in (load(directory / "ours.json"), Trace(directory / "theirs.json"))
     )
     assert ours == theirs

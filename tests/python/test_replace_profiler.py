@@ -1,4 +1,4 @@
-"""`sidetrace run --replace-torch-profiler`, under frameworks that call torch.profiler themselves."""
+"""`sidetrace run --replace-torch-profiler`, under frameworks that call torch.profiler."""
 
 import json
 from pathlib import Path

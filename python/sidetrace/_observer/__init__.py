@@ -49,6 +49,12 @@ def _cuda_flags(torch: Any, root: Path) -> list[str]:
     return []
 
 
+def _allocator_flags(root: Path) -> list[str]:
+    header = root / "include/c10/core/CachingDeviceAllocator.h"
+    is_there = header.exists() and b"getDeviceAllocator" in header.read_bytes()
+    return ["-DWITH_DEVICE_ALLOCATOR"] if is_there else []
+
+
 def _group_flags(torch: Any, root: Path) -> list[str]:
     has_hooks = os.path.exists(root / "include/torch/csrc/distributed/c10d/Hooks.hpp")
     return ["-DWITH_GROUP_HOOKS"] if has_hooks and hasattr(torch._C, "_c10d_init") else []
@@ -79,6 +85,7 @@ def plan(torch: Any) -> tuple[Path, list[str]]:
         f"-D_GLIBCXX_USE_CXX11_ABI={abi}",
         *("-isystem", str(root / "include"), "-I", str(_PACKAGE / "include")),
         *cuda,
+        *_allocator_flags(root),
         *_group_flags(torch, root),
         *("-L", str(root / "lib"), "-ltorch_cpu", "-lc10", str(_PACKAGE / "libsidetrace.so.0")),
     ]

@@ -2,37 +2,43 @@
 // only virtual calls, and so none of its libraries.
 #pragma once
 
-#include <c10/core/CachingDeviceAllocator.h>
 #ifdef WITH_CUDA_HEADERS
 #include <c10/cuda/CUDACachingAllocator.h>
+#elif defined(WITH_DEVICE_ALLOCATOR)
+#include <c10/core/CachingDeviceAllocator.h>
 #endif
+#include <dlfcn.h>
 
 #include <atomic>
+#include <stdexcept>
 
 #include "allocations.h"
 
 namespace cuda_memory
 {
 
-// NULL unless the job uses CUDA.
-inline c10::DeviceAllocator *allocator_in_use()
-try {
-    c10::DeviceAllocator *allocator = c10::getDeviceAllocator(c10::kCUDA);
-    return allocator->initialized() ? allocator : nullptr;
-} catch (...) {
-    return nullptr;
-}
-
 #ifdef WITH_CUDA_HEADERS
 
-using c10::CachingDeviceAllocator::TraceEntry;
+using Allocator = c10::cuda::CUDACachingAllocator::CUDAAllocator;
+
+// NULL unless the job uses CUDA.
+inline Allocator *allocator_in_use()
+{
+    static void *const library = dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+    static auto *const chosen = static_cast<std::atomic<Allocator *> *>(
+        library ? dlsym(library, "_ZN3c104cuda20CUDACachingAllocator9allocatorE") : nullptr);
+    if (!chosen)
+        throw std::runtime_error("no allocator");
+    Allocator *allocator = chosen->load();
+    return allocator && allocator->initialized() ? allocator : nullptr;
+}
 
 // Relaxed: they order nothing.
 inline std::atomic<int64_t> reserved_bytes[128];
 inline std::atomic<bool> is_watching;
 
-// It runs under the allocator's lock for the device.
-inline void track(const TraceEntry &entry)
+// It runs under the allocator's lock for the device. The entry's namespace differs by release.
+template <typename TraceEntry> void track(const TraceEntry &entry)
 {
     if (!is_watching.load(std::memory_order_relaxed) || entry.device_ < 0)
         return;
@@ -60,10 +66,10 @@ inline void track(const TraceEntry &entry)
 }
 
 // False past the last device, which only CUDA's libraries could name.
-inline bool read_totals(c10::DeviceAllocator &allocator, size_t index)
+inline bool read_totals(Allocator &allocator, size_t index)
 try {
     auto stats = allocator.getDeviceStats(static_cast<c10::DeviceIndex>(index));
-    constexpr auto all = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+    constexpr size_t all = 0; // StatType::AGGREGATE, whose namespace differs too
     reserved_bytes[index].store(stats.reserved_bytes[all].current, std::memory_order_relaxed);
     sidetrace_private_memory()->describe_device(1 + index, stats.requested_bytes[all].current, -1);
     return true;
@@ -78,12 +84,11 @@ try {
     if (is_on && is_watching.load(std::memory_order_relaxed))
         return true;
     is_watching.store(false, std::memory_order_relaxed);
-    c10::DeviceAllocator *allocator = is_on ? allocator_in_use() : nullptr;
+    Allocator *allocator = is_on ? allocator_in_use() : nullptr;
     if (!allocator)
         return true;
     if (!is_attached)
-        static_cast<c10::cuda::CUDACachingAllocator::CUDAAllocator *>(allocator)
-            ->attachAllocatorTraceTracker(track);
+        allocator->attachAllocatorTraceTracker([](const auto &entry) { track(entry); });
     is_attached = true;
     is_watching.store(true, std::memory_order_relaxed); // first, so that no block is in neither
     for (size_t index = 0; index < std::size(reserved_bytes) && read_totals(*allocator, index);
@@ -94,11 +99,21 @@ try {
     return false;
 }
 
-#else
+#elif defined(WITH_DEVICE_ALLOCATOR)
 
 inline bool watch(bool is_on)
+try {
+    return !is_on || !c10::getDeviceAllocator(c10::kCUDA)->initialized();
+} catch (...) { // there is none
+    return true;
+}
+
+#else
+
+// Any other way to learn whether CUDA is in use would initialise it.
+inline bool watch(bool /*is_on*/)
 {
-    return !is_on || !allocator_in_use();
+    return true;
 }
 
 #endif

@@ -34,7 +34,7 @@ class Fingerprint
     C10_ALWAYS_INLINE void mix_item(const c10::IValue &item)
     {
         if (c10::TensorImpl *tensor = plain_tensor(item)) {
-            const auto &extents = tensor->sizes_and_strides();
+            const auto &extents = WithExtents::of(*tensor);
             const int64_t *sizes = extents.sizes_data();
             const int64_t *strides = extents.strides_data();
             mix(TENSOR | (extents.size() * 2 + is_strided(*tensor)) << KIND_BITS,

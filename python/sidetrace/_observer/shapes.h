@@ -19,10 +19,18 @@ inline c10::TensorImpl *plain_tensor(const c10::IValue &value)
     return tensor->is_nested() || tensor->has_symbolic_sizes_strides() ? nullptr : tensor;
 }
 
+// Before 2.9 there is no accessor, but a derived class may name the member.
+struct WithExtents : c10::TensorImpl {
+    static const c10::impl::SizesAndStrides &of(const c10::TensorImpl &tensor)
+    {
+        return tensor.*&WithExtents::sizes_and_strides_;
+    }
+};
+
 // Unlike sizes(), this never calls a subclass's Python code.
 inline c10::IntArrayRef sizes_of(c10::TensorImpl &tensor)
 {
-    return tensor.sizes_and_strides().sizes_arrayref();
+    return WithExtents::of(tensor).sizes_arrayref();
 }
 
 inline bool is_strided(const c10::TensorImpl &tensor)
@@ -71,7 +79,7 @@ class Shapes
   private:
     void put_tensor(c10::TensorImpl &tensor)
     {
-        const auto &extents = tensor.sizes_and_strides();
+        const auto &extents = WithExtents::of(tensor);
         dims.put_integers(extents.sizes_data(), extents.size());
         strides.put_integers(extents.strides_data(), is_strided(tensor) ? extents.size() : 0);
     }

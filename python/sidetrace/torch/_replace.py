@@ -19,11 +19,11 @@ class profile(_profile.profile):
 
     _defers_exports = os.environ.get("SIDETRACE_DEFER_EXPORTS") == "1"
 
-    @functools.wraps(_profile.profile.__init__)  # frameworks choose arguments by the signature
-    def __new__(cls, *args: Any, **arguments: Any) -> Any:  # type: ignore[misc]
+    def __new__(cls, *args: Any, **arguments: Any) -> Any:
         try:
             if cls is profile:
-                _profile.profile(**(arguments | {"schedule": None, "with_modules": None}))
+                trial: dict[str, Any] = arguments | {"schedule": None, "with_modules": None}
+                _profile.profile(**trial)
         except (TypeError, ValueError) as error:
             message = f"sidetrace: this profiler stays PyTorch's own: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -31,6 +31,10 @@ class profile(_profile.profile):
         return super().__new__(cls)
 
 
+# Frameworks choose their arguments by the signature.
+functools.update_wrapper(profile.__new__, _profile.profile.__init__)
+
+
 def replace_torch_profiler() -> None:
     """Not in its own module, whose classes refer to the original by that name."""
-    torch.profiler.profile = profile  # type: ignore[misc, assignment]
+    torch.profiler.profile = profile  # type: ignore[misc]

@@ -12,6 +12,7 @@ import weakref
 from sidetrace import CaptureError, Report, _native, capture
 from sidetrace._request import Request
 from sidetrace.torch import _scratch
+from sidetrace.torch._enabled import set_enabled
 
 _CANCEL_PATIENCE_SECONDS = 0.1
 
@@ -46,11 +47,13 @@ class Window:
         if not is_ready:
             raise CaptureError(self.capture.report)
         self.is_open = True
+        set_enabled(True)
         if step is not None:
             _native.step(step)
 
     def close(self, next_step: int | None) -> None:
         self.is_open = False
+        set_enabled(False)
         if next_step is None:
             self.capture.stop()
         else:

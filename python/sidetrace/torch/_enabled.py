@@ -1,0 +1,18 @@
+"""Makes `torch.autograd._profiler_enabled()` true during a cycle, as torch.profiler does."""
+
+import sys
+
+import torch
+
+_real = torch.autograd._profiler_enabled
+
+
+def _during_cycle() -> bool:
+    """PyTorch's own callers, such as RPC, would go on to use a profiler that is not there."""
+    if torch.compiler.is_compiling():
+        return _real()
+    return _real() or not sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
+
+
+def set_enabled(is_on: bool) -> None:
+    torch.autograd._profiler_enabled = _during_cycle if is_on else _real
