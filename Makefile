@@ -93,6 +93,7 @@ test-matrix: $(SAMPLED_PYTHONS:%=test-samples-%)
 test-matrix: .venv-0.1.0/release.done $(foreach name,torch27 xla,.venv-$(name)/package.done .venv-$(name)/test.done)
 	RELEASE_0_1_0=$(CURDIR)/.venv-0.1.0 .venv-torch27/bin/pytest -q tests/python/test_release_matrix.py \
 		tests/python/test_hooks.py
+	.venv-torch27/bin/pytest -q tests/python/test_pytorch_details.py tests/python/test_memory.py -k "not param_comms"
 	.venv-xla/bin/pytest -q tests/python/test_hooks.py
 
 # Beside the main environment, which then stays as `make test` has it.

@@ -30,7 +30,8 @@ enum name {
     NAMES
 };
 
-#define SLOW_READING_NS (5 * MILLISECOND)
+/* Also what the readings of a short capture may take together. */
+#define SLOW_READING_NS (20 * MILLISECOND)
 
 /* glibc's mallinfo2, from 2.33. */
 struct heap_facts {
@@ -88,7 +89,7 @@ static bool records(void)
  * heap takes long. So it may have a hundredth of the time, and is given up if it is ever slow. */
 static int64_t heap_bytes(void)
 {
-    enum { PART = 100, FREE_READINGS = 16 };
+    enum { PART = 100 };
     int64_t began_ns = monotonic_ns();
     int64_t due_ns = atomic_load_explicit(&heap_due_ns, memory_order_relaxed);
     if (!fixed.read_heap || began_ns < due_ns)
@@ -96,7 +97,7 @@ static int64_t heap_bytes(void)
     int64_t cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     struct heap_facts heap = fixed.read_heap();
     cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
-    due_ns = MAX(due_ns, began_ns - cpu_ns * PART * FREE_READINGS) + cpu_ns * PART;
+    due_ns = MAX(due_ns, began_ns - SLOW_READING_NS * PART) + cpu_ns * PART;
     atomic_store_explicit(&heap_due_ns, cpu_ns > SLOW_READING_NS ? NEVER : due_ns,
                           memory_order_relaxed);
     return (int64_t)(heap.used + heap.mapped);
