@@ -1,10 +1,13 @@
 """Makes `torch.autograd._profiler_enabled()` true during a cycle, as torch.profiler does."""
 
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
-_real = torch.autograd._profiler_enabled
+_autograd: Any = torch.autograd
+_real: Callable[[], bool] = _autograd._profiler_enabled
 
 
 def _during_cycle() -> bool:
@@ -15,4 +18,4 @@ def _during_cycle() -> bool:
 
 
 def set_enabled(is_on: bool) -> None:
-    torch.autograd._profiler_enabled = _during_cycle if is_on else _real
+    _autograd._profiler_enabled = _during_cycle if is_on else _real
