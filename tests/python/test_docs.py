@@ -22,6 +22,7 @@ from jobs import (
     stepping_job,
     wait_until,
 )
+from test_reaching import environment
 from traces import load
 
 PAGES = {
@@ -93,6 +94,8 @@ def test_commands(page, spawn):
         if words[0] == "run":
             finish(job)
             job = start_job(*words[: words.index("--")])
+        elif words[0] == "enable":  # not the tests' own Python, whose other jobs it would change
+            cli(*words, "--python", environment())
         elif words[0] == "view":
             words = ["before.json" if word == "TRACE" else word for word in words]
             viewer = spawn(SIDETRACE, *words)

@@ -99,8 +99,12 @@ def test_summary_reads_other_tools_json(text):
     Path("t.json").write_bytes(text.encode())
     (summary,) = cli_json("summary", "t.json")
     own_times = [(each["name"], each["self_seconds"]) for each in summary["operators"]]
-    assert own_times == [("parent", 60.5e-6), ("child \U0001f680", 30e-6)]
-    assert summary["steps"] == [{"step": 4, "whole": True, "seconds": 0.002}]
+    assert own_times == [
+        ("parent", 60.5e-6),
+        ("child \U0001f680", 30e-6),
+        ("cudaLaunchKernel", 1e-5),
+    ]
+    assert summary["steps"] == [{"step": 4, "whole": True, "seconds": 0.002, "host_seconds": 0.002}]
 
 
 def test_summary_orders_operators_of_equal_time_by_name():

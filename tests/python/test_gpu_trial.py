@@ -157,7 +157,7 @@ def test_the_fakes_recording_replays_to_the_same_traces(rehearsal, built_fake_cu
         )
         for log in recording.logs_in(archive)
     }
-    assert len(counts) == 15
+    assert len(counts) == 16
     assert counts["earlier_graph.detached"] == counts["earlier_graph.everything"] == [2, 2, 2]
     assert (counts["toggles_and_long_work"], counts["soak"]) == ([20, 2, 1], [1] * 50)
     assert counts["tiny_buffer"][0] > 0

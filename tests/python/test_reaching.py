@@ -115,7 +115,6 @@ def in_a_namespace(sidetrace):
 
 
 def test_ls_capture_and_doctor_name_a_job_that_was_not_started_for_it():
-    pytest.importorskip("torch")
     unshare = ["unshare", "-rpf", "--mount-proc"]
     if run([*unshare, "true"], status=None).returncode != 0:
         pytest.skip("pid namespaces cannot be made here")

@@ -1,6 +1,7 @@
 """`sidetrace run --replace-torch-profiler`, under frameworks that call torch.profiler."""
 
 import json
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -58,8 +59,8 @@ def with_lightning():
     return "done"
 
 
+@pytest.mark.skipif(not find_spec("lightning"), reason="make test-matrix installs Lightning")
 def test_lightning():
-    pytest.importorskip("lightning", reason="make test-matrix installs Lightning")
     replaced(with_lightning)
     (trace,) = map(load, Path("traces").glob("*.json"))
     assert trace.report["outcome"] == "complete"
