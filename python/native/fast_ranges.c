@@ -3,6 +3,7 @@
 #include "native.h"
 
 #include "base/util.h"
+#include "profiler_flag.h"
 #include "sidetrace_private.h"
 
 enum { MAX_OPEN = 32, MAX_FIELDS = 16 };
@@ -28,6 +29,7 @@ static _Thread_local struct {
 
 static PyObject *enter(PyObject *self, PyObject *args)
 {
+    profiler_flag_catch_up();
     if (!sidetrace_is_recording(SIDETRACE_CPU_OP))
         return originals[ENTER].ml_meth(self, args);
     /* If it takes a guard, as under torch.profiler, the observer sees that. */
@@ -57,7 +59,12 @@ static PyObject *leave(PyObject *self, PyObject *args)
         at--;
     while (at > 0 && open_ranges.count >= at)
         sidetrace_end(open_ranges.items[--open_ranges.count].span);
-    return originals[EXIT].ml_meth(self, args);
+    PyObject *result = originals[EXIT].ml_meth(self, args);
+    if (result || !PyErr_ExceptionMatches(PyExc_RuntimeError))
+        return result;
+    /* It asserts if torch.profiler has started inside it, and only our flag may have let it in. */
+    PyErr_Clear();
+    Py_RETURN_NONE;
 }
 
 /* Takes an instance, its name, and the class's __enter__ and __exit__. */

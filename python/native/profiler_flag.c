@@ -8,25 +8,40 @@
 static PyObject *_Atomic globals;
 static _Atomic bool is_theirs_on;
 static _Atomic bool is_ours_on;
-static _Atomic bool is_pending;
+static _Atomic bool is_stale;
+static _Atomic bool is_pending; /* in Python's queue */
 
 /* In C, since Dynamo would trace a Python function that came between two of the job's. */
-static int update(void *Py_UNUSED(unused))
+static void update(void)
 {
-    atomic_store(&is_pending, false);
+    atomic_store(&is_stale, false);
     bool is_on = atomic_load(&is_theirs_on) || atomic_load(&is_ours_on);
     if (PyDict_SetItemString(atomic_load(&globals), "_is_profiler_enabled",
                              is_on ? Py_True : Py_False) != 0)
         PyErr_Clear();
+}
+
+void profiler_flag_catch_up(void)
+{
+    if (atomic_load(&is_stale))
+        update();
+}
+
+static int update_when_pending(void *Py_UNUSED(unused))
+{
+    atomic_store(&is_pending, false);
+    profiler_flag_catch_up();
     return 0;
 }
 
 void profiler_flag_want(bool is_on)
 {
+    if (atomic_exchange(&is_ours_on, is_on) == is_on || !atomic_load(&globals))
+        return;
+    atomic_store(&is_stale, true);
     /* Python's queue is short, and the main thread may be busy for many captures. */
-    if (atomic_exchange(&is_ours_on, is_on) != is_on && atomic_load(&globals) &&
-        Py_IsInitialized() && !atomic_exchange(&is_pending, true) &&
-        Py_AddPendingCall(update, NULL) != 0)
+    if (Py_IsInitialized() && !atomic_exchange(&is_pending, true) &&
+        Py_AddPendingCall(update_when_pending, NULL) != 0)
         atomic_store(&is_pending, false);
 }
 
@@ -40,7 +55,7 @@ static PyObject *share_profiler_flag(PyObject *Py_UNUSED(module), PyObject *give
     if (!atomic_load(&globals))
         atomic_store(&globals, Py_NewRef(dictionary));
     atomic_store(&is_theirs_on, is_on);
-    update(NULL);
+    update();
     Py_RETURN_NONE;
 }
 

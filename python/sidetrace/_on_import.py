@@ -32,6 +32,9 @@ class _Finder:
         sys.meta_path = [finder for finder in sys.meta_path if not isinstance(finder, _Finder)]
         if _is_torchrun():
             return None
+        # As under `sidetrace run`, so that its workers are no jobs of their own.
+        if "sidetrace._native" not in sys.modules:
+            os.environ.setdefault("SIDETRACE_JOB", f"{os.getpid()}-{os.urandom(6).hex()}")
         try:
             import sidetrace
 
@@ -44,5 +47,4 @@ class _Finder:
         return sys.modules["sidetrace._hooks"]._watcher.find_spec(name, path, target)
 
 
-if "SIDETRACE_JOB" not in os.environ:  # `sidetrace run` sees to its own jobs
-    sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
+sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]

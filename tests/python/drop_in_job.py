@@ -439,6 +439,16 @@ def check_a_capture_beside_torch_profiler_leaves_its_flag_and_shows_a_range_once
     assert [event.name for event in theirs.events()] == ["fast"]
 
 
+def check_torch_profiler_may_start_inside_a_range_that_only_our_flag_let_in():
+    theirs = torch.profiler.profile(activities=CPU)
+    with sidetrace.record(output="inside.json") as capture:  # noqa: SIM117
+        with torch._C._profiler._RecordFunctionFast("fast"):
+            theirs.start()
+    theirs.stop()
+    capture.wait()
+    assert len(load("inside.json").spans("fast")) == 1
+
+
 def check_what_is_unsupported_is_refused_by_name():
     for name, value in {
         "experimental_config": type(VERBOSE)(capture_overload_names=True),

@@ -58,6 +58,23 @@ def test_after_enable_a_job_that_imports_pytorch_can_be_captured(spawn):
     )
 
 
+def with_a_spawned_worker():
+    import torch
+
+    options = {"num_workers": 1, "multiprocessing_context": "spawn"}
+    batches = iter(torch.utils.data.DataLoader(range(100), **options))
+    print(next(batches), flush=True)
+    input()
+
+
+def test_after_enable_a_worker_is_no_job_of_its_own(spawn):
+    python = environment()
+    cli("enable", "--python", python)
+    job = spawn(python, *script(with_a_spawned_worker)[1:])
+    job.stdout.readline()
+    assert [each["pid"] for each in cli_json("ls")] == [job.pid]
+
+
 def test_after_enable_any_other_python_loads_nothing(spawn):
     python = environment()
     cli("enable", "--python", python)

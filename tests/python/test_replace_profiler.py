@@ -105,3 +105,39 @@ def with_a_blocked_export():
 def test_a_deferred_export_returns_at_once_and_is_written_by_the_exit():
     assert replaced(with_a_blocked_export, "--defer-exports")[0] == "returned"
     assert "aten::ones" in load("t.json").names()
+
+
+def during_a_capture():
+    import torch
+
+    import sidetrace
+
+    with sidetrace.record(output="ours.json"), torch.profiler.profile() as profiler:
+        torch.ones(2)
+    names = [row.key for row in profiler.key_averages()]
+    return "aten::ones" in names, isinstance(profiler, torch.profiler.profile)
+
+
+def test_a_profiler_that_starts_during_a_capture_becomes_pytorchs():
+    result, errors = replaced(during_a_capture)
+    assert (result, "becomes PyTorch's own" in errors) == ([True, True], True)
+
+
+def after_the_main_thread():
+    import threading
+
+    import torch
+
+    def train():
+        threading.main_thread().join()
+        with torch.profiler.profile() as profiler:
+            torch.ones(2)
+        profiler.export_chrome_trace("t.json")
+
+    threading.Thread(target=train).start()
+    return "returned"
+
+
+def test_a_deferred_export_after_the_main_thread_has_returned():
+    replaced(after_the_main_thread, "--defer-exports")
+    assert "aten::ones" in load("t.json").names()

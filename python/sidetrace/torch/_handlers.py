@@ -64,6 +64,9 @@ def in_background(handler: Callable[[profile], object]) -> Callable[[profile], N
         frozen = object.__new__(type(profiler))
         vars(frozen).update(vars(profiler))
         frozen._window, frozen._is_running, frozen._exports = None, False, []
-        profiler._follow_export(worker.submit(run, frozen))
+        try:
+            profiler._follow_export(worker.submit(run, frozen))
+        except RuntimeError:  # no thread starts once the main one has returned
+            handler(frozen)
 
     return submit

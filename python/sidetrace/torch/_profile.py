@@ -24,7 +24,7 @@ from sidetrace.torch._schedule import Cycles
 from sidetrace.torch._window import Window
 
 _RECORDING = (ProfilerAction.RECORD, ProfilerAction.RECORD_AND_SAVE)
-_DETAILS = ("record_shapes", "profile_memory", "with_stack", "with_flops")
+DETAILS = ("record_shapes", "profile_memory", "with_stack", "with_flops")
 _STEP_TIMEOUT = "8760h"  # the program itself ends its windows
 
 
@@ -88,7 +88,7 @@ class profile:
         self.step_num = 0
         self.current_action = self._action_at(0)
         self._lock = threading.RLock()  # a handler may call back
-        self._is_running = False
+        self._is_running = self._has_started = False
         self._window: Window | None = None
         self._is_skipping = False  # the rest of a cycle whose capture was refused
         self._results: Results | None = None
@@ -126,16 +126,17 @@ class profile:
         return window.capture.report.id if window else None
 
     def start(self) -> None:
-        """Begin the schedule at step 0. Raises CaptureError if that step cannot be recorded."""
+        """Begin the schedule. Raises CaptureError if its first step cannot be recorded."""
         with self._lock:
             if self._is_running:
                 raise RuntimeError("the profiler has already been started")
-            self.step_num, self.current_action = 0, self._action_at(0)
+            self.step_num = 0 if self._has_started else self.step_num
+            self.current_action, self._has_started = self._action_at(self.step_num), True
             self._is_skipping = False
             if not self.acc_events:
                 self._results = None
             if self.schedule:
-                _native.step(0)  # from here on no optimizer counts steps, and opens a window
+                _native.step(self.step_num)  # no optimizer counts steps now, and opens a window
             self._begin_step()
             self._is_running = True
 
@@ -282,7 +283,7 @@ class profile:
         if self.current_action is ProfilerAction.WARMUP or self._window.is_open:
             return
         window, self._window = self._window, None
-        details = {name: "1" for name in _DETAILS if getattr(self, name)}
+        details = {name: "1" for name in DETAILS if getattr(self, name)}
         metadata = details | self._preset_metadata | self._next_metadata
         window.open(self.step_num if self.schedule else None)
         self._window, self._next_metadata = window, {}
