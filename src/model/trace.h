@@ -65,11 +65,19 @@ static inline const struct trace_arg *event_find_arg(const struct trace_event *e
     return NULL;
 }
 
+/* Some tools write 1024 back as 1024.0. */
 static inline int64_t event_integer(const struct trace_event *event, const char *key,
                                     int64_t otherwise)
 {
-    const struct trace_arg *arg = event_find_arg(event, key, SIDETRACE_ARG_INT);
-    return arg ? arg->integer : otherwise;
+    for (size_t at = 0; at < event->arg_count; at++) {
+        const struct trace_arg *arg = &event->args[at];
+        if (arg->type == SIDETRACE_ARG_INT && text_is(arg->key, key))
+            return arg->integer;
+        if (arg->type == SIDETRACE_ARG_DOUBLE && text_is(arg->key, key) && arg->real > -0x1p62 &&
+            arg->real < 0x1p62 && arg->real == (double)(int64_t)arg->real)
+            return (int64_t)arg->real;
+    }
+    return otherwise;
 }
 
 /* Empty if it has none. */

@@ -183,6 +183,11 @@ def test_a_gpus_older_blocks_and_the_steps_that_are_left():
     assert "limit of 2 GB is reached within 901 steps" in summary["findings"][0]["text"]
 
 
+def test_whole_numbers_may_have_a_point():
+    write("t.json", [change(1, 1.0, 8.0, 8.0)])
+    assert summary_of("t.json")["memory"][0]["peak_bytes"] == 8
+
+
 def test_mine_looks_inside_a_library():
     places = {"Place": "main (a.py:3)", "Library place": "f (/site-packages/lib/b.py:7)"}
     write("t.json", [change(1, 1, 8, 8, **places)])

@@ -156,7 +156,8 @@ class TestAttach:
         for _ in range(2):
             assert [each["pid"] for each in cli_json("attach", job.pid)] == [job.pid]
         wait_until(lambda: status_of(job))
-        assert "waiting.py" in cli("capture", "--duration", "300ms", "-o", "t.json").stdout
+        (report,) = cli_json("capture", "--duration", "10ms", "-o", "t.json")
+        assert (report["pid"], report["outcome"]) == (job.pid, "complete")
         assert finish(job)[1] == ""
 
     def test_a_job_without_the_package_goes_on(self, spawn):
