@@ -31,7 +31,6 @@ VARIANTS = {
     "": {},
     "detached": {"SIDETRACE_CUPTI_DETACH": "1"},
     "everything": {"TRIAL_EVERYTHING": "1"},
-    "flight": {"SIDETRACE_FLIGHT": "1", "SIDETRACE_FLIGHT_MEMORY": "true"},
     "oracle": {"TRIAL_ORACLE": "1"},
 }
 
@@ -66,7 +65,7 @@ SCENARIOS = [
     Scenario("cost of sidetrace", checks.costs, "costs"),
     Scenario("cost, detaching", checks.costs_detached, "costs.detached", needs_nvidia=True),
     Scenario("cost of torch.profiler", checks.costs_of_torch_profiler, "costs.oracle"),
-    Scenario("memory", checks.memory, "memory.flight"),
+    Scenario("memory", checks.memory, "memory"),
     Scenario("cudaProfilerStart", checks.profiler_range, "profiler_range", needs_nvidia=True),
     *(
         Scenario(f"{number} with all calls", checks.missed_launches, f"{job}.everything", True)
@@ -99,6 +98,8 @@ class Trial:
         command = [sys.executable, HERE / "scenarios.py", self.options.device, name]
         if name == "profiler_range":
             command[:0] = self.options.command, "run", "--cuda-profiler-output", "ranges", "--"
+        elif name == "memory":
+            command[:0] = self.options.command, "run", "--flight-memory", "--"
         directory = self.options.directory / job
         directory.mkdir()
         if timeout < 2:
