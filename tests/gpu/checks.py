@@ -102,7 +102,7 @@ def memory(job):
     made = [args for args in events if "Phase" in args]
     expect("allocations without a line", [args for args in made if "Place" not in args], [])
     expect("phases", {a["Phase"] for a in made} - {"other"}, {"forward", "backward", "optimizer"})
-    account = json.loads((job / result["snapshot"]).read_text())["memory_holders"]
+    account = Trace(job / result["snapshot"]).json["memory_holders"]
     expect("the failed request", account["failed"]["Bytes"] // 2**30, 2**20)
     (device,) = (each for each in account["devices"] if each["Device Type"] == kind)
     holders = [each for each in account["holders"] if each["Device Type"] == kind]

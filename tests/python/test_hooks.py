@@ -213,7 +213,7 @@ def test_step_trace_runs_the_graph_as_torch_xlas_does():
     assert len(load("t.json").spans("train")) == 5
 
 
-def test_operators_are_recorded_or_the_report_says_why_not():
+def test_operators_and_compilations_are_recorded():
     def job():
         import torch
 
@@ -221,16 +221,9 @@ def test_operators_are_recorded_or_the_report_says_why_not():
 
         with sidetrace.record(output="t.json") as capture:
             result = torch.compile(lambda x: x * 2, backend="eager")(torch.ones(1))
-        return result.item(), torch.__version__, capture.wait()
+        return result.item(), capture.wait()
 
-    result, version, report = result_of(job)
+    result, report = result_of(job)
     names = load("t.json").names()
     assert (result, "torch.compile" in names) == (2, True)
-    if version.startswith("2.7."):  # the observer does not compile with its headers
-        assert (report["outcome"], report["sources"]["pytorch"]["reason"]) == (
-            "partial",
-            "build_failed",
-        )
-        assert "supported release of PyTorch" in report["message"]
-    else:
-        assert (report["outcome"], "aten::ones" in names) == ("complete", True)
+    assert (report["outcome"], "aten::ones" in names) == ("complete", True)
