@@ -162,6 +162,10 @@ static void note_allocation(const struct sidetrace_private_block *given,
                      : live_blocks_add(given->address, block, &change)) ||
         !records())
         return;
+    if (change.is_lost) { /* an event without a name counts as dropped */
+        recorder_add_named(RECORD_INSTANT, SIDETRACE_CPU_INSTANT_EVENT, 0, NULL, 0);
+        return;
+    }
     add_change(&args, given, &change);
     add_owner(&args, &block.owner);
     record(&args, has_failed ? NAME_FAILURE : NAME_MEMORY, given->device);

@@ -147,8 +147,9 @@ bool live_blocks_add(uint64_t address, struct block block, struct block_change *
     uint64_t position = live->vacant != 0          ? (uint64_t)live->vacant
                         : table->used < MAX_BLOCKS ? table->used + 1
                                                    : UNLISTED + (uint64_t)block.bytes;
-    if (!map_put(&live->positions, address, position))
-        return false;
+    change->is_lost = !map_put(&live->positions, address, position);
+    if (change->is_lost)
+        return true;
     table->step = block.step = atomic_load_explicit(&step, memory_order_relaxed);
     if (position & UNLISTED) {
         device->unlisted += block.bytes;
@@ -162,7 +163,7 @@ bool live_blocks_add(uint64_t address, struct block block, struct block_change *
     if (*noted != block.step + 1)
         note_total(device, block.step);
     device->allocated += block.bytes;
-    *change = (struct block_change){block.bytes, *device, *noted != block.step + 1};
+    *change = (struct block_change){block.bytes, *device, .begins_step = *noted != block.step + 1};
     *noted = block.step + 1;
     return true;
 }
@@ -176,7 +177,7 @@ bool live_blocks_remove(uint64_t address, unsigned device, int64_t bytes,
     int64_t known = take_out(live, address, device);
     bytes = known != 0 ? known : bytes;
     live->table->devices[device].allocated -= bytes;
-    *change = (struct block_change){-bytes, live->table->devices[device], false};
+    *change = (struct block_change){-bytes, live->table->devices[device], .begins_step = false};
     return bytes != 0;
 }
 
@@ -186,7 +187,8 @@ bool live_blocks_note_failure(struct block request, struct block_change *change)
     struct block_table *table = live->table;
     if (!table)
         return false;
-    *change = (struct block_change){request.bytes, table->devices[request.owner.device], true};
+    *change = (struct block_change){request.bytes, table->devices[request.owner.device],
+                                    .begins_step = true};
     /* Now, since the exception will free much of it. */
     if (live_blocks_are_kept() && holders_count(&table->at_failure, table)) {
         table->at_failure.request = request;

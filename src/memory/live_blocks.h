@@ -20,6 +20,7 @@ struct block_change {
     int64_t bytes;
     struct device_memory device;
     bool begins_step; /* it is the step's first allocation on its device */
+    bool is_lost;     /* there was no memory to note the block with, and the rest is not set */
 };
 
 /* These are false if blocks are not followed. `block` needs no step. */

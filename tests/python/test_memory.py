@@ -188,6 +188,16 @@ def test_whole_numbers_may_have_a_point():
     assert summary_of("t.json")["memory"][0]["peak_bytes"] == 8
 
 
+def test_groups_that_a_snapshot_left_out_stay_in_its_total():
+    account = {"devices": [{"Total Allocated": 100}], "holders": [{"Bytes": 70}]}
+    summary = summary_of(write("t.json", [span("aten::mm", 0, 1)], memory_holders=account))
+    (cpu,) = summary["memory"]
+    assert (cpu["peak_bytes"], cpu["kinds"]["unlisted"]["bytes_at_peak"]) == (100, 30)
+    cli("convert", "t.json", "-o", "t.pickle")
+    segments = pickle.loads(Path("t.pickle").read_bytes())["segments"]
+    assert sorted(each["total_size"] for each in segments) == [30, 70]
+
+
 def test_mine_looks_inside_a_library():
     places = {"Place": "main (a.py:3)", "Library place": "f (/site-packages/lib/b.py:7)"}
     write("t.json", [change(1, 1, 8, 8, **places)])

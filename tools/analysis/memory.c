@@ -12,7 +12,7 @@ struct delta {
     uint32_t row;
     uint32_t owner;
     uint8_t kind;
-    bool is_earlier;
+    bool is_nameless; /* it is of no block or holder that the trace has */
 };
 
 /* A device's blocks from before the capture. */
@@ -78,10 +78,10 @@ static void show_earlier(struct builder *builder, struct earlier *earlier, int64
         for (int kind = 0; kind < TOLD_KINDS; kind++) {
             if (compare_integers(wanted[kind], earlier->shown[kind]) != sign)
                 continue;
-            add_delta(builder,
-                      (struct delta){time_ns, wanted[kind] - earlier->shown[kind],
-                                     .owner = builder->device->nobody,
-                                     .kind = kind != 0 ? kind : MEMORY_BEFORE, .is_earlier = true});
+            add_delta(builder, (struct delta){time_ns, wanted[kind] - earlier->shown[kind],
+                                              .owner = builder->device->nobody,
+                                              .kind = kind != 0 ? kind : MEMORY_BEFORE,
+                                              .is_nameless = true});
             earlier->shown[kind] = wanted[kind];
         }
     }
@@ -154,7 +154,7 @@ static void find_peak(struct builder *builder)
         add_to(&kinds[delta->kind], delta->bytes);
         device->kinds_at_most[delta->kind] =
             MAX(device->kinds_at_most[delta->kind], kinds[delta->kind]);
-        add_to(&device->earlier_at_end[delta->kind], delta->is_earlier ? delta->bytes : 0);
+        add_to(&device->nameless_at_end[delta->kind], delta->is_nameless ? delta->bytes : 0);
         if (total <= device->peak.bytes)
             continue;
         device->peak = (struct memory_point){delta->time_ns, total};
@@ -165,7 +165,8 @@ static void find_peak(struct builder *builder)
         const struct delta *delta = &builder->deltas.items[at];
         add_to(&builder->view->rows.items[delta->row].time_ns, delta->bytes);
         add_to(&device->kinds_at_peak[delta->kind], delta->bytes);
-        add_to(&device->earlier, delta->is_earlier ? delta->bytes : 0);
+        add_to(&device->earlier,
+               delta->is_nameless && delta->kind != MEMORY_UNLISTED ? delta->bytes : 0);
     }
 }
 
@@ -223,11 +224,11 @@ static void add_holders(struct builder *builder)
                   (struct delta){0, holder->bytes, .owner = holder->owner, .kind = holder->kind});
         add_to(&rest, -holder->bytes);
     }
-    /* The CPU's total has no older blocks, and may only have moved on while the table was copied.
-     */
-    if (rest > 0 && device->type != DEVICE_TYPE_CPU)
-        add_delta(builder, (struct delta){0, rest, .owner = device->nobody, .kind = MEMORY_BEFORE,
-                                          .is_earlier = true});
+    /* Only a GPU's total has older blocks. Else these are groups that the snapshot left out. */
+    bool is_earlier = device->type != DEVICE_TYPE_CPU;
+    add_delta(builder, (struct delta){0, MAX(rest, 0), .owner = device->nobody,
+                                      .kind = is_earlier ? MEMORY_BEFORE : MEMORY_UNLISTED,
+                                      .is_nameless = true});
 }
 
 static bool name_device(struct memory_device *device, struct threads *threads)

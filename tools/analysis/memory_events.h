@@ -64,7 +64,7 @@ struct memory_device {
     bool may_be_queue; /* frees of its older blocks are not known */
     int64_t kinds_at_peak[MEMORY_KINDS];
     int64_t kinds_at_most[MEMORY_KINDS];
-    int64_t earlier_at_end[MEMORY_KINDS];
+    int64_t nameless_at_end[MEMORY_KINDS];
     struct memory_chart *chart; /* NULL for a snapshot */
 };
 

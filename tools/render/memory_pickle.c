@@ -163,7 +163,7 @@ static void add_segments(struct pickler *pickler, uint32_t position)
     size_t number = number_of(memory, position);
     for (enum memory_kind kind = 0; kind < MEMORY_KINDS; kind++)
         add_segment(pickler, number,
-                    &(struct memory_change){.bytes = device->earlier_at_end[kind],
+                    &(struct memory_change){.bytes = device->nameless_at_end[kind],
                                             .owner = device->nobody,
                                             .kind = kind});
     ARRAY_EACH (holder, &memory->holders)
