@@ -42,6 +42,7 @@ struct view_row *view_absorb(struct view_table *table, uint64_t key, const struc
     } else if (row) {
         add_to(&row->python_ns, more->python_ns);
         add_to(&row->xla_ns, more->xla_ns);
+        add_to(&row->autograd_ns, more->autograd_ns);
         for (size_t state = 0; state < THREAD_STATES; state++)
             add_to(&row->states_ns[state], more->states_ns[state]);
         for (size_t figure = 0; figure < FIGURES; figure++)

@@ -68,10 +68,11 @@ struct view_row {
     const struct frame *frame; /* of any other; of a function, its line that takes longest */
     const struct frame *stack; /* the one that added most at once */
     int64_t stack_ns;
-    int64_t time_ns;   /* which orders the rows */
-    int64_t pieces;    /* the slices or runs that it adds up */
-    int64_t python_ns; /* outside any operator, running or waiting */
-    int64_t xla_ns;    /* blocked on XLA */
+    int64_t time_ns;     /* which orders the rows */
+    int64_t pieces;      /* the slices or runs that it adds up */
+    int64_t python_ns;   /* outside any operator, running or waiting */
+    int64_t xla_ns;      /* blocked on XLA */
+    int64_t autograd_ns; /* blocked on autograd's thread */
     int64_t states_ns[THREAD_STATES];
 
     /* Of the views of spans. The texts are a model's. */

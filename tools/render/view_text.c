@@ -31,6 +31,8 @@ static void add_row(struct buffer *out, const struct view_row *row, enum view vi
     }
     if (row->xla_ns > row->time_ns / 2)
         buffer_add_string(out, " (waiting for XLA)");
+    else if (row->autograd_ns > row->time_ns / 2)
+        buffer_add_string(out, " (waiting for the backward pass)");
     else if (view_row_state(row) != THREAD_RUNS)
         buffer_printf(out, " (%s)", thread_state_text(view_row_state(row)));
 }

@@ -116,6 +116,9 @@ static void end_in(nvtxDomainHandle_t domain, nvtxRangeId_t id)
 static nvtxDomainHandle_t create_domain(const nvtxEventAttributes_t *named)
 {
     sidetrace_name name = intern(named);
+    /* Given a domain, XLA stops telling its own tracer which operation launched each kernel. */
+    if (name != 0 && text_is(names_text(name), "TSL"))
+        return NULL;
     return handle_of(name != 0 ? name : UINT32_MAX); /* nameless, but not the default domain */
 }
 
