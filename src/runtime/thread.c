@@ -17,6 +17,10 @@ int thread_start(void *(*run)(void *), void *argument)
     /* The mask is inherited. It also turns SIGPIPE and SIGXFSZ into plain errors. */
     sigset_t all, before;
     sigfillset(&all);
+    /* A fault that is blocked kills without running the job's handler, and so without a word. */
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+    for (size_t at = 0; at < COUNT_OF(faults); at++)
+        sigdelset(&all, faults[at]);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
     int err = pthread_create(&thread, NULL, run, argument);

@@ -32,7 +32,7 @@ enum gpu_use {
     USE_MAYBE_WORK, /* it may have */
 };
 
-/* Only `watch` and `trace` can run on a job's thread, from inside gpu_call_enter. They never run
+/* Only `watch` and `trace` can run on a job's thread, from inside its callbacks. They never run
  * together with each other, but may with `collect`. None may synchronise or initialise a device.
  * Those that return int give 0 or a negative errno, and explain a failure with gpu_explain. */
 struct gpu_vendor {
@@ -81,20 +81,25 @@ struct gpu {
     bool is_inherited;  /* the process was forked from one that had attached */
     const char *advice; /* on launches that gave no record; a vendor may change it as it attaches */
 
-    /* Guards the vendor's `watch` and `trace`, and the six members after it. The vendor's own
+    /* Guards the vendor's `watch` and `trace`, and the seven members after it. The vendor's own
      * locks come after it, so its buffer callbacks must not take it. */
     struct lock switch_lock;
     enum gpu_watch watching;
     _Atomic uint64_t traced; /* a launch reads it without the lock, which orders nothing */
     uint64_t wanted_work;
     int64_t unwanted_since_ns; /* when some of that last ceased to be wanted */
-    bool has_cut_work;         /* it was untraced while wanted work may still have been running */
+    /* Since when untracing has waited for the gate, or 0. A call's exit reads it without the lock;
+     * if that misses it, the pump tries again. */
+    _Atomic int64_t postponed_ns;
+    bool has_cut_work; /* it was untraced while wanted work may still have been running */
     struct sidetrace_source_call failure; /* the first */
 
     /* For the job's threads. Sequentially consistent; see gpu_follow. */
     _Atomic uint32_t epoch;      /* the capture's, while attached; else 0 */
     _Atomic uint64_t resumed;    /* the activities for which nothing is left to switch on */
     _Atomic uint32_t generation; /* grows with each change of `watching`, which loses exits */
+    _Atomic uint64_t gate;       /* see gpu_gate.c */
+    struct eventcount gate_opened;
 
     /* Counts, which order nothing. */
     _Atomic int64_t awaited;        /* launches whose work has not come */
@@ -182,6 +187,7 @@ struct gpu_call {
     uint32_t id;       /* the vendor's number for the function */
     uint64_t correlation;
     uint64_t due_transfer; /* the activity of a copy or set that is sure to give a record, or 0 */
+    bool is_gated;         /* tracing must not be switched off while a thread is inside it */
 };
 
 /* Either may come without the other, around a change of `watch`. */

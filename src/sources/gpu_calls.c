@@ -100,9 +100,8 @@ static bool is_before_window(struct gpu *gpu, uint32_t epoch)
     return !is_collecting;
 }
 
-void gpu_call_enter(struct gpu *gpu, const struct gpu_call *call)
+static void open_call(struct gpu *gpu, const struct gpu_call *call)
 {
-    KEEP_ERRNO();
     struct open_calls *self = &open_calls;
     uint32_t epoch = atomic_load(&gpu->epoch);
     /* A vendor that is detaching still needs to know of graphs' captures. */
@@ -137,7 +136,7 @@ void gpu_call_enter(struct gpu *gpu, const struct gpu_call *call)
         opened->span = record_call(call, (activities & call->activity) && !outer);
 }
 
-void gpu_call_exit(struct gpu *gpu, const struct gpu_call *call, bool has_succeeded)
+static void close_call(struct gpu *gpu, const struct gpu_call *call, bool has_succeeded)
 {
     struct open_calls *self = &open_calls;
     size_t depth = self->depth;
@@ -152,4 +151,22 @@ void gpu_call_exit(struct gpu *gpu, const struct gpu_call *call, bool has_succee
     /* An end that fails has ended the graph's capture too. */
     if ((call->role == ROLE_BEGINS_GRAPH && !has_succeeded) || call->role == ROLE_ENDS_GRAPH)
         end_graph_capture(gpu);
+}
+
+void gpu_call_enter(struct gpu *gpu, const struct gpu_call *call)
+{
+    KEEP_ERRNO();
+    open_call(gpu, call);
+    if (call->is_gated && !gpu_calls_are_ours)
+        gpu_gate_enter(gpu);
+}
+
+void gpu_call_exit(struct gpu *gpu, const struct gpu_call *call, bool has_succeeded)
+{
+    close_call(gpu, call, has_succeeded);
+    if (call->is_gated && !gpu_calls_are_ours && gpu_gate_leave(gpu) &&
+        atomic_load(&gpu->postponed_ns) != 0) {
+        KEEP_ERRNO();
+        gpu_follow(gpu, UNTRACE_IF_POSTPONED);
+    }
 }

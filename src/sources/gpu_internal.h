@@ -80,7 +80,17 @@ void *gpu_run_pump(void *argument);
 /* Puts the devices in the trace, unless they are there. */
 void gpu_record_devices(struct gpu *gpu);
 
-enum gpu_untrace { UNTRACE_NEVER, UNTRACE_WHEN_REPORTED, UNTRACE_NOW };
+/* Before the vendor is attached. */
+void gpu_gate_reset(struct gpu *gpu);
+/* Around a launch or a copy. `enter` waits while the gate is closed; `leave` is true for the last.
+ */
+void gpu_gate_enter(struct gpu *gpu);
+bool gpu_gate_leave(struct gpu *gpu);
+/* Under the switch_lock. `close` never waits, and is false if a thread is inside. */
+bool gpu_gate_close(struct gpu *gpu);
+void gpu_gate_open(struct gpu *gpu);
+
+enum gpu_untrace { UNTRACE_NEVER, UNTRACE_IF_POSTPONED, UNTRACE_WHEN_REPORTED, UNTRACE_NOW };
 
 /* Switches on in the vendor what is wanted or being recorded, and switches off the rest. Returns
  * whether work is still traced that is no longer wanted. */

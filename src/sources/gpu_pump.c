@@ -24,6 +24,7 @@ int gpu_attach(struct gpu *gpu, struct sidetrace_source_call *call)
         return gpu_explain(call, "resources", "There is no memory for its tables.");
     gpu_intern_keys();
     gpu_forget_launches(gpu);
+    gpu_gate_reset(gpu);
     gpu->was_attached = true;
     gpu->is_attached = gpu->vendor->attach(call) == 0;
     if (gpu->is_attached)

@@ -5,6 +5,9 @@
 #include "runtime/lock.h"
 #include "sources/gpu_internal.h"
 
+/* A launch that lasts this long waits for a device that may never answer. */
+#define MAX_POSTPONEMENT_NS (2 * SECOND)
+
 _Thread_local bool gpu_calls_are_ours;
 
 static void note_failure(struct gpu *gpu, const struct sidetrace_source_call *failure)
@@ -22,6 +25,8 @@ void gpu_fail(struct gpu *gpu, const struct sidetrace_source_call *failure)
 /* Work that is still running when its tracing is switched off is lost, or gets a wrong end. */
 static bool may_untrace(struct gpu *gpu, enum gpu_untrace when)
 {
+    if (when == UNTRACE_IF_POSTPONED)
+        return atomic_load(&gpu->postponed_ns) != 0;
     if (when != UNTRACE_WHEN_REPORTED)
         return when == UNTRACE_NOW;
     bool may_come = gpu->vendor->may_hold_work(gpu->unwanted_since_ns);
@@ -31,6 +36,15 @@ static bool may_untrace(struct gpu *gpu, enum gpu_untrace when)
                     atomic_load(&gpu->must_untrace);
     gpu->has_cut_work |= gives_up;
     return gives_up;
+}
+
+/* For a gate that cannot be closed. The last thread to leave it then switches. */
+static bool postpone(struct gpu *gpu)
+{
+    int64_t now_ns = monotonic_ns();
+    if (atomic_load(&gpu->postponed_ns) == 0)
+        atomic_store(&gpu->postponed_ns, now_ns);
+    return now_ns - atomic_load(&gpu->postponed_ns) < MAX_POSTPONEMENT_NS;
 }
 
 static void switch_calls(struct gpu *gpu, enum gpu_watch watching)
@@ -67,10 +81,16 @@ bool gpu_follow(struct gpu *gpu, enum gpu_untrace when)
     uint64_t work = wanted & (GPU_WORK | SIDETRACE_OVERHEAD);
     if (gpu->wanted_work & ~work)
         gpu->unwanted_since_ns = monotonic_ns();
+    if (gpu->wanted_work != work)
+        atomic_store(&gpu->postponed_ns, 0);
     gpu->wanted_work = work;
     uint64_t traced = work | atomic_load(&gpu->traced);
-    if (traced != work && may_untrace(gpu, when))
+    bool untraces = traced != work && may_untrace(gpu, when);
+    bool has_closed = untraces && gpu_gate_close(gpu);
+    if (has_closed || (untraces && (when == UNTRACE_NOW || !postpone(gpu)))) {
         traced = work;
+        atomic_store(&gpu->postponed_ns, 0);
+    }
     enum gpu_watch watching = wanted & (GPU_WORK | GPU_CALLS) ? WATCH_ALL
                               : is_over && traced == 0        ? WATCH_NOTHING
                                                               : WATCH_LAUNCHES;
@@ -79,6 +99,8 @@ bool gpu_follow(struct gpu *gpu, enum gpu_untrace when)
     /* In this order, no launch is traced unseen. */
     switch_calls(gpu, MAX(gpu->watching, MIN(watching, WATCH_LAUNCHES)));
     switch_work(gpu, traced);
+    if (has_closed)
+        gpu_gate_open(gpu);
     switch_calls(gpu, watching);
     gpu_calls_are_ours = were_ours;
     atomic_store(&gpu->resumed, is_over ? SIDETRACE_GPU : wanted);

@@ -52,6 +52,8 @@ struct fake_state {
     _Atomic int64_t subscriptions, finalizations;
     _Atomic int64_t dropped, kept; /* records of work whose kind was enabled */
     _Atomic int64_t lent_bytes, most_lent_bytes;
+    _Atomic int64_t open_launches;
+    _Atomic int64_t unsafe_disables; /* inside one of those; the real CUPTI crashes later */
 };
 
 extern struct fake_state fake_state;

@@ -193,6 +193,7 @@ CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind)
     call_the_driver();
     if (switch_of(kind) != kind)
         return CUPTI_ERROR_INVALID_KIND;
+    fake_state.unsafe_disables += fake_state.open_launches > 0;
     LOCKED(set_enabled(kind, false));
 }
 

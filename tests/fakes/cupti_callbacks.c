@@ -155,11 +155,22 @@ static void call_back(CUpti_CallbackDomain domain, uint32_t id, CUpti_ApiCallbac
     in_exit_callback = false;
 }
 
+static _Thread_local bool is_in_launch; /* one that a callback has announced */
+
+static bool queues_work(CUpti_CallbackDomain domain, uint32_t id)
+{
+    const char *name = functions[domain][id].name;
+    return strstr(name, "Launch") || strstr(name, "Memcpy") || strstr(name, "Memset");
+}
+
 /* Half of a call, so that a test can act in the middle of one. Returns the correlation. */
 uint32_t fake_enter(CUpti_CallbackDomain domain, uint32_t id, uint32_t device)
 {
     uint32_t correlation = ++last_correlation;
+    bool is_launch = functions[domain][id].is_enabled && queues_work(domain, id);
     call_back(domain, id, CUPTI_API_ENTER, correlation, device, 0);
+    fake_state.open_launches += is_launch && !is_in_launch;
+    is_in_launch |= is_launch;
     return correlation;
 }
 
@@ -194,6 +205,8 @@ void fake_exit(CUpti_CallbackDomain domain, uint32_t id, uint32_t inner, uint32_
     if (strstr(functions[domain][id].name, "StreamEndCapture"))
         stream_captures--;
     call_back(CUPTI_CB_DOMAIN_DRIVER_API, inner, CUPTI_API_EXIT, correlation, device, result);
+    fake_state.open_launches -= is_in_launch;
+    is_in_launch = false;
     call_back(domain, id, CUPTI_API_EXIT, correlation, device, result);
 }
 

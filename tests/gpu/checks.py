@@ -4,6 +4,7 @@ Each asks for a number of events that is not zero, so that none passes on an emp
 """
 
 import json
+import re
 from collections import Counter
 
 import recording
@@ -205,6 +206,35 @@ def soak_detached(job):
     for number in range(scenarios.SOAK_CAPTURES):
         expect_detached(complete(job / f"{number}.json"))
     return f"{soak(job)}, each detached"
+
+
+def busy_soak(job):
+    outcomes = result_in(job)
+    expect("outcomes", set(outcomes), {"complete"})
+    assert kernels(complete(job / "0.json"), "neg"), "no kernels in the last capture"
+    return f"{len(outcomes)} complete captures"
+
+
+def two_ranks(job):
+    traces = [complete(path) for path in sorted(job.glob("traces/*"))]
+    expect("traces", len(traces), 2)
+    for trace in traces:
+        sizes = {kernel["args"].get("Group size") for kernel in kernels(trace, "AllReduce")}
+        expect("the groups of NCCL's kernels", sizes - {None}, {2})
+    slow, stuck = result_in(job)
+    assert re.search(r"wait for rank 1.* in augment", slow), slow
+    assert re.search(r"Rank 1 is at .* in save.* Rank 0 is after nccl:all_reduce", stuck), stuck
+    return "the slow rank's line and the stuck rank's line are named first"
+
+
+def jax(job):
+    if result_in(job) is None:
+        return "nothing: there is no JAX that uses the GPU"
+    trace = load(job / "0.json")
+    expect("the outcome", trace.report["outcome"], "complete")
+    modules = {kernel["args"].get("hlo_module") for kernel in kernels(trace)}
+    expect("the modules of the kernels", modules, {"jit_train_step"})
+    return f"{len(kernels(trace))} kernels have their HLO operation"
 
 
 def torch_profiler_after(job):

@@ -20,6 +20,7 @@ class Device:
         self.batch = torch.randn(16, self.width // 4, self.width)
         self.vector = torch.ones(1024, device=self.name)
         self.scratch = torch.ones(1024, device=self.name)
+        self.blocks = torch.ones(2, 2**14, device=self.name).unbind()
 
     @staticmethod
     def describe():
@@ -80,6 +81,9 @@ class Device:
 
     def negate(self):
         self.scratch.neg_()
+
+    def copy_on_device(self):
+        self.blocks[0].copy_(self.blocks[1])
 
     def synchronize(self):
         torch.cuda.synchronize()

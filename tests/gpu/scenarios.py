@@ -20,6 +20,7 @@ import sidetrace  # before torch, as under `sidetrace run`
 STEPS, TOGGLES, REPEATS, SOAK_CAPTURES = 3, 20, 3, 50
 LAUNCHES, LAUNCH_ROUNDS, TIMED_STEPS = 2000, 5, 20
 SPIN_SECONDS = float(os.environ.get("TRIAL_SPIN_SECONDS", "3"))
+BUSY_CAPTURES = int(os.environ.get("TRIAL_BUSY_CAPTURES", "1000"))
 COPY_SIZE, MESSAGE_SIZE = 2**29, 4096
 
 
@@ -203,6 +204,29 @@ def soak(gpu, profiler):
                 time.sleep(0.001)
     must_end.set()
     thread.join()
+
+
+def busy_soak(gpu, _):
+    """Captures begin and end while other threads copy and launch, as in any training job."""
+    must_end, outcomes = threading.Event(), []
+
+    def launch():
+        while not must_end.is_set():
+            gpu.copy_on_device()
+            gpu.negate()
+
+    threads = [threading.Thread(target=launch, daemon=True) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    for _ in range(BUSY_CAPTURES):
+        request = {"duration": "2ms", "activities": "gpu", "sample_rate": "off"}
+        report = sidetrace.capture(output="t.sidetrace", **request).wait()
+        outcomes.append(report.message or report.outcome)
+    sidetrace.capture(output="0.json", duration="100ms", activities="gpu").wait()
+    must_end.set()
+    for thread in threads:
+        thread.join()
+    return outcomes
 
 
 def sin_after_others(gpu):

@@ -25,8 +25,9 @@ import recording  # noqa: E402
 
 # With time to spare for the archive, the whole takes less than eight minutes.
 LAST_JOB_ENDS_SECONDS = 430
-TIMEOUTS = {"compiled": 100, "soak": 70}
+TIMEOUTS = {"compiled": 100, "soak": 70, "busy_soak": 70}
 USUAL_TIMEOUT = 40
+UNRECORDED = ("costs", "busy_soak", "profiler_range", "two_ranks", "jax_steps")
 VARIANTS = {
     "": {},
     "detached": {"SIDETRACE_CUPTI_DETACH": "1"},
@@ -42,6 +43,7 @@ class Scenario(NamedTuple):
     check: object
     jobs: str
     needs_nvidia: bool = False
+    needs_device: bool = False  # its job is a script of that name, which the fakes cannot serve
 
 
 SCENARIOS = [
@@ -60,6 +62,7 @@ SCENARIOS = [
     Scenario("7 a tiny buffer", checks.tiny_buffer, "tiny_buffer"),
     Scenario("8 captures beside polls", checks.soak, "soak"),
     Scenario("8 the same, detaching", checks.soak_detached, "soak.detached", needs_nvidia=True),
+    Scenario("8 captures beside launches", checks.busy_soak, "busy_soak"),
     Scenario("9 torch.profiler after", checks.torch_profiler_after, "torch_profiler_after"),
     Scenario("9 torch.profiler before", checks.torch_profiler_before, "torch_profiler_before"),
     Scenario("cost of sidetrace", checks.costs, "costs"),
@@ -67,6 +70,8 @@ SCENARIOS = [
     Scenario("cost of torch.profiler", checks.costs_of_torch_profiler, "costs.oracle"),
     Scenario("memory", checks.memory, "memory"),
     Scenario("cudaProfilerStart", checks.profiler_range, "profiler_range", needs_nvidia=True),
+    Scenario("two ranks", checks.two_ranks, "two_ranks", needs_device=True),
+    Scenario("JAX", checks.jax, "jax_steps", needs_device=True),
     *(
         Scenario(f"{number} with all calls", checks.missed_launches, f"{job}.everything", True)
         for number, job in enumerate(("eager", "compiled", "earlier_graph"), 1)
@@ -86,7 +91,7 @@ class Trial:
         env |= {"PYTHONPYCACHEPREFIX": str(self.options.directory / "bytecode")}  # if read-only
         env.pop("PYTHONDONTWRITEBYTECODE", None)
         env.pop("NVTX_INJECTION64_PATH", None)
-        if self.is_nvidia and variant != "oracle" and name not in ("costs", "profiler_range"):
+        if self.is_nvidia and variant != "oracle" and name not in UNRECORDED:
             env |= {"SIDETRACE_CUPTI": str(self.options.recorder), "TRIAL_LOG": "cupti.jsonl"}
         return env
 
@@ -96,7 +101,9 @@ class Trial:
         left = self.options.began + LAST_JOB_ENDS_SECONDS - time.time()
         timeout = min(TIMEOUTS.get(name, USUAL_TIMEOUT) * self.options.patience, left)
         command = [sys.executable, HERE / "scenarios.py", self.options.device, name]
-        if name == "profiler_range":
+        if (HERE / f"{name}.py").exists():
+            command[1:] = HERE / f"{name}.py", self.options.command
+        elif name == "profiler_range":
             command[:0] = self.options.command, "run", "--cuda-profiler-output", "ranges", "--"
         elif name == "memory":
             command[:0] = self.options.command, "run", "--flight-memory", "--"
@@ -128,6 +135,8 @@ class Trial:
         """Returns a word, and what was seen."""
         if scenario.needs_nvidia and not self.is_nvidia:
             return "skipped", "it is about CUPTI or the CUDA runtime"
+        if scenario.needs_device and self.options.device != "device":
+            return "skipped", "the fakes cannot stand in"
         jobs = scenario.jobs.split()
         for job in jobs:
             if job not in self.problems:

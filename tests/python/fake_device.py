@@ -117,6 +117,10 @@ class Device(importlib.import_module("device").Device if USES_TORCH else Without
     def negate(self):
         self.queue("cudaLaunchKernel", [work(KERNEL, "neg_kernel")])
 
+    def copy_on_device(self):
+        self.queue("cudaMemcpyAsync", [work(MEMCPY, bytes=2**16, detail=(8, 3, 3))])
+        assert self.cuda.state.unsafe_disables == 0
+
     def synchronize(self):
         wait_until(lambda: not self.is_busy())
 

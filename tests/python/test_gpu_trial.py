@@ -18,12 +18,14 @@ import recording
 import trial
 
 FROM_DEVICES = sorted(ROOT.glob("tests/gpu/recordings/*.tar"))
+ON_FAKES = [scenario for scenario in trial.SCENARIOS if not scenario.needs_device]
 SEARCH_PATH = os.pathsep.join(str(ROOT / "tests" / name) for name in ("python", "gpu"))
 
 
 def on_the_fakes(built_fake_cuda):
     directory = built_fake_cuda["FAKE_CUDA"]
     env = {"FAKE_CUDA": directory, "PYTHONPATH": SEARCH_PATH, "TRIAL_SPIN_SECONDS": "1"}
+    env |= {"TRIAL_BUSY_CAPTURES": "50"}
     return env | {"SIDETRACE_CUPTI": f"{directory}/libcupti.so.13"}
 
 
@@ -55,12 +57,12 @@ def rehearsal(built_fake_cuda, tmp_path_factory):
 @pytest.mark.timeout(600)
 def test_every_scenario_passes_on_the_fakes(rehearsal):
     _, status, lines = rehearsal
-    assert [line for line in lines.values() if not line.startswith("ok")] == []
+    assert [lines[each.title] for each in ON_FAKES if not lines[each.title].startswith("ok")] == []
     assert (status, list(lines)) == (0, [scenario.title for scenario in trial.SCENARIOS])
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("scenario", trial.SCENARIOS, ids=lambda scenario: scenario.title)
+@pytest.mark.parametrize("scenario", ON_FAKES, ids=lambda scenario: scenario.title)
 def test_no_check_passes_without_kernels(rehearsal, scenario):
     """The traces stay valid and complete, but their kernels become another kind of span."""
     jobs = scenario.jobs.split()
@@ -163,11 +165,9 @@ def test_the_fakes_recording_replays_to_the_same_traces(rehearsal, built_fake_cu
     assert counts["tiny_buffer"][0] > 0
 
 
-@pytest.mark.skipif(
-    not FROM_DEVICES, reason="tests/gpu/recordings has no archive from a device yet"
-)
 @pytest.mark.timeout(1200)
 def test_each_recording_of_a_device_replays(built_fake_cuda, faults):
+    assert FROM_DEVICES
     for archive in FROM_DEVICES:
         total = 0
         for log in recording.logs_in(archive):

@@ -30,8 +30,8 @@ static void add_time(struct view_table *table, struct view_row *row, const struc
     if (slice->phase == PHASE_XLA && slice->state == THREAD_AWAITS_LOCK)
         row->xla_ns = saturating_add(row->xla_ns, slice->time_ns);
     /* A GPU's backward pass runs on autograd's own thread. */
-    if (slice->phase == PHASE_BACKWARD && slice->state == THREAD_AWAITS_LOCK && slice->stack &&
-        !slice->stack->is_autograd_callback)
+    if (slice->state == THREAD_AWAITS_LOCK && slice->stack &&
+        slice->stack->context == CONTEXT_BACKWARD && !slice->stack->is_autograd_callback)
         row->autograd_ns = saturating_add(row->autograd_ns, slice->time_ns);
     if (slice->is_python)
         row->python_ns = saturating_add(row->python_ns, slice->time_ns);

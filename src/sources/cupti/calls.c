@@ -15,6 +15,7 @@ static const CUpti_CallbackDomain domain_ids[DOMAINS] = {CUPTI_CB_DOMAIN_RUNTIME
 static struct function {
     sidetrace_name name;
     enum gpu_role role;
+    bool is_gated;
     bool is_watched; /* the callbacks do not read this */
 } functions[DOMAINS][MAX_FUNCTIONS];
 
@@ -54,12 +55,13 @@ static void on_call(void *unused, CUpti_CallbackDomain domain_id, CUpti_Callback
         return;
     const CUpti_CallbackData *data = details;
     const struct function *function = &functions[domain][id];
-    struct gpu_call call = {function->name,
-                            function->role,
-                            domain == RUNTIME ? SIDETRACE_CUDA_RUNTIME : SIDETRACE_CUDA_DRIVER,
-                            id,
-                            data->correlationId,
-                            0};
+    struct gpu_call call = {.name = function->name,
+                            .role = function->role,
+                            .activity =
+                                domain == RUNTIME ? SIDETRACE_CUDA_RUNTIME : SIDETRACE_CUDA_DRIVER,
+                            .id = id,
+                            .correlation = data->correlationId,
+                            .is_gated = function->is_gated};
     uint32_t device;
     if (data->callbackSite == CUPTI_API_ENTER) {
         if (data->context && atomic_load(&cuda_gpu.epoch) != 0 &&
@@ -103,8 +105,10 @@ static void learn_functions(void)
             if (!text_starts(text_of(versioned), "cu"))
                 continue;
             copy_text(name, sizeof name, without_release(versioned));
+            enum gpu_role role = gpu_role_of(name);
+            bool is_gated = role_queues(role) && !strstr(name, "Synchronize");
             functions[domain][id] =
-                (struct function){sidetrace_intern(name), gpu_role_of(name), false};
+                (struct function){sidetrace_intern(name), role, is_gated, false};
         }
     }
     has_learnt = true;

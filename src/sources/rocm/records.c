@@ -9,7 +9,8 @@ struct rocm_function rocm_function_named(const char *name)
 struct gpu_call rocm_call(struct rocm_function function, uint32_t id, uint64_t correlation)
 {
     return (struct gpu_call){
-        function.name, function.role, SIDETRACE_CUDA_RUNTIME, id, correlation, 0};
+        function.name,    function.role, SIDETRACE_CUDA_RUNTIME, id, correlation, 0,
+        .is_gated = false};
 }
 
 /* CLOCK_MONOTONIC less the API's clock, which runs on through a suspend. Under the work lock. */

@@ -1,0 +1,65 @@
+"""The real CUPTI crashes a job if it was disabled while another thread was inside a launch."""
+
+import pytest
+
+from jobs import result_of
+
+pytestmark = pytest.mark.usefixtures("cuda")
+
+
+@pytest.mark.parametrize("function", ["cudaMemsetAsync", "cudaMemcpyAsync"])
+@pytest.mark.parametrize("ending", ["stop", "toggle"])
+def test_tracing_goes_off_only_once_a_launch_has_returned(function, ending):
+    def job(function, ending):
+        import sidetrace
+        from fake_cuda import Cuda, wait_until
+
+        cuda = Cuda()
+        capture = sidetrace.capture(output="t.json")
+        capture.wait_for("collect")
+        correlation = cuda.enter(function)
+        sidetrace.toggle(False, "gpu") if ending == "toggle" else capture.stop()
+        calls = cuda.state.calls  # until the pump has tried several times
+        wait_until(lambda: cuda.state.calls > calls + 10 or not cuda.state.kinds)
+        cuda.exit(function, correlation, result=1)
+        return cuda.finish(capture).outcome, cuda.state.kinds, cuda.state.unsafe_disables
+
+    assert result_of(job, function, ending) == ["complete", 0, 0]
+
+
+def test_threads_that_launch_without_a_pause_are_never_inside():
+    def job():
+        import threading
+
+        import sidetrace
+        from fake_cuda import KERNEL, Cuda, work
+
+        cuda, must_end = Cuda(), threading.Event()
+
+        def launch():
+            while not must_end.is_set():
+                cuda.repeat("cudaLaunchKernel", [work(KERNEL, "k", end_ns=1)], 100)
+
+        threads = [threading.Thread(target=launch) for _ in range(2)]
+        for thread in threads:
+            thread.start()
+        for _ in range(50):
+            sidetrace.capture(duration="1ms", output="t.sidetrace").wait()
+        must_end.set()
+        return cuda.state.kept > 0, cuda.state.kinds, cuda.state.unsafe_disables
+
+    assert result_of(job) == [True, 0, 0]
+
+
+@pytest.mark.parametrize(("function", "is_unsafe"), [("Memcpy", True), ("Synchronize", False)])
+def test_a_call_that_never_returns_does_not_keep_the_capture_from_ending(function, is_unsafe):
+    def job(word):
+        import sidetrace
+        from fake_cuda import Cuda
+
+        cuda = Cuda()
+        with sidetrace.record(output="t.json") as capture:
+            cuda.enter(next(name for name in cuda.functions if word in name))
+        return capture.wait().outcome, cuda.state.kinds, cuda.state.unsafe_disables > 0
+
+    assert result_of(job, function) == ["complete", 0, is_unsafe]
