@@ -37,14 +37,15 @@ struct fake_work {
 struct fake_state {
     /* The test's. */
     _Atomic int64_t version;
-    _Atomic int64_t is_taken;      /* by another subscriber */
-    _Atomic int64_t is_busy;       /* the device finishes nothing */
-    _Atomic int64_t drift_ns;      /* of the device's clock */
-    _Atomic int64_t loses_times;   /* records come with zeros */
-    _Atomic int64_t hides_running; /* a forced flush ends at the first incomplete record */
-    _Atomic int64_t keeps_buffers; /* as when another tool has replaced the callbacks */
-    _Atomic int64_t foreign_kinds; /* that another tool has enabled */
-    _Atomic int64_t dump_fd;       /* gets each delivered buffer */
+    _Atomic int64_t is_taken;        /* by another subscriber */
+    _Atomic int64_t is_busy;         /* the device finishes nothing */
+    _Atomic int64_t drift_ns;        /* of the device's clock */
+    _Atomic int64_t loses_times;     /* records come with zeros */
+    _Atomic int64_t hides_running;   /* a forced flush ends at the first incomplete record */
+    _Atomic int64_t keeps_buffers;   /* as when another tool has replaced the callbacks */
+    _Atomic int64_t foreign_kinds;   /* that another tool has enabled */
+    _Atomic int64_t dump_fd;         /* gets each delivered buffer */
+    _Atomic int64_t holds_callbacks; /* cuptiGetDeviceId makes it 2, and waits until it is 0 */
     /* The fake's. */
     _Atomic int64_t calls; /* into it, of any kind */
     _Atomic int64_t is_attached, is_subscribed;

@@ -1,6 +1,7 @@
 #include "cupti.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -74,6 +75,10 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t cbid, con
 /* A context is the address of its device's number. */
 CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t *deviceId)
 {
+    if (fake_state.holds_callbacks)
+        fake_state.holds_callbacks = 2;
+    while (fake_state.holds_callbacks)
+        sched_yield();
     enter_cupti();
     *deviceId = *(const uint32_t *)context;
     return CUPTI_SUCCESS;
@@ -117,6 +122,7 @@ CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle subscriber)
 {
     cuptiEnableDomain(false, subscriber, CUPTI_CB_DOMAIN_RUNTIME_API);
     cuptiEnableDomain(false, subscriber, CUPTI_CB_DOMAIN_DRIVER_API);
+    require(fake_state.holds_callbacks != 2, "do not unsubscribe while a callback runs");
     fake_state.is_subscribed = false;
     return CUPTI_SUCCESS;
 }

@@ -80,8 +80,8 @@ class Work(ctypes.Structure):
 class State(ctypes.Structure):
     _fields_ = _integers(
         "version is_taken is_busy drift_ns loses_times hides_running keeps_buffers foreign_kinds"
-        " dump_fd calls is_attached is_subscribed kinds callbacks subscriptions finalizations"
-        " dropped kept lent_bytes most_lent_bytes open_launches unsafe_disables"
+        " dump_fd holds_callbacks calls is_attached is_subscribed kinds callbacks subscriptions"
+        " finalizations dropped kept lent_bytes most_lent_bytes open_launches unsafe_disables"
     )
 
 

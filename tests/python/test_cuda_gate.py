@@ -1,4 +1,4 @@
-"""The real CUPTI crashes a job if it was disabled while another thread was inside a launch."""
+"""The real CUPTI crashes a job that is inside a launch or a callback as it is switched off."""
 
 import pytest
 
@@ -63,3 +63,23 @@ def test_a_call_that_never_returns_does_not_keep_the_capture_from_ending(functio
         return capture.wait().outcome, cuda.state.kinds, cuda.state.unsafe_disables > 0
 
     assert result_of(job, function) == ["complete", 0, is_unsafe]
+
+
+def test_it_does_not_unsubscribe_while_a_callback_runs():
+    def job():
+        import threading
+        import time
+
+        import sidetrace
+        from fake_cuda import Cuda, wait_until
+
+        cuda = Cuda(holds_callbacks=1)
+        with sidetrace.record(output="t.json") as capture:
+            threading.Thread(target=cuda.call, args=["cudaMalloc"]).start()
+            wait_until(lambda: cuda.state.holds_callbacks == 2)
+        wait_until(lambda: cuda.state.callbacks == 0)
+        time.sleep(0.1)  # in which it must not happen; the fake would abort
+        cuda.state.holds_callbacks = 0
+        return capture.wait().outcome, cuda.state.is_subscribed
+
+    assert result_of(job) == ["complete", 0]

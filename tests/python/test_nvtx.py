@@ -247,6 +247,14 @@ def test_python_holds_one_copy_whichever_loads_it_first(spawn, other_copy, first
     assert copies_in(job) == {other_copy if first == "nvtx" else LIBRARY}
 
 
+def test_xla_gets_no_domain_so_that_its_kernels_keep_their_operations():
+    Path("domains.c").write_text(
+        "#include <nvtx3/nvToolsExt.h>\n"
+        'int main(void) { return 2 * !nvtxDomainCreateA("other") + !!nvtxDomainCreateA("TSL"); }'
+    )
+    assert run([SIDETRACE, "run", build("./domains", "domains.c")], status=None).returncode == 0
+
+
 @pytest.mark.parametrize("prefix", [[], [SIDETRACE, "run"]], ids=["imported", "run"])
 def test_the_nvtx_package_is_recorded(prefix):
     def program():

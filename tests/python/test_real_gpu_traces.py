@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from jobs import cli_json
+from jobs import ROOT, cli, cli_json
 from made_traces import shared_trace
 
 # What an engineer would change first, in each.
@@ -27,6 +27,23 @@ FIRST_FINDINGS = {
     "tracelens/mi300-resnet.json.gz": ("exposed_communication", "allreduce of 17.6 MB"),
     "tracelens/sglang-decode.json.gz": ("host_sync", "hipMemcpyWithStream"),
 }
+
+
+OWN = ROOT / "tests/gpu/traces"
+
+
+@pytest.mark.parametrize(
+    ("name", "told"),
+    [
+        ("gpt2.json.gz", "under aten::item at train.py:11 in grad_norms"),
+        ("gpt2.json.gz", "train.py:16 in <module> (waiting for the backward pass)"),
+        ("slow-rank", "is spent sleeping at two_ranks.py:15 in augment"),
+        ("stuck-rank", "Rank 1 is at two_ranks.py:19 in save, sleeping. Rank 0 is after nccl:"),
+        ("jax.json.gz", "HLO OPERATION"),
+    ],
+)
+def test_what_is_said_of_sidetraces_own_captures_of_an_h100(name, told):
+    assert told in " ".join(cli("summary", OWN / name).stdout.split())
 
 
 @pytest.mark.parametrize("name", FIRST_FINDINGS)

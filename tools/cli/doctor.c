@@ -100,9 +100,10 @@ static void note_gpu(struct checkup *checkup, const char *name, const char *stat
                      const char *message)
 {
     char line[1024];
-    snprintf(line, sizeof line,
-             "%s This source has been tested only against a fake, never on a real GPU.",
-             strcmp(status, "ok") == 0 ? "It attaches." : message);
+    snprintf(line, sizeof line, "%s%s", strcmp(status, "ok") == 0 ? "It attaches." : message,
+             strcmp(name, rocm_gpu.name) == 0
+                 ? " This source has been tested only against a fake, never on a real GPU."
+                 : "");
     note(checkup, name, status, line);
     checkup->has_checked_gpus = true;
 }

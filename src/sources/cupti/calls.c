@@ -1,10 +1,12 @@
 #include "sources/cupti/calls.h"
 
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include "sources/cupti/records.h"
 
 #define FINALIZE_TIMEOUT_NS (500 * MILLISECOND)
+#define CALLBACK_TIMEOUT_NS (2 * SECOND)
 enum { MAX_FUNCTIONS = 2048 };
 enum domain { RUNTIME, DRIVER, DOMAINS };
 
@@ -34,6 +36,9 @@ static _Atomic enum finalization {
 } finalization;
 static struct eventcount finalized;
 
+/* Sequentially consistent. CUPTI 13.2 frees a subscriber that such a thread goes on to read. */
+static _Atomic int open_callbacks;
+
 static void finalize_if_wanted(void)
 {
     enum finalization expected = FINALIZE_WANTED;
@@ -45,15 +50,12 @@ static void finalize_if_wanted(void)
     eventcount_notify(&finalized);
 }
 
-static void on_call(void *unused, CUpti_CallbackDomain domain_id, CUpti_CallbackId id,
-                    const void *details)
+static void pass_on(CUpti_CallbackDomain domain_id, CUpti_CallbackId id,
+                    const CUpti_CallbackData *data)
 {
-    (void)unused;
-    KEEP_ERRNO();
     enum domain domain = domain_id == domain_ids[RUNTIME] ? RUNTIME : DRIVER;
     if (domain_id != domain_ids[domain] || id >= MAX_FUNCTIONS || cuda_gpu.is_inherited)
         return;
-    const CUpti_CallbackData *data = details;
     const struct function *function = &functions[domain][id];
     struct gpu_call call = {.name = function->name,
                             .role = function->role,
@@ -77,8 +79,18 @@ static void on_call(void *unused, CUpti_CallbackDomain domain_id, CUpti_Callback
                       *(const int *)data->functionReturnValue != 0;
     gpu_call_exit(&cuda_gpu, &call, !has_failed);
     if (domain == RUNTIME && atomic_load(&finalization) == FINALIZE_WANTED && has_launched &&
-        atomic_load(&cuda_gpu.graph_captures) == 0)
+        atomic_load(&cuda_gpu.graph_captures) == 0 && atomic_load(&open_callbacks) == 1)
         finalize_if_wanted();
+}
+
+static void on_call(void *unused, CUpti_CallbackDomain domain_id, CUpti_CallbackId id,
+                    const void *details)
+{
+    (void)unused;
+    KEEP_ERRNO();
+    atomic_fetch_add(&open_callbacks, 1);
+    pass_on(domain_id, id, details);
+    atomic_fetch_sub(&open_callbacks, 1);
 }
 
 /* Without the release that a runtime function came with: cudaMalloc_v3020, but cuMemAlloc_v2. */
@@ -157,6 +169,9 @@ int calls_watch(enum gpu_watch wanted, struct sidetrace_source_call *call)
 
 void calls_unsubscribe(void)
 {
+    int64_t deadline_ns = monotonic_ns() + CALLBACK_TIMEOUT_NS;
+    while (atomic_load(&open_callbacks) > 0 && monotonic_ns() < deadline_ns)
+        usleep(100);
     cupti.cuptiUnsubscribe(subscriber);
 }
 
