@@ -2,6 +2,7 @@
  * a kind was disabled while another thread was inside one, and the job crashes in a later capture.
  */
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include "sources/gpu_internal.h"
 
@@ -25,25 +26,31 @@ void gpu_gate_reset(struct gpu *gpu)
     atomic_store(&gpu->gate, (uint64_t)(ROUND_OF(atomic_load(&gpu->gate)) + 1) << 32);
 }
 
+static void wait_until_open(struct gpu *gpu, int64_t deadline_ns)
+{
+    KEEP_ERRNO();
+    uint32_t seen = eventcount_read(&gpu->gate_opened);
+    if (atomic_load(&gpu->gate) & CLOSED)
+        eventcount_wait(&gpu->gate_opened, seen, deadline_ns);
+}
+
 void gpu_gate_enter(struct gpu *gpu)
 {
-    if (own.depth > 0 && own.round == ROUND_OF(atomic_load(&gpu->gate))) {
+    uint64_t gate = atomic_load(&gpu->gate);
+    if (own.depth > 0 && own.round == ROUND_OF(gate)) {
         own.depth++;
         return;
     }
-    uint64_t gate = atomic_fetch_add(&gpu->gate, 1);
+    for (int64_t deadline_ns = 0;; gate = atomic_load(&gpu->gate)) {
+        if ((gate & CLOSED) && deadline_ns == 0)
+            deadline_ns = monotonic_ns() + MAX_WAIT_NS;
+        if ((gate & CLOSED) && monotonic_ns() < deadline_ns)
+            wait_until_open(gpu, deadline_ns);
+        else if (atomic_compare_exchange_strong(&gpu->gate, &gate, gate + 1))
+            break;
+    }
     own.round = ROUND_OF(gate);
     own.depth = 1;
-    if (!(gate & CLOSED))
-        return;
-    KEEP_ERRNO();
-    int64_t deadline_ns = monotonic_ns() + MAX_WAIT_NS;
-    for (;;) {
-        uint32_t seen = eventcount_read(&gpu->gate_opened);
-        if (!(atomic_load(&gpu->gate) & CLOSED) ||
-            !eventcount_wait(&gpu->gate_opened, seen, deadline_ns))
-            return;
-    }
 }
 
 bool gpu_gate_leave(struct gpu *gpu)
@@ -57,10 +64,21 @@ bool gpu_gate_leave(struct gpu *gpu)
     return false;
 }
 
-bool gpu_gate_close(struct gpu *gpu)
+bool gpu_gate_close(struct gpu *gpu, int64_t patience_ns)
 {
     uint64_t empty = atomic_load(&gpu->gate) & ~INSIDE;
-    return atomic_compare_exchange_strong(&gpu->gate, &empty, empty | CLOSED);
+    if (patience_ns == 0)
+        return atomic_compare_exchange_strong(&gpu->gate, &empty, empty | CLOSED);
+    int64_t deadline_ns = monotonic_ns() + patience_ns;
+    atomic_fetch_or(&gpu->gate, CLOSED);
+    while (atomic_load(&gpu->gate) & INSIDE) {
+        if (monotonic_ns() >= deadline_ns) {
+            gpu_gate_open(gpu);
+            return false;
+        }
+        usleep(100);
+    }
+    return true;
 }
 
 void gpu_gate_open(struct gpu *gpu)

@@ -86,8 +86,9 @@ void gpu_gate_reset(struct gpu *gpu);
  */
 void gpu_gate_enter(struct gpu *gpu);
 bool gpu_gate_leave(struct gpu *gpu);
-/* Under the switch_lock. `close` never waits, and is false if a thread is inside. */
-bool gpu_gate_close(struct gpu *gpu);
+/* Under the switch_lock. `close` keeps new threads out for that long, and is false, with the gate
+ * open, if one is still inside. */
+bool gpu_gate_close(struct gpu *gpu, int64_t patience_ns);
 void gpu_gate_open(struct gpu *gpu);
 
 enum gpu_untrace { UNTRACE_NEVER, UNTRACE_IF_POSTPONED, UNTRACE_WHEN_REPORTED, UNTRACE_NOW };

@@ -163,7 +163,8 @@ static int release(void *context, struct sidetrace_source_call *call)
 {
     struct gpu *gpu = context;
     atomic_store(&gpu->must_stop, true);
-    gpu_follow(gpu, UNTRACE_NOW); /* for a start that failed */
+    while (gpu_follow(gpu, UNTRACE_NOW)) /* for a start that failed */
+        usleep(1000);
     lock_take(&gpu->switch_lock);
     atomic_store(&gpu->epoch, 0);
     lock_give(&gpu->switch_lock);

@@ -5,6 +5,10 @@
 #include "runtime/lock.h"
 #include "sources/gpu_internal.h"
 
+/* The calls of several threads can overlap for ever. So after a while new ones are held, briefly.
+ */
+#define HOLD_AFTER_NS (100 * MILLISECOND)
+#define HOLD_NS (10 * MILLISECOND)
 /* A launch that lasts this long waits for a device that may never answer. */
 #define MAX_POSTPONEMENT_NS (2 * SECOND)
 
@@ -38,13 +42,17 @@ static bool may_untrace(struct gpu *gpu, enum gpu_untrace when)
     return gives_up;
 }
 
-/* For a gate that cannot be closed. The last thread to leave it then switches. */
-static bool postpone(struct gpu *gpu)
+/* False if untracing must wait for the gate. The last thread to leave it then tries again. */
+static bool clear_the_way(struct gpu *gpu, enum gpu_untrace when, bool *has_closed)
 {
     int64_t now_ns = monotonic_ns();
     if (atomic_load(&gpu->postponed_ns) == 0)
         atomic_store(&gpu->postponed_ns, now_ns);
-    return now_ns - atomic_load(&gpu->postponed_ns) < MAX_POSTPONEMENT_NS;
+    int64_t waited_ns = now_ns - atomic_load(&gpu->postponed_ns);
+    bool is_urgent = atomic_load(&gpu->must_untrace);
+    bool holds = when != UNTRACE_IF_POSTPONED && (is_urgent || waited_ns >= HOLD_AFTER_NS);
+    *has_closed = gpu_gate_close(gpu, holds ? HOLD_NS : 0);
+    return *has_closed || waited_ns >= (is_urgent ? HOLD_AFTER_NS : MAX_POSTPONEMENT_NS);
 }
 
 static void switch_calls(struct gpu *gpu, enum gpu_watch watching)
@@ -85,9 +93,8 @@ bool gpu_follow(struct gpu *gpu, enum gpu_untrace when)
         atomic_store(&gpu->postponed_ns, 0);
     gpu->wanted_work = work;
     uint64_t traced = work | atomic_load(&gpu->traced);
-    bool untraces = traced != work && may_untrace(gpu, when);
-    bool has_closed = untraces && gpu_gate_close(gpu);
-    if (has_closed || (untraces && (when == UNTRACE_NOW || !postpone(gpu)))) {
+    bool has_closed = false;
+    if (traced != work && may_untrace(gpu, when) && clear_the_way(gpu, when, &has_closed)) {
         traced = work;
         atomic_store(&gpu->postponed_ns, 0);
     }

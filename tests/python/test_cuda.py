@@ -619,7 +619,7 @@ def test_kernels_that_overlap_on_a_stream_get_another_row():
 
 @pytest.mark.parametrize(
     ("cupti", "status", "told"),
-    [("libcupti.so.13", "ok", "fake"), ("none", "error", "SIDETRACE_CUPTI")],
+    [("libcupti.so.13", "ok", "It attaches"), ("none", "error", "SIDETRACE_CUPTI")],
 )
 def test_doctor_tries_the_source(cuda, cupti, status, told):
     env = {"LD_LIBRARY_PATH": str(cuda), "SIDETRACE_CUPTI": f"{cuda}/{cupti}"}

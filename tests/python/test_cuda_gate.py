@@ -83,3 +83,29 @@ def test_it_does_not_unsubscribe_while_a_callback_runs():
         return capture.wait().outcome, cuda.state.is_subscribed
 
     assert result_of(job) == ["complete", 0]
+
+
+def test_calls_that_always_overlap_are_held_apart():
+    def job():
+        import threading
+        import time
+
+        import sidetrace
+        from fake_cuda import Cuda
+
+        cuda, latest = Cuda(), [None]
+
+        def copy():
+            while not capture.report.outcome:
+                correlation = latest[0] = cuda.enter("cudaMemcpyAsync")
+                deadline = time.monotonic() + 0.002  # it leaves once another is inside, or is held
+                while latest[0] == correlation and time.monotonic() < deadline:
+                    time.sleep(0)
+                cuda.exit("cudaMemcpyAsync", correlation)
+
+        with sidetrace.record(output="t.sidetrace") as capture:
+            for _ in range(3):
+                threading.Thread(target=copy).start()
+        return capture.wait().outcome, cuda.state.kinds, cuda.state.unsafe_disables
+
+    assert result_of(job) == ["complete", 0, 0]

@@ -39,12 +39,23 @@ static struct eventcount finalized;
 /* Sequentially consistent. CUPTI 13.2 frees a subscriber that such a thread goes on to read. */
 static _Atomic int open_callbacks;
 
+/* `own` is 1 inside a callback. */
+static void unsubscribe(int own)
+{
+    for (enum domain domain = 0; domain < DOMAINS && keeps_watching_graphs; domain++)
+        cupti.cuptiEnableDomain(false, subscriber, domain_ids[domain]);
+    int64_t deadline_ns = monotonic_ns() + CALLBACK_TIMEOUT_NS;
+    while (atomic_load(&open_callbacks) > own && monotonic_ns() < deadline_ns)
+        usleep(100);
+    cupti.cuptiUnsubscribe(subscriber);
+}
+
 static void finalize_if_wanted(void)
 {
     enum finalization expected = FINALIZE_WANTED;
     if (!atomic_compare_exchange_strong(&finalization, &expected, FINALIZE_RUNNING))
         return;
-    cupti.cuptiUnsubscribe(subscriber);
+    unsubscribe(1);
     atomic_store(&finalization,
                  cupti.cuptiFinalize() == CUPTI_SUCCESS ? FINALIZE_DONE : FINALIZE_NOT);
     eventcount_notify(&finalized);
@@ -79,7 +90,7 @@ static void pass_on(CUpti_CallbackDomain domain_id, CUpti_CallbackId id,
                       *(const int *)data->functionReturnValue != 0;
     gpu_call_exit(&cuda_gpu, &call, !has_failed);
     if (domain == RUNTIME && atomic_load(&finalization) == FINALIZE_WANTED && has_launched &&
-        atomic_load(&cuda_gpu.graph_captures) == 0 && atomic_load(&open_callbacks) == 1)
+        atomic_load(&cuda_gpu.graph_captures) == 0)
         finalize_if_wanted();
 }
 
@@ -169,10 +180,7 @@ int calls_watch(enum gpu_watch wanted, struct sidetrace_source_call *call)
 
 void calls_unsubscribe(void)
 {
-    int64_t deadline_ns = monotonic_ns() + CALLBACK_TIMEOUT_NS;
-    while (atomic_load(&open_callbacks) > 0 && monotonic_ns() < deadline_ns)
-        usleep(100);
-    cupti.cuptiUnsubscribe(subscriber);
+    unsubscribe(0);
 }
 
 bool calls_finalize(void)
