@@ -98,7 +98,7 @@ set_target_properties(sidetrace_command PROPERTIES OUTPUT_NAME sidetrace RUNTIME
 configure_file(python/bootstrap/sitecustomize.py share/sidetrace/bootstrap/sitecustomize.py COPYONLY)
 
 if(SIDETRACE_PYTHON OR SKBUILD)
-  file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.c)
+  file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.c python/native/observer/*.c)
   Python_add_library(_native MODULE WITH_SOABI ${native_sources} src/base/map.c src/base/own_fds.c src/runtime/thread.c)
   target_sources(_native PRIVATE src/base/buffer.c src/base/escape.c src/base/json_pull.c src/base/number.c
                  src/base/eventcount.c src/base/safe_read.c src/model/metadata.c src/model/code_origin.c

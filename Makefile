@@ -121,7 +121,7 @@ HAS_ZLIB_HEADER = $(shell echo 'z_stream stream;' | $(CC) -include zlib.h -fsynt
 WITHOUT_ZLIB_HEADER = -DZLIB_INCLUDE_DIR=$(CURDIR)/tests/gpu/zlib -DZLIB_LIBRARY=$$($(CC) -print-file-name=libz.so.1)
 
 test-gpu: export PATH := $(MACHINE_PATH)
-test-gpu: export SIDETRACE_CACHE ?= $(GPU_BUILD)/observer-cache
+test-gpu: export SIDETRACE_CACHE ?= $(GPU_BUILD)/addon-cache
 test-gpu: export PYTHONPATH := $(GPU_SITE)$(if $(PYTHONPATH),:$(PYTHONPATH))
 test-gpu:
 	cmake -S . -B $(GPU_BUILD) -DSKBUILD=ON -DSKBUILD_SCRIPTS_DIR=bin -DSKBUILD_DATA_DIR=. -DSIDETRACE_GPU_TRIAL=ON \
@@ -175,7 +175,7 @@ lint-c: .venv/test.done build-plain
 	echo $(filter %.c,$(C_FILES)) | xargs -n 8 -P $(JOBS) $(TIDY) -p build/plain
 
 lint-cpp: .venv/test.done
-	$(TIDY) $(filter %.cpp,$(C_FILES)) -- -std=c++20 -DNDEBUG -Wall -Wextra -Iinclude -Ipython/sidetrace/_observer \
+	$(TIDY) $(filter %.cpp,$(C_FILES)) -- -std=c++20 -DNDEBUG -Wall -Wextra -Iinclude \
 		-isystem $$(echo .venv/lib/*/site-packages/torch/include) -DWITH_CUDA_HEADERS -DWITH_GROUP_HOOKS \
 		-isystem $$(echo .venv/lib/*/site-packages/triton/backends/nvidia/include)
 

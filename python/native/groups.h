@@ -1,4 +1,4 @@
-/* The names of PyTorch's process groups, kept for the observer, which may be loaded later. */
+/* The names of PyTorch's process groups, kept for the add-on, which may be loaded later. */
 #pragma once
 
 #include "native.h"

@@ -1,7 +1,7 @@
-/* Builds and loads the PyTorch observer. It never needs the GIL. */
+/* Builds and loads the PyTorch add-on. It never needs the GIL. */
 #pragma once
 
-#include "../sidetrace/_observer/observer.h"
+#include "../sidetrace/_addon/addon.h"
 #include "sidetrace_source.h"
 
 /* Once, before the rest. The loader keeps the strings; both lists end with NULL. */
@@ -9,11 +9,9 @@ void loader_plan(const char *library, char *const *command, char *const *environ
 bool loader_has_plan(void);
 
 /* Waits for a build if one is needed. On failure, fills in the call's reason and message. */
-const struct observer *loader_load(struct sidetrace_source_call *call);
+const struct addon *loader_load(struct sidetrace_source_call *call);
 /* Never waits. NULL if it is not loaded yet. */
-const struct observer *loader_loaded(void);
-/* Only once it is loaded. */
-bool loader_configure(const struct sidetrace_request *request);
+const struct addon *loader_loaded(void);
 /* Keeps the library from being opened during Python's forks, whose children go on to load modules
  * and need a dynamic loader that is at rest. A fork handler could not do this without deadlocks. */
 void loader_hold(bool is_held);

@@ -4,20 +4,30 @@
 
 #include "loader.h"
 #include "memory.h"
+#include "observer/observer.h"
 #include "runtime/lock.h"
 #include "sites.h"
 
-/* Guards `records_events`, and the observer's and the library's switches. */
+/* Guards `records_events`, and the add-on's and the library's switches. */
 static struct lock lock = LOCK_INIT(LOCK_OBSERVER_MEMORY);
 static bool records_events;
 static _Atomic bool is_on; /* relaxed: it only saves work */
+
+static void note_allocation(struct sidetrace_private_block *block)
+{
+    struct allocating_operator current = observer_allocating_operator();
+    struct sidetrace_private_site site = site_of_thread(current.is_backward);
+    block->operator_name = current.name;
+    sidetrace_private_memory()->note_allocation(block, &site);
+}
 
 static const char *refresh(void)
 {
     const struct sidetrace_private_memory_functions *memory = sidetrace_private_memory();
     bool is_wanted = records_events || memory->is_kept();
     bool has_started = is_wanted && memory->start(records_events);
-    const char *missing = loader_loaded()->watch_memory(has_started ? site_of_thread : NULL);
+    observer_follow_allocations(has_started);
+    const char *missing = loader_loaded()->watch_memory(has_started ? note_allocation : NULL);
     if (!has_started)
         memory->stop();
     atomic_store_explicit(&is_on, has_started, memory_order_relaxed);
@@ -28,7 +38,7 @@ const char *memory_watch(bool wants_events)
 {
     HOLD(&lock);
     records_events = wants_events;
-    return refresh();
+    return loader_loaded() ? refresh() : NULL;
 }
 
 bool memory_is_watched(void)
@@ -36,7 +46,7 @@ bool memory_is_watched(void)
     return atomic_load_explicit(&is_on, memory_order_relaxed);
 }
 
-/* It waits for the observer's first build, since the table must have the model's blocks. */
+/* It waits for the add-on's first build, since the table must have the model's blocks. */
 static PyObject *refresh_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
     PyThreadState *thread = PyEval_SaveThread();

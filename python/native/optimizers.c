@@ -4,8 +4,8 @@
 #include "native.h"
 
 #include "base/util.h"
-#include "loader.h"
 #include "memory.h"
+#include "observer/observer.h"
 
 enum {
     FIRST_MAX_RUN = 8, /* allowed while no whole iteration has been seen */
@@ -145,8 +145,7 @@ static PyObject *optimizer_stepped(PyObject *module, PyObject *args)
         return NULL;
     if (!counts)
         Py_RETURN_NONE;
-    const struct observer *observer = loader_loaded();
-    if (!observer || !observer->defer_step())
+    if (!observer_defer_step())
         sidetrace_step_inferred(OPTIMIZER_STEP_SOURCE);
     Py_RETURN_NONE;
 }

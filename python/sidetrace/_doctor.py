@@ -41,10 +41,15 @@ def main() -> None:
         status = "unavailable" if error.name == "torch" else "error"
         _note("pytorch", status, f"PyTorch cannot be imported: {error}")
         return
-    if problem := _native.load_observer():
+    if problem := _native.check_observer():
         _note("pytorch", "error", f"{torch.__version__}: operators cannot be recorded. {problem}")
     else:
         _note("pytorch", "ok", f"{torch.__version__}: operators and annotations can be recorded")
+        problem = _native.load_addon()
+        told = f"allocations and collectives' arguments can{'not' * bool(problem)} be recorded"
+        _note(
+            "add-on", "unavailable" if problem else "ok", f"{told}. {problem}" if problem else told
+        )
     with contextlib.suppress(Exception):
         __import__("torch._dynamo")  # some hooks wait for it
     for problem in _hooks.problems.values():

@@ -7,7 +7,7 @@ import functools
 import os
 from typing import Any
 
-from sidetrace import _dynamo, _dynolog, _guarded, _memory, _native, _observer, _optimizers
+from sidetrace import _addon, _dynamo, _dynolog, _guarded, _memory, _native, _optimizers
 from sidetrace._hooks import turn_off, when_imported
 
 _FOLLOWING_RANK = "Reading the rank from torch.distributed"
@@ -58,11 +58,24 @@ def _follow_groups(groups: Any) -> None:
 
 
 def _observe_operators(torch: Any) -> None:
-    library, command = _observer.plan(torch)
+    def probe() -> None:
+        """As aten.h describes it."""
+        tensor = torch.empty_strided((2, 3), (1, 2), dtype=torch.int16, device="cpu")
+        inputs, autograd = (tensor, 2.5, 7, True, [tensor], 1 + 2j), torch._C._autograd
+        handle = autograd._record_function_with_args_enter("sidetrace", *inputs)
+        autograd._record_function_with_args_exit(handle)
+
+    release = str(torch.__version__)
+    is_recent = tuple(map(int, release.split(".")[:2])) >= (2, 4)
+    _native.add_pytorch(release, os.fsencode(torch._C.__file__) if is_recent else None, probe)
+
+
+def _plan_addon(torch: Any) -> None:
+    library, command = _addon.plan(torch)
     environment = [key + b"=" + value for key, value in os.environb.items()]
     hold, release = (functools.partial(_native.hold_loader, is_held) for is_held in (True, False))
     os.register_at_fork(before=hold, after_in_parent=release, after_in_child=release)
-    _native.add_pytorch(os.fsencode(library), list(map(os.fsencode, command)), environment)
+    _native.plan_addon(os.fsencode(library), list(map(os.fsencode, command)), environment)
 
 
 def _note_versions(torch: Any) -> None:
@@ -89,6 +102,7 @@ def attach(torch: Any) -> None:
     when_imported("torch", "Reading PyTorch's versions", _note_versions)
     when_imported("torch", "Showing _RecordFunctionFast", _guarded.show_fast_ranges)
     when_imported("torch", "Showing Inductor's and Dynamo's events", _guarded.share_profiler_flag)
+    when_imported("torch", "Building the add-on for memory and collectives", _plan_addon)
     when_imported("torch", "Recording operators", _observe_operators)
     when_imported("torch", "Following memory from the start", _memory.follow)
     when_imported("torch", "Counting optimizers' steps", _optimizers.count_steps)

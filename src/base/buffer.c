@@ -61,6 +61,19 @@ void buffer_add_integer(struct buffer *buffer, int64_t value)
     buffer_add_fixed(buffer, value, 0);
 }
 
+void buffer_add_real(struct buffer *buffer, double value, int precision)
+{
+    char digits[48];
+    snprintf(digits, sizeof digits, "%.*g", precision, value);
+    /* The job's locale may have another decimal mark, even one of several bytes. */
+    size_t whole = strspn(digits, "0123456789+-einfa");
+    buffer_add(buffer, digits, whole);
+    if (digits[whole] != '\0') {
+        buffer_add_byte(buffer, '.');
+        buffer_add_string(buffer, digits + whole + strcspn(digits + whole, "0123456789"));
+    }
+}
+
 char *buffer_string(struct buffer *buffer)
 {
     if (!buffer_reserve(buffer, 1) || buffer->failed)

@@ -17,6 +17,8 @@ void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2
 void buffer_add_integer(struct buffer *buffer, int64_t value);
 /* Writes value / 10^decimals exactly, whatever the locale. */
 void buffer_add_fixed(struct buffer *buffer, int64_t value, int decimals);
+/* As printf's %g does, whatever the locale. */
+void buffer_add_real(struct buffer *buffer, double value, int precision);
 /* The contents with a NUL after them, or NULL if the buffer failed. */
 char *buffer_string(struct buffer *buffer);
 

@@ -90,18 +90,13 @@ void json_add_double(struct buffer *out, double value)
         return;
     }
     char digits[48];
-    for (int precision = 15; precision <= 17; precision++) {
+    int precision = 15;
+    for (; precision < 17; precision++) {
         snprintf(digits, sizeof digits, "%.*g", precision, value);
         if (strtod(digits, NULL) == value)
             break;
     }
-    /* The job's locale may have another decimal mark, even one of several bytes. */
-    size_t whole = strspn(digits, "0123456789+-e");
-    buffer_add(out, digits, whole);
-    if (digits[whole] != '\0') {
-        buffer_add_byte(out, '.');
-        buffer_add_string(out, digits + whole + strcspn(digits + whole, "0123456789"));
-    }
+    buffer_add_real(out, value, precision);
 }
 
 void utf8_add_text(struct buffer *out, struct text text)

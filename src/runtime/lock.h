@@ -13,8 +13,8 @@
 enum lock_order {
     LOCK_CUDA_PROFILER, /* held until a capture records, but never with the GIL */
     /* The Python extension's. They are held through a build, a dlopen and a fork. */
-    LOCK_OBSERVER_BUILD,
-    LOCK_OBSERVER_OPEN,
+    LOCK_ADDON_BUILD,
+    LOCK_ADDON_OPEN,
     LOCK_OBSERVER_SWITCH,
     LOCK_OBSERVER_MEMORY,
     /* Held while something is turned on, which may open files and start threads. */

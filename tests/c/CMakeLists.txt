@@ -13,6 +13,7 @@ foreach(source ${test_sources})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
 
+target_sources(test_bundle_memo PRIVATE ${PROJECT_SOURCE_DIR}/python/native/observer/memo.c)
 target_sources(test_samples PRIVATE fake_python.c)
 target_sources(test_remote PRIVATE ${startup_objects})
 

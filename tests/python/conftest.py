@@ -11,8 +11,8 @@ pytest.register_assert_rewrite("jobs", "traces")
 import fake_cuda  # noqa: E402
 import jobs  # noqa: E402
 
-# Kept between runs, since building the observer takes a while.
-os.environ["SIDETRACE_CACHE"] = str(jobs.ROOT / "build" / "observer-cache")
+# Kept between runs, since building the add-on takes a while.
+os.environ["SIDETRACE_CACHE"] = str(jobs.ROOT / "build" / "addon-cache")
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
@@ -26,10 +26,10 @@ def _own_directories(tmp_path, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def _observer(tmp_path_factory):
+def _addon(tmp_path_factory):
     directories = {"SIDETRACE_DIR": str(tmp_path_factory.mktemp("d"))}
     checks = {check["name"]: check for check in jobs.cli_json("doctor", env=directories)}
-    assert checks["pytorch"]["status"] == "ok"
+    assert checks["pytorch"]["status"] == checks["add-on"]["status"] == "ok"
 
 
 @pytest.fixture

@@ -85,7 +85,7 @@ def loads_annotated_items():
         optimizer.step()
 
 
-@pytest.mark.usefixtures("_observer")
+@pytest.mark.usefixtures("_addon")
 def test_data_loader_workers_are_captured_from_outside_and_are_not_listed(launch):
     job = launch(loads_annotated_items)
     wait_until(lambda: status_of(job)["step"])

@@ -221,7 +221,7 @@ def collectives(announcer, nccl):
     return cuda.finish(capture)
 
 
-@pytest.mark.usefixtures("_observer")
+@pytest.mark.usefixtures("_addon")
 def test_a_kernel_inside_the_real_nccls_range_has_pytorchs_collective(cuda):
     nccl = str(fake_cuda.packaged("nvidia/nccl/lib/libnccl.so.2"))
     env = {"NCCL_DEBUG": "WARN", "SIDETRACE_CUPTI": f"{cuda}/libcupti.so.13"}  # not the real one

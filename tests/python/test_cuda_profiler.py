@@ -37,7 +37,7 @@ def as_frameworks_do():
     return [int(result) for result in results]
 
 
-@pytest.mark.usefixtures("_observer")
+@pytest.mark.usefixtures("_addon")
 def test_each_range_of_pytorchs_calls_is_one_exact_trace():
     options = "--cuda-profiler-output", "out", "--cuda-profiler-shapes", "true"
     result = cli("run", *options, "--", *script(as_frameworks_do))

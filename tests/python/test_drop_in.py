@@ -14,7 +14,7 @@ JOB = Path(__file__).with_name("drop_in_job.py")
 
 
 @pytest.fixture(scope="module")
-def ran(tmp_path_factory, _observer):
+def ran(tmp_path_factory, _addon):
     directory = tmp_path_factory.mktemp("drop_in")
     (directory / "tmp").mkdir()
     env = {"SIDETRACE_DIR": str(tmp_path_factory.mktemp("d")), "TMPDIR": str(directory / "tmp")}

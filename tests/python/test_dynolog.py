@@ -205,7 +205,7 @@ def training():
         optimizer.step()
 
 
-@pytest.mark.usefixtures("_observer")
+@pytest.mark.usefixtures("_addon")
 def test_neither_kineto_nor_a_dataloader_worker_answers(daemon, start, tmp_path):
     job = start(training, env={"KINETO_USE_DAEMON": "1", "RANK": "0"})
     wait_until(lambda: daemon.answer() and select.select([job.stdout], [], [], 0)[0])

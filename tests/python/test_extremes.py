@@ -193,7 +193,7 @@ def beside_torch_profiler():
     return counts
 
 
-@pytest.mark.usefixtures("_observer")
+@pytest.mark.usefixtures("_addon")
 def test_torch_profiler_before_during_and_after():
     for order, counts in result_of(beside_torch_profiler).items():
         assert counts == [order.index(each) - order.index(each.upper()) for each in "ts"], order

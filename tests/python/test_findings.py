@@ -9,7 +9,7 @@ import pytest
 
 from jobs import ROOT, SIDETRACE, cli, cli_json, run, script, wait_until
 
-pytestmark = pytest.mark.usefixtures("_observer")
+pytestmark = pytest.mark.usefixtures("_addon")
 
 PLANTED = ROOT / "tests/python/planted_job.py"
 OF_THE_MACHINE = {"descheduled", "slow_step"}
@@ -35,7 +35,7 @@ def first_of(kind, *arguments):
 
 
 @pytest.fixture(scope="module")
-def planted(tmp_path_factory, _observer):
+def planted(tmp_path_factory, _addon):
     directory = tmp_path_factory.mktemp("planted")
     environment = {"SIDETRACE_DIR": str(tmp_path_factory.mktemp("d")), "SIDETRACE_PARENT": "none"}
     for kind in "python", "waiting", "interpreter", "data":

@@ -351,7 +351,7 @@ def skip_an_all_reduce():
     dist.all_reduce(torch.ones(4))
 
 
-@pytest.mark.usefixtures("_observer")
+@pytest.mark.usefixtures("_addon")
 def test_the_rank_that_skips_an_all_reduce_stands_out(spawn):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "3"]
     rendezvous = ["--master-addr", "127.0.0.1", "--master-port", free_port()]

@@ -62,7 +62,7 @@ def loading(method, stall):
     sys.stdin.read()
 
 
-@pytest.mark.usefixtures("_observer")
+@pytest.mark.usefixtures("_addon")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_hang_holds_the_line_where_a_worker_is_stuck(spawn, method):
     job = spawn(*script(loading, method, None))
@@ -81,7 +81,7 @@ def test_a_hang_holds_the_line_where_a_worker_is_stuck(spawn, method):
     assert second.endswith("waiting for a lock")
 
 
-@pytest.mark.usefixtures("_observer")
+@pytest.mark.usefixtures("_addon")
 def test_a_slow_step_holds_a_workers_stall_that_is_over(spawn):
     job = spawn(*script(loading, "fork", 3))
     stalls = frames_at(snapshot_of("slow_step"), loading, "stalls")

@@ -93,6 +93,6 @@ def loads_data_while_captures_come_and_go():
     return totals, sorted(set(outcomes))
 
 
-@pytest.mark.usefixtures("_observer")
+@pytest.mark.usefixtures("_addon")
 def test_data_loader_workers_start_at_any_moment_of_a_capture():
     assert result_of(loads_data_while_captures_come_and_go) == [[28] * 16, ["complete"]]

@@ -8,7 +8,7 @@ import pytest
 from jobs import cli, cli_json, finish, report_from, wait_for_events
 from traces import load, verdict
 
-pytestmark = pytest.mark.usefixtures("_observer")
+pytestmark = pytest.mark.usefixtures("_addon")
 
 
 def fine_tune_then_generate():

@@ -13,7 +13,7 @@ from made_traces import HOST, span, write
 from memory_jobs import line_of
 from traces import Trace
 
-pytestmark = pytest.mark.usefixtures("_observer")
+pytestmark = pytest.mark.usefixtures("_addon")
 
 
 @pytest.fixture(scope="module")

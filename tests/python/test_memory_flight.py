@@ -10,7 +10,7 @@ from gpu_job import kinds
 from jobs import SIDETRACE, cli, cli_json, finish, run, script, wait_until
 from memory_jobs import dying, line_of
 
-pytestmark = pytest.mark.usefixtures("_observer")
+pytestmark = pytest.mark.usefixtures("_addon")
 PARAMETERS = 4 * (256 * 2048 + 2048)
 
 

@@ -12,7 +12,6 @@ from jobs import (
     SIDETRACE,
     cli,
     cli_json,
-    finish,
     result_of,
     run,
     script,
@@ -20,9 +19,9 @@ from jobs import (
     wait_until,
 )
 from perfetto_engine import query
-from traces import Trace, end, load, start, statuses, verdict
+from traces import Trace, end, load, start, verdict
 
-pytestmark = pytest.mark.usefixtures("_observer")
+pytestmark = pytest.mark.usefixtures("_addon")
 
 
 def both_profilers():
@@ -55,7 +54,7 @@ def both_profilers():
 
 
 @pytest.fixture(scope="module")
-def compared(tmp_path_factory, _observer):
+def compared(tmp_path_factory, _addon):
     directory = tmp_path_factory.mktemp("compared")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(directory)
@@ -270,51 +269,6 @@ def test_compiled_optimizers_count_steps_and_keep_their_graphs():
     without, with_sidetrace = result_of(job)
     assert without == with_sidetrace
     assert load("t.json").steps() == [0, 1, 2, 3, 4, 5]
-
-
-def one_operator():
-    import torch
-
-    import sidetrace
-
-    with sidetrace.record(output="out") as capture, sidetrace.span("own"):
-        torch.ones(1)
-    return capture.wait()
-
-
-@pytest.mark.parametrize(
-    ("environment", "reason"),
-    [
-        ({"PATH": "/nowhere"}, "no_compiler"),
-        ({"CXX": "no-such-c++"}, "no_compiler"),
-        ({"CXX": "false"}, "build_failed"),
-    ],
-)
-def test_without_a_compiler_the_report_is_partial_and_says_why(
-    environment, reason, tmp_path, monkeypatch
-):
-    monkeypatch.delenv("CXX", raising=False)
-    environment = environment | {"SIDETRACE_CACHE": str(tmp_path / "empty")}
-    report = result_of(one_operator, env=environment)
-    assert verdict(report) == ("partial", "pending", "source_failed")
-    assert statuses(report) == {"pending": "error", "collect": "ok", "write": "ok"}
-    assert report["sources"]["pytorch"]["reason"] == reason
-    assert "C++ compiler" in report["message"]
-    assert load(report["output"]).names() == ["own"]
-    assert "C++ compiler" in cli("doctor", env=environment, status=3).stdout
-
-
-def test_ranks_that_start_together_compile_once(spawn, tmp_path):
-    compiler = tmp_path / "counting-c++"
-    compiler.write_text(f'#!/bin/sh\necho >> {tmp_path}/compilations\nexec c++ "$@"\n')
-    compiler.chmod(0o755)
-    environment = {"SIDETRACE_CACHE": str(tmp_path / "empty"), "CXX": str(compiler)}
-    for rank in [
-        spawn(*script(one_operator), env=environment | {"RANK": str(n)}) for n in range(4)
-    ]:
-        finish(rank)
-    assert ["aten::ones" in load(path).names() for path in Path("out").iterdir()] == [True] * 4
-    assert Path("compilations").read_text() == "\n"
 
 
 def data_parallel_rank(rank=None):

@@ -1,4 +1,4 @@
-"""The observer's builder stays out of the job's way, and its cache may be damaged."""
+"""The add-on's builder stays out of the job's way, and its cache may be damaged."""
 
 import os
 import shutil
@@ -37,6 +37,8 @@ def look_for_children(is_subreaper):
 
     import sidetrace
 
+    capture = sidetrace.capture(duration="1ms", output="t.json", memory=True)
+
     def can_wait():
         try:
             return bool(os.waitpid(-1, os.WNOHANG))
@@ -47,7 +49,7 @@ def look_for_children(is_subreaper):
         waits = [can_wait()]
         listed = "".join(path.read_text() for path in Path("/proc/self/task").glob("*/children"))
         os.remove(compiling.name)
-    report = sidetrace.capture(duration="1ms", output="t.json").wait()
+    report = capture.wait()
     return [*waits, can_wait()], signals, listed.split(), report.sources["pytorch"].reason
 
 
@@ -71,10 +73,12 @@ def test_a_job_ends_and_closes_its_pipes_during_the_build(is_subreaper, compiler
         import sys
 
         ctypes.CDLL(None).prctl(36, int(is_subreaper), 0, 0, 0)
-        import torch  # noqa: F401
+        import torch
 
         import sidetrace  # noqa: F401
 
+        store = torch.distributed.HashStore()
+        torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
         sys.stdin.read()
 
     compiler("touch compiling; exec tail -f /dev/null")
@@ -88,7 +92,7 @@ def one_operator():
 
     import sidetrace
 
-    with sidetrace.record(output="t.json") as capture:
+    with sidetrace.record(output="out", memory=True) as capture:
         torch.ones(1)
     return capture.wait()
 
@@ -98,16 +102,16 @@ def test_a_builder_that_is_killed_is_reported(compiler):
     assert "its builder was killed" in result_of(one_operator)["sources"]["pytorch"]["message"]
 
 
-@pytest.mark.usefixtures("_observer")
-def test_a_damaged_observer_is_built_again(compiler):
-    def find_observer():
+@pytest.mark.usefixtures("_addon")
+def test_a_damaged_addon_is_built_again(compiler):
+    def find_addon():
         import torch
 
-        from sidetrace import _observer
+        from sidetrace import _addon
 
-        return str(_observer.plan(torch)[0])
+        return str(_addon.plan(torch)[0])
 
-    shutil.copy(result_of(find_observer), "built.so")
+    shutil.copy(result_of(find_addon), "built.so")
     compiler('echo >> compilations; for last; do :; done; head -c -4 built.so > "$last"')
     assert result_of(one_operator)["outcome"] == "complete"
     (library,) = Path("cache").glob("*.so")
@@ -116,6 +120,18 @@ def test_a_damaged_observer_is_built_again(compiler):
     zeroed = whole[:quarter] + bytes(quarter) + whole[2 * quarter :]
     for content in (whole[:quarter], b"", zeroed, whole):
         library.write_bytes(content)
-        assert result_of(one_operator)["outcome"] == "complete"
-        assert "aten::ones" in load("t.json").names()
+        assert load(result_of(one_operator)["output"]).of_phase("i")
     assert Path("compilations").read_text() == "\n" * 4
+
+
+def test_ranks_that_start_together_compile_once(spawn, tmp_path):
+    compiler = tmp_path / "counting-c++"
+    compiler.write_text(f'#!/bin/sh\necho >> {tmp_path}/compilations\nexec c++ "$@"\n')
+    compiler.chmod(0o755)
+    environment = {"SIDETRACE_CACHE": str(tmp_path / "empty"), "CXX": str(compiler)}
+    for rank in [
+        spawn(*script(one_operator), env=environment | {"RANK": str(n)}) for n in range(4)
+    ]:
+        finish(rank)
+    assert [bool(load(path).of_phase("i")) for path in Path("out").iterdir()] == [True] * 4
+    assert Path("compilations").read_text() == "\n"

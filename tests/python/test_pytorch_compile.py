@@ -66,7 +66,7 @@ def directory(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def counts(directory, _observer):
+def counts(directory, _addon):
     """Of graphs and of breaks."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(directory)

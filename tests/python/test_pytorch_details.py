@@ -146,7 +146,7 @@ def build_announcer():
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory, _observer):
+def results(tmp_path_factory, _addon):
     directory = tmp_path_factory.mktemp("details")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(directory)
@@ -199,13 +199,6 @@ def test_shapes_equal_torch_profilers(traces):
     ours, theirs = (fields(operators(traces[name]), INPUTS) for name in ("all", "theirs"))
     assert len(ours) == len(theirs) > 500
     assert [pair for pair in zip(ours, theirs, strict=True) if pair[0] != pair[1]] == []
-
-
-@pytest.mark.parametrize("case", ["long_bundle", "learning_rates", "changing_reals"])
-def test_the_memo_of_shapes_keeps_what_saves_work(case):
-    headers = [f"-I{ROOT}/include", f"-I{ROOT}/python/sidetrace/_observer"]
-    run(["c++", "-std=c++17", *headers, ROOT / "tests/python/bundle_memo.cpp", "-o", "memo"])
-    run(["./memo", case])
 
 
 @pytest.mark.parametrize("name", ["all", "flops"])

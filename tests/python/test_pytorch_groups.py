@@ -7,7 +7,7 @@ import pytest
 from jobs import SIDETRACE, cli_json, finish, script, wait_until
 from traces import load, start
 
-pytestmark = pytest.mark.usefixtures("_observer")
+pytestmark = pytest.mark.usefixtures("_addon")
 
 
 def collectives(trace, only_unfinished=False):

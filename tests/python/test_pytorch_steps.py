@@ -5,7 +5,7 @@ import pytest
 from jobs import run, script
 from traces import load, start
 
-pytestmark = pytest.mark.usefixtures("_observer")
+pytestmark = pytest.mark.usefixtures("_addon")
 
 # Each letter is a step of that optimizer, and a capital is one that counts. W wraps A.
 ORDERS = {

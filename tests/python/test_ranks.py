@@ -174,7 +174,7 @@ def wait_for_four_ranks(*command):
     wait_until(all_step)
 
 
-@pytest.mark.usefixtures("_observer")
+@pytest.mark.usefixtures("_addon")
 def test_torchrun_with_four_ranks_on_one_node(spawn):
     port = free_port()
     flags = ["--nproc-per-node=4", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
@@ -229,7 +229,7 @@ def network(spawn):
     return nodes
 
 
-@pytest.mark.usefixtures("_observer")
+@pytest.mark.usefixtures("_addon")
 def test_two_nodes_one_with_its_clock_shifted_and_then_cut_off(network, spawn, faults, monkeypatch):
     monkeypatch.setenv("SIDETRACE_TOKEN", "shared")
     Path("shifted").mkdir()

@@ -40,7 +40,7 @@ def started(spawn, *command, imports=(), **options):
     return job
 
 
-@pytest.mark.usefixtures("_observer")
+@pytest.mark.usefixtures("_addon")
 def test_after_enable_a_job_that_imports_pytorch_can_be_captured(spawn):
     python = environment()
     assert cli_json("enable", "--python", python)[0]["enabled"] is True

@@ -9,7 +9,7 @@ import pytest
 from jobs import cli, script
 from traces import load
 
-pytestmark = pytest.mark.usefixtures("_observer")
+pytestmark = pytest.mark.usefixtures("_addon")
 
 
 def replaced(function, flag="--replace-torch-profiler"):

@@ -126,7 +126,7 @@ def start_ranks(command, world_size):
     os.wait()
 
 
-@pytest.mark.usefixtures("_observer")
+@pytest.mark.usefixtures("_addon")
 def test_the_odd_rank_comes_first_here_and_through_a_port(spawn):
     port = free_port()
     launcher = script(start_ranks, script(one_rank_strays)[:2], 4)

@@ -8,7 +8,7 @@ import pytest
 from jobs import run, script
 from traces import Trace, end, load, start
 
-pytestmark = pytest.mark.usefixtures("_observer")
+pytestmark = pytest.mark.usefixtures("_addon")
 
 
 def profiled_twice():

@@ -438,7 +438,7 @@ def training():
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory, _observer):
+def trained(tmp_path_factory, _addon):
     directory = tmp_path_factory.mktemp("trained")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(directory)

@@ -28,7 +28,7 @@ static void print_help(void)
 {
     puts(
         "Usage: sidetrace doctor [--python PATH] [--json]\n\n"
-        "Says what can be recorded here, and why not. It also builds the PyTorch observer, so "
+        "Says what can be recorded here, and why not. It also builds the PyTorch add-on, so "
         "that\n"
         "the first capture need not wait for that. The exit status is 3 if something is broken.\n\n"
         "  --python PATH         the job's Python (the one beside this command, or else "
@@ -180,7 +180,7 @@ static void check_python(struct checkup *checkup, const char *python)
             continue;
         (is_gpu(name) ? note_gpu : note)(checkup, name, status, strsep(&rest, "\n"));
         if (checks++ == 0)
-            progress_show("checking PyTorch; the first time, this builds the observer");
+            progress_show("checking PyTorch; the first time, this builds the add-on");
     }
     fclose(output);
     int result = 0;

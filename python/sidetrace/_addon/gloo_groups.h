@@ -5,9 +5,7 @@
 // the c10d:: operator. PyTorch carries that info to the thread on which gloo does the work.
 #pragma once
 
-#include "arguments.h"
 #include "collectives.h"
-#include "observer.h"
 
 #ifdef WITH_GROUP_HOOKS
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
@@ -33,7 +31,7 @@ struct Call final : c10::DebugInfoBase {
 constexpr int64_t hook_id = 0x7369646574726163; // any that no one else takes
 inline constexpr std::string_view kind_name = "SIDETRACE_COLLECTIVE";
 inline constexpr c10::DebugInfoKind call_kind(&kind_name);
-inline const sidetrace_name sequence_key = make_key("Seq");
+inline const sidetrace_name sequence_key = sidetrace_intern("Seq");
 
 // Sequentially consistent.
 inline std::atomic<const group_name *> newest_hooked;

@@ -1,4 +1,4 @@
-"""Builds the observer: build.py LIBRARY FLAG...
+"""Builds the add-on: build.py LIBRARY FLAG...
 
 It runs as a process of its own, which finishes even if the job does not wait. It prints "built", or
 a reason code, a space and a sentence. Ranks that start together take turns, and only one compiles.
@@ -14,7 +14,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-# Operators are worth having even if CUDA's or torch.distributed's headers do not compile.
+# The CPU's allocations are worth having even if CUDA's or torch.distributed's headers do not compile.
 ATTEMPTS = (
     ["-std=c++20"],
     ["-std=c++20", "-UWITH_CUDA_HEADERS"],
@@ -38,7 +38,7 @@ def find_compiler() -> list[str]:
         if shutil.which(name):
             return [name]
     raise BuildError(
-        "no_compiler No C++ compiler was found to build the PyTorch observer."
+        "no_compiler No C++ compiler was found to build the PyTorch add-on."
         " Install g++ or clang++, or set CXX."
     )
 
@@ -75,7 +75,7 @@ def compile_into(library: Path, command: list[str]) -> None:
                 unfinished.replace(library)
                 return
     raise BuildError(
-        f"build_failed The C++ compiler {command[0]} could not build the PyTorch observer."
+        f"build_failed The C++ compiler {command[0]} could not build the PyTorch add-on."
         f" Use a supported release of PyTorch, set CXX to one that knows C++20, or see {log}."
     )
 
@@ -98,7 +98,7 @@ def main() -> int:
         print(error, end="")
     except (OSError, ValueError) as error:
         print(
-            f"build_failed The observer could not be built: {error}. Check CXX and SIDETRACE_CACHE."
+            f"build_failed The add-on could not be built: {error}. Check CXX and SIDETRACE_CACHE."
         )
     else:
         print("built", end="")

@@ -3,7 +3,29 @@
 
 #include <torch/csrc/profiler/util.h>
 
-#include "shapes.h"
+#include <string_view>
+
+#include "addon.h"
+
+// Texts are borrowed until the event is recorded.
+struct Arguments {
+    sidetrace_arg *items;
+    size_t count;
+
+    void add(sidetrace_name key, int64_t value)
+    {
+        if (count < ADDON_MAX_ARGS)
+            items[count++] = {key, SIDETRACE_ARG_INT, {value}, 0};
+    }
+
+    void add(sidetrace_name key, std::string_view text, sidetrace_arg_type type)
+    {
+        if (count == ADDON_MAX_ARGS)
+            return;
+        items[count] = {key, type, {}, text.size()};
+        items[count++].value.text = text.data();
+    }
+};
 
 namespace collectives
 {
@@ -15,11 +37,11 @@ group_name(const void *group) __asm__("_ZNK4c10d12ProcessGroup12getGroupNameB5cx
 [[gnu::weak, gnu::visibility("default")]] const std::string &
 group_description(const void *group) __asm__("_ZNK4c10d12ProcessGroup12getGroupDescB5cxx11Ev");
 
-inline const sidetrace_name name_key = make_key("Process Group Name");
-inline const sidetrace_name description_key = make_key("Process Group Description");
+inline const sidetrace_name name_key = sidetrace_intern("Process Group Name");
+inline const sidetrace_name description_key = sidetrace_intern("Process Group Description");
 
 // For the c10d:: operators, which every backend goes through.
-inline void describe_group(Inputs inputs, Arguments &args)
+inline void describe_group(c10::ArrayRef<const c10::IValue> inputs, Arguments &args)
 {
     if (!group_name || !group_description)
         return;

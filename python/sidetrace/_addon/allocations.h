@@ -1,49 +1,31 @@
-// Passes allocations to the library, with the operator that the thread is in.
+// Passes allocations on.
 #pragma once
 
 #include <c10/core/TensorImpl.h>
 
 #include <atomic>
 
-#include "observer.h"
-#include "sidetrace_private.h"
+#include "addon.h"
 
 namespace allocations
 {
 
-// The outermost of ATen's, or else the innermost of any other.
-struct Operator {
-    sidetrace_name name;
-    bool is_aten;
-    bool is_backward;
-};
-
-inline thread_local Operator current;
 // Null unless memory is watched. Relaxed: the library's table has a lock of its own.
-inline std::atomic<site_finder *> find_site;
-
-inline bool are_watched()
-{
-    return find_site.load(std::memory_order_relaxed) != nullptr;
-}
+inline std::atomic<allocation_noter *> noter;
 
 // An address of 0 is a request that failed.
 inline void note_allocation(uintptr_t address, size_t bytes, uint8_t device, int64_t reserved)
 {
-    site_finder *find = find_site.load(std::memory_order_relaxed);
-    if (!find)
-        return;
-    sidetrace_private_block block{address, static_cast<int64_t>(bytes), reserved, current.name,
-                                  device};
-    sidetrace_private_site site = find(current.is_backward);
-    sidetrace_private_memory()->note_allocation(&block, &site);
+    sidetrace_private_block block{address, static_cast<int64_t>(bytes), reserved, 0, device};
+    if (allocation_noter *note = noter.load(std::memory_order_relaxed))
+        note(&block);
 }
 
 // `bytes` is 0 if the allocator does not tell.
 inline void note_free(uintptr_t address, size_t bytes, uint8_t device, int64_t reserved)
 {
     sidetrace_private_block block{address, static_cast<int64_t>(bytes), reserved, 0, device};
-    if (are_watched())
+    if (noter.load(std::memory_order_relaxed))
         sidetrace_private_memory()->note_free(&block);
 }
 

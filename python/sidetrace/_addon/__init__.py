@@ -1,4 +1,4 @@
-"""Where the observer for this build of PyTorch is cached, and how to build it."""
+"""Where the add-on for this build of PyTorch is cached, and how to build it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _cache_directory(name: str) -> Path:
         return Path(chosen).absolute()
     usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "sidetrace")
     if usual.is_absolute() and (
-        _can_hold_files(usual) or _native.is_observer_intact(bytes(usual / name))
+        _can_hold_files(usual) or _native.is_addon_intact(bytes(usual / name))
     ):
         return usual
     # Code is loaded from here, so it has to be this user's alone.
@@ -61,7 +61,7 @@ def _group_flags(torch: Any, root: Path) -> list[str]:
 
 
 def plan(torch: Any) -> tuple[Path, list[str]]:
-    """The observer's path, and the command that builds it there."""
+    """The add-on's path, and the command that builds it there."""
     root = Path(torch.__file__).parent
     abi = int(torch.compiled_with_cxx11_abi())
     core = root / "lib" / "libtorch_cpu.so"
@@ -76,10 +76,10 @@ def plan(torch: Any) -> tuple[Path, list[str]]:
     digest = hashlib.sha256(repr([*build, os.uname().machine, os.environ.get("CXX")]).encode())
     for source in sorted([*_HERE.glob("*.cpp"), *_HERE.glob("*.h"), *_PACKAGE.glob("include/*.h")]):
         digest.update(source.read_bytes())
-    name = f"observer-{digest.hexdigest()[:20]}.so"
+    name = f"addon-{digest.hexdigest()[:20]}.so"
     library = _cache_directory(name) / name
     flags = [
-        str(_HERE / "observer.cpp"),
+        str(_HERE / "addon.cpp"),
         *("-O2", "-shared", "-fPIC", "-fvisibility=hidden"),
         "-DNDEBUG",  # as in PyTorch's releases; without it RecordFunction has another layout
         f"-D_GLIBCXX_USE_CXX11_ABI={abi}",
