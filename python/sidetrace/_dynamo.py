@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import re
 import sys
@@ -23,6 +24,8 @@ _compile_code: CodeType | None = None  # of Dynamo's function whose locals say w
 def name_compilations(dynamo: Any) -> None:
     """Reading its locals, unlike wrapping it, runs no guard again and adds no frame."""
     global _compile_code
+    if not hasattr(dynamo.callback_handler, "install_callbacks"):
+        return
     code = inspect.unwrap(dynamo.convert_frame._compile).__code__
     if not {"code", "recompile_reason"} <= {*code.co_varnames, *code.co_cellvars}:
         raise TypeError("Dynamo's _compile lacks `code` or `recompile_reason`")
@@ -35,6 +38,10 @@ def _short_guard(reason: str) -> str:
     return line if len(line) <= _MAX_GUARD_LENGTH else line[: _MAX_GUARD_LENGTH - 3] + "..."
 
 
+def _place_of(code: CodeType) -> dict[str, str | int]:
+    return {"function": code.co_name, "file": code.co_filename, "line": code.co_firstlineno}
+
+
 def _describe_function() -> dict[str, str | int]:
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code is not _compile_code:
@@ -43,14 +50,27 @@ def _describe_function() -> dict[str, str | int]:
         return {}
     try:
         code, reason = frame.f_locals["code"], frame.f_locals.get("recompile_reason")
-        facts = {"function": code.co_name, "file": code.co_filename, "line": code.co_firstlineno}
-        return facts | ({"guard": _short_guard(reason)} if reason else {})
+        return _place_of(code) | ({"guard": _short_guard(reason)} if reason else {})
     except Exception as error:
         turn_off(NAMING, error)
         return {}
 
 
+def _wrap_compile(dynamo: Any) -> None:
+    """For the releases whose callbacks are not paired. They do not tell the guard in time."""
+    original = dynamo.convert_frame._compile
+
+    @functools.wraps(original)
+    def with_span(code: CodeType, *args: Any, **kwargs: Any) -> Any:
+        with _native.span("torch.compile", trigger="dynamo", **_place_of(code)):
+            return original(code, *args, **kwargs)
+
+    dynamo.convert_frame._compile = with_span
+
+
 def show_compilations(dynamo: Any) -> None:
+    if not hasattr(dynamo.callback_handler, "install_callbacks"):
+        return _wrap_compile(dynamo)
     # A registered callback would not do: `torch.compiler.reset` removes it.
     around_compilation = dynamo.callback_handler.install_callbacks
     if not inspect.isgeneratorfunction(inspect.unwrap(around_compilation)):
@@ -86,6 +106,8 @@ def keep_graphs_whole(dynamo: Any) -> None:
     def step_later(number: int | None = None, /) -> None:
         _after_graph.defer("step", number)
 
+    if not hasattr(dynamo, "substitute_in_graph"):
+        raise TypeError("it takes PyTorch 2.5, and matters only if compiled code calls sidetrace")
     substitute = dynamo.substitute_in_graph
     _after_graph.deliver("step", _native.step)
     for function, stand_in in (

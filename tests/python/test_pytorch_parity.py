@@ -1,0 +1,48 @@
+"""Every field of every event equals torch.profiler's, over many kinds of program."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from jobs import run
+from traces import Trace, end, load, start
+
+JOB = Path(__file__).with_name("parity_job.py")
+PROGRAMS = re.findall(r"def program_(\w+)", JOB.read_text())
+# docs/pytorch.md lists the first three. Ids differ between any two traces.
+LEFT_OUT = ("Record function id", "Ev Idx", "finished", "External id")
+
+
+@pytest.fixture(scope="module")
+def directory(tmp_path_factory, _addon):
+    directory = tmp_path_factory.mktemp("parity")
+    env = {"SIDETRACE_DIR": str(directory), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    run([sys.executable, JOB, *PROGRAMS], cwd=directory, env=env, timeout=280)
+    return directory
+
+
+def described(trace):
+    """Each span in order, with its depth. Sequence numbers count from the trace's first."""
+    spans = trace.spans(category="cpu_op") + trace.spans(category="user_annotation")
+    spans = [span for span in spans if not span["name"].startswith("ProfilerStep")]
+    first = min((span["args"].get("Sequence number", sys.maxsize) for span in spans), default=0)
+    rows, around = [], []
+    for span in sorted(spans, key=lambda span: (start(span), -end(span))):
+        around = [each for each in around if end(each) > start(span)]
+        args = {key: value for key, value in span["args"].items() if key not in LEFT_OUT}
+        if "Sequence number" in args:
+            args["Sequence number"] -= first
+        rows.append((span["cat"], span["name"], len(around), args))
+        around.append(span)
+    return rows
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_events_and_arrows_equal_torch_profilers(directory, program):
+    ours = load(directory / f"{program}.ours.json")
+    theirs = Trace(directory / f"{program}.theirs.json")
+    assert described(ours) == described(theirs) != []
+    arrows = [[e for e in each.of_phase("f") if e["cat"] == "fwdbwd"] for each in (ours, theirs)]
+    assert len(arrows[0]) == len(arrows[1])
