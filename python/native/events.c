@@ -63,7 +63,7 @@ static const char *bytes_of(PyObject *text, size_t *length, PyObject **owners)
     return bytes;
 }
 
-static bool describe_plain(PyObject *value, struct sidetrace_arg *arg, PyObject **owners)
+bool describe_plain(PyObject *value, struct sidetrace_arg *arg, PyObject **owners)
 {
     int overflow = 0;
     if (value == Py_None) {
@@ -262,6 +262,7 @@ static PyObject *span_exit(PyObject *object, PyObject *const *Py_UNUSED(given),
     BEGIN_CRITICAL_SECTION(object);
     leave((struct span_object *)object);
     END_CRITICAL_SECTION();
+    step_if_chosen(((struct span_object *)object)->name);
     Py_RETURN_NONE;
 }
 

@@ -33,10 +33,16 @@ int profiler_flag_add(PyObject *module);
 int stacks_add(PyObject *module);
 int garbage_add(PyObject *module);
 int layout_add(PyObject *module);
+int step_on_add(PyObject *module);
 int xla_add(PyObject *module);
 int xla_helpers_add(PyObject *module);
 
 /* From a dict of bytes, which must outlive the request. False with an exception. */
 bool request_from_fields(struct sidetrace_request *request, PyObject *fields);
+/* Ends a step if `--step-on` names the span. */
+void step_if_chosen(PyObject *span_name);
+/* A plain value as an argument. Texts are kept alive by `*owners`, a list that is made on demand.
+ */
+bool describe_plain(PyObject *value, struct sidetrace_arg *arg, PyObject **owners);
 /* A new str, or NULL with an exception. */
 PyObject *report_as_json(const struct sidetrace_report *report);

@@ -180,6 +180,15 @@ static PyObject *step_by(PyObject *Py_UNUSED(module), PyObject *given)
     Py_RETURN_NONE;
 }
 
+static PyObject *excuse(PyObject *Py_UNUSED(module), PyObject *time)
+{
+    long long time_ns = PyLong_AsLongLong(time);
+    if (PyErr_Occurred())
+        return NULL;
+    sidetrace_private_excuse(time_ns);
+    Py_RETURN_NONE;
+}
+
 static PyObject *claim_steps(PyObject *Py_UNUSED(module), PyObject *given)
 {
     int stepper;
@@ -268,6 +277,7 @@ static PyMethodDef functions[] = {
     {"link_processes", link_processes, METH_O, NULL},
     {"note_instrumented", note_instrumented, METH_NOARGS, NULL},
     {"step_by", step_by, METH_VARARGS, NULL},
+    {"excuse", excuse, METH_O, NULL},
     {"claim_steps", claim_steps, METH_VARARGS, NULL},
     {"set_rank", set_rank, METH_VARARGS, NULL},
     {"set_version", set_version, METH_VARARGS, NULL},
@@ -296,6 +306,8 @@ int process_add(PyObject *module)
     own_module = Py_NewRef(module);
     return PyModule_AddFunctions(module, functions) ||
                    PyModule_AddIntConstant(module, "BY_JIT", SIDETRACE_PRIVATE_BY_JIT) ||
+                   PyModule_AddIntConstant(module, "BY_FRAMEWORK",
+                                           SIDETRACE_PRIVATE_BY_FRAMEWORK) ||
                    PyModule_AddIntConstant(module, "BY_SYNC", SIDETRACE_PRIVATE_BY_SYNC) ||
                    PyModule_AddIntConstant(module, "BY_ANNOTATION",
                                            SIDETRACE_PRIVATE_BY_ANNOTATION) ||

@@ -9,8 +9,16 @@ from sidetrace import _native
 
 
 def show_fast_ranges(torch: Any) -> None:
-    kind, name = torch._C._profiler._RecordFunctionFast, "sidetrace"
-    _native.wrap_fast_ranges(kind(name), name, kind.__enter__, kind.__exit__)
+    kind, autograd = torch._C._profiler._RecordFunctionFast, torch._C._autograd
+    fields = "sidetrace", [1], {"key": 1}
+    _native.wrap_fast_ranges(
+        kind(*fields),
+        fields,
+        kind.__enter__,
+        kind.__exit__,
+        autograd._record_function_with_args_enter,
+        autograd._record_function_with_args_exit,
+    )
 
 
 def share_profiler_flag(torch: Any) -> None:

@@ -4,6 +4,7 @@
 imports use only what the interpreter has loaded anyway: a script may have its own `token.py`.
 """
 
+import os
 import sys
 
 from sidetrace import _children, _dynolog, _exit, _interpreter, _native, _nvtx, _samples
@@ -30,6 +31,31 @@ def _attach_to_torch_xla(torch_xla: object) -> None:
     with_torch_xla.attach(torch_xla)
 
 
+def _mark_phases(module: str, phases: "dict[str, str]") -> None:
+    def mark(imported: object) -> None:
+        from sidetrace import _frameworks
+
+        _frameworks.mark_phases(imported, phases)
+
+    when_imported(module, f"Marking the phases in {module}", mark)
+
+
+def _count_vllm_steps(module: object) -> None:
+    from sidetrace import _frameworks
+
+    _frameworks.count_vllm_steps(module)
+
+
+def _step_on(_: object) -> None:
+    loaded = set(sys.modules)
+    from sidetrace import _step_on
+
+    for name in sys.modules.keys() - loaded:
+        if not name.startswith("sidetrace."):
+            del sys.modules[name]
+    _step_on.attach()
+
+
 _built_in = {"atexit", "gc"} - sys.modules.keys()
 _native.set_version("python", sys.version.partition(" ")[0])
 _exit.attach()
@@ -43,3 +69,15 @@ for _name in _built_in:
 when_imported("torch", "Recording PyTorch", _attach_to_pytorch)
 when_imported("jax", "Recording JAX", _attach_to_jax)
 when_imported("torch_xla", "Recording torch_xla", _attach_to_torch_xla)
+when_imported("vllm.v1.worker.worker_base", "Counting vLLM's steps", _count_vllm_steps)
+_mark_phases("transformers.trainer_callback", {"CallbackHandler.call_event": "callbacks"})
+_mark_phases(
+    "transformers.trainer",
+    {"Trainer.evaluate": "evaluation", "Trainer._save_checkpoint": "checkpoint"},
+)
+for _name in ("lightning.pytorch", "pytorch_lightning"):
+    _mark_phases(f"{_name}.loops.evaluation_loop", {"_EvaluationLoop.run": "evaluation"})
+    _mark_phases(f"{_name}.trainer.trainer", {"Trainer.save_checkpoint": "checkpoint"})
+    _mark_phases(f"{_name}.trainer.call", {"_call_callback_hooks": "callbacks"})
+if os.environ.get("SIDETRACE_STEP_ON"):
+    when_imported("sys", "Stepping on what --step-on names", _step_on)

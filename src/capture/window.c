@@ -408,6 +408,12 @@ void sidetrace_private_step(enum sidetrace_private_stepper stepper, const char *
         role_note_training();
 }
 
+void sidetrace_private_excuse(int64_t time_ns)
+{
+    HOLD(&lock);
+    counter.excused_ns += time_ns;
+}
+
 void sidetrace_step(void)
 {
     sidetrace_private_step(SIDETRACE_PRIVATE_BY_PROGRAM, "step", SIDETRACE_UNSET);

@@ -76,6 +76,7 @@ static void note_slow_step(struct triggers *triggers, struct timed_step step, in
 
 void triggers_add_step(struct triggers *triggers, struct timed_step step, int64_t now_ns)
 {
+    step.duration_ns -= step.excused_ns;
     if (triggers->steps_seen >= IGNORED_STEPS) {
         bool is_saved = step.index < triggers->saved_until_step &&
                         step.index >= triggers->saved_until_step - (2 * NEIGHBOURS + 1);

@@ -25,6 +25,7 @@ struct timed_step {
     int64_t index;
     int64_t number;
     int64_t duration_ns;
+    int64_t excused_ns; /* see sidetrace_private_excuse */
 };
 
 enum { STEP_HISTORY = 1024 };
@@ -39,6 +40,7 @@ struct step_counter {
     bool has_gone_back;
     int64_t began_ns;  /* 0 until the process steps */
     int64_t recent_ns; /* how long steps have taken lately; 0 if it is not known */
+    int64_t excused_ns;
     uint64_t timed;
     struct timed_step history[STEP_HISTORY];
 };

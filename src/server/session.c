@@ -28,6 +28,9 @@ static void read_command_line(char *command, size_t size)
     for (size_t at = 0; at + 1 < length; at++)
         if (command[at] == '\0')
             command[at] = ' ';
+    /* A title, such as Ray's, is padded to the length of the line that it replaced. */
+    for (length = strlen(command); length > 0 && command[length - 1] == ' '; length--)
+        command[length - 1] = '\0';
 }
 
 static void answer_status(struct session *session)

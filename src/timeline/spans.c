@@ -262,6 +262,21 @@ static struct span_origin origin_inside(struct span_origin origin,
     return origin;
 }
 
+/* As in Kineto, the engine's span around a backward node has the node's first two arguments. */
+static void share_sequence_number(struct thread_row *thread, const struct journal_record *node)
+{
+    if (node->arg_count < 2 || thread->stack.count == 0 || node->args[1].integer == 0 ||
+        !text_is(node->args->key, "Sequence number"))
+        return;
+    struct open_span *engine = &thread->stack.items[thread->stack.count - 1];
+    if (!engine->thread || engine->args || !text_starts(engine->name, "autograd::engine::"))
+        return;
+    struct journal_record numbers = *node;
+    numbers.arg_count = 2;
+    numbers.name_lasts = true;
+    span_keep_texts(engine, &numbers);
+}
+
 void spans_begin(struct spans *spans, struct thread_row *thread, const struct journal_record *begin,
                  int64_t time_ns)
 {
@@ -277,6 +292,7 @@ void spans_begin(struct spans *spans, struct thread_row *thread, const struct jo
         id = ++spans->last_id;
         origin = origin_inside(origin, begin, id);
     }
+    share_sequence_number(thread, begin);
     struct open_span *span = ARRAY_PUSH(&thread->stack);
     if (span)
         *span = (struct open_span){.thread = thread,

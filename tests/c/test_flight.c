@@ -61,7 +61,7 @@ static void snapshots_and_captures_race_with_writers(void **state)
 static bool saves_after(struct triggers *triggers, int64_t number, int64_t duration_ms)
 {
     struct step_status steps = {.moment = {.now_ns = number * SECOND, .index = number + 1}};
-    triggers_add_step(triggers, (struct timed_step){number, 0, duration_ms * MILLISECOND},
+    triggers_add_step(triggers, (struct timed_step){number, 0, duration_ms * MILLISECOND, 0},
                       steps.moment.now_ns);
     return triggers_next(triggers, &steps, true, &(struct trigger){0});
 }

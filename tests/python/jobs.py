@@ -1,5 +1,6 @@
 """Runs jobs and the command as real processes."""
 
+import importlib.metadata
 import inspect
 import json
 import os
@@ -11,11 +12,27 @@ import textwrap
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 SIDETRACE = str(Path(sysconfig.get_path("scripts"), "sidetrace"))
 PACKAGE = Path(sysconfig.get_path("platlib"), "sidetrace")
 PATIENCE = 120
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "errors": "replace"}
+
+
+def in_own_network(*command):
+    """For a framework that listens on every interface, or looks for a cloud's services."""
+    if run(["unshare", "-rn", "true"], status=None).returncode:
+        pytest.skip("this user may not make a network namespace")
+    return ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-", *command]
+
+
+def needs_pytorch(release, why):
+    """A mark for tests, which does not import PyTorch."""
+    found = importlib.metadata.version("torch").split(".")[:2]
+    is_older = list(map(int, found)) < list(map(int, release.split(".")))
+    return pytest.mark.skipif(is_older, reason=f"{why} before PyTorch {release}")
 
 
 def wait_until(condition):

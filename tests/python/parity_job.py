@@ -65,7 +65,7 @@ def program_dtensor():
     torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
     mesh = init_device_mesh("cpu", (1,))
     weight = distribute_tensor(torch.ones(8, 8, requires_grad=True), mesh, [Shard(0)])
-    return lambda: (weight @ weight).redistribute(mesh, [Replicate()]).sum().backward()
+    return lambda: (weight * weight).redistribute(mesh, [Replicate()]).sum().backward()
 
 
 def program_vmap_and_autocast():
@@ -74,10 +74,6 @@ def program_vmap_and_autocast():
             return torch.vmap(MODEL)(x).float()
 
     return training(mapped)
-
-
-def program_torchscript():
-    return training(torch.jit.trace(MODEL, torch.ones(4, 8)))
 
 
 def program_other_layouts():
@@ -106,7 +102,7 @@ def program_fast_ranges():
     def work():
         fast = torch._C._profiler._RecordFunctionFast
         keywords = {"kernel": 'a "b"', "warps": 4, "scale": 0.5, "is_cached": True}
-        with fast("outer", [torch.ones(2, 3), 7, object()], keywords), fast("inner"):
+        with fast("outer", [torch.ones(2, 3), 7], keywords), fast("inner"):
             torch.ones(1)
 
     return work

@@ -111,7 +111,7 @@ def test_a_trainers_slow_callback_is_named(launch):
     job = launch(train_with_a_slow_callback)
     wait_for_line(job, "training")
     phases, *findings = cli("capture", "--pid", job.pid).stdout.split("\n\n")[0].splitlines()
-    assert re.fullmatch(r"Step: .* forward \d+%, backward \d+%,.* python \d+%.*", phases)
+    assert re.fullmatch(r"Step: .* forward \d+%, backward \d+%,.* callbacks \d+%.*", phases)
     source = Path("train_with_a_slow_callback.py").read_text()
     line = source[: source.index("json.dumps(history")].count("\n") + 1
     place = f"train_with_a_slow_callback.py:{line} in on_step_end, calling json.dumps."

@@ -141,6 +141,11 @@ def build_announcer():
     torch = Path(importlib.util.find_spec("torch").origin).parent
     source = ROOT / "tests/python/param_comms.cpp"
     flags = ["-std=c++20", "-DNDEBUG", "-shared", "-fPIC", f"-isystem{torch}/include"]
+    has_new_strings = (
+        b"kParamCommsCallNameB5cxx11"
+        in run(["nm", "-D", torch / "lib/libtorch_cpu.so"]).stdout.encode()
+    )
+    flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={has_new_strings:d}")
     run(["c++", *flags, source, f"-L{torch}/lib", "-ltorch_cpu", "-lc10", "-o", "announcer.so"])
     return os.path.abspath("announcer.so")
 

@@ -11,8 +11,10 @@ from traces import Trace, end, load, start
 
 JOB = Path(__file__).with_name("parity_job.py")
 PROGRAMS = re.findall(r"def program_(\w+)", JOB.read_text())
-# docs/pytorch.md lists the first three. Ids differ between any two traces.
-LEFT_OUT = ("Record function id", "Ev Idx", "finished", "External id")
+# What is left out here is in the table of differences in docs/pytorch.md. Ids differ in any case.
+LEFT_OUT = ("Record function id", "Ev Idx", "External id")
+INPUTS = ("Input Dims", "Input Strides", "Input type", "Concrete Inputs")
+CUSTOM_FUNCTIONS = ("Scale", "CheckpointFunction", "CompiledFunction", "Redistribute")
 
 
 @pytest.fixture(scope="module")
@@ -21,6 +23,16 @@ def directory(tmp_path_factory, _addon):
     env = {"SIDETRACE_DIR": str(directory), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
     run([sys.executable, JOB, *PROGRAMS], cwd=directory, env=env, timeout=280)
     return directory
+
+
+def without_scalars(args):
+    kept = [at for at, kind in enumerate(args["Input type"]) if not kind.startswith("Scalar")]
+    return args | {key: [args[key][at] for at in kept] for key in INPUTS}
+
+
+def without_symbols(args):
+    values = [re.sub(r"[\w*]*s\d[\w*]*", "", value) for value in args["Concrete Inputs"]]
+    return args | {"Concrete Inputs": values}
 
 
 def described(trace):
@@ -34,6 +46,10 @@ def described(trace):
         args = {key: value for key, value in span["args"].items() if key not in LEFT_OUT}
         if "Sequence number" in args:
             args["Sequence number"] -= first
+        if span["name"].endswith(CUSTOM_FUNCTIONS):
+            args = without_scalars(args)
+        if "Concrete Inputs" in args:
+            args = without_symbols(args)
         rows.append((span["cat"], span["name"], len(around), args))
         around.append(span)
     return rows

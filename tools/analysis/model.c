@@ -165,6 +165,8 @@ static void add_up(struct model *model, step_list *steps)
         if (slice->phase == PHASE_DATA && slice->step != model->whole_trace &&
             !is_moved_by_device(slice->step))
             steps->items[slice->step - steps->items].data_wait_ns += slice->time_ns;
+        if (phase_is_frameworks(slice->phase) && slice->step != model->whole_trace)
+            add_to(&steps->items[slice->step - steps->items].excused_ns, slice->time_ns);
         if (!slice->step->is_whole)
             continue;
         model->phases_ns[slice->phase] =

@@ -35,9 +35,9 @@ struct facts {
 
 const char *phase_name(enum phase phase)
 {
-    static const char *const names[PHASES] = {"data",      "forward",    "backward",
-                                              "optimizer", "collective", "compile",
-                                              "xla",       "python",     "other"};
+    static const char *const names[PHASES] = {"data",       "forward",   "backward", "optimizer",
+                                              "collective", "compile",   "xla",      "checkpoint",
+                                              "evaluation", "callbacks", "python",   "other"};
     return names[phase];
 }
 
@@ -249,6 +249,9 @@ static struct thread_moment find_moment(struct moments *moments, int64_t time_ns
         moments->operator_phase = phase;
     struct thread_moment moment = {facts.until_ns, .phase = phase, .cause = cause_of(&facts, phase),
                                    .is_between_operators = facts.is_between_operators};
+    for (int at = MARK_CALLBACKS; at >= MARK_CHECKPOINT && phase != PHASE_COMPILE; at--)
+        if (facts.is_in[at])
+            moment.phase = (uint8_t)(PHASE_CHECKPOINT + at - MARK_CHECKPOINT);
     if (facts.run) {
         moment.stack = facts.run->stack;
         moment.state = facts.run->state;

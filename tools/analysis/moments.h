@@ -12,11 +12,19 @@ enum phase {
     PHASE_OPTIMIZER,
     PHASE_COLLECTIVE,
     PHASE_COMPILE,
-    PHASE_XLA, /* it works, or the thread calls it or waits for it */
+    PHASE_XLA,        /* it works, or the thread calls it or waits for it */
+    PHASE_CHECKPOINT, /* a framework's own; of these three, the first that applies counts */
+    PHASE_EVALUATION,
+    PHASE_CALLBACKS,
     PHASE_PYTHON,
     PHASE_OTHER,
     PHASES
 };
+
+static inline bool phase_is_frameworks(enum phase phase)
+{
+    return phase >= PHASE_CHECKPOINT && phase <= PHASE_CALLBACKS;
+}
 
 /* Why a moment took the thread's time, in any phase. */
 enum cause {

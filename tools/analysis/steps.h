@@ -14,6 +14,7 @@ struct step_time {
 
     /* Set by summary_finish. */
     int64_t data_wait_ns;
+    int64_t excused_ns;       /* in a framework's own phases */
     int64_t gpu_compute_ns;   /* of the busiest device */
     int64_t communication_ns; /* while a collective ran, whether or not compute hid it */
     int64_t

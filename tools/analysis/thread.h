@@ -14,6 +14,9 @@ enum mark {
     MARK_COMMUNICATION, /* a collective that runs on the host, from its start to its end */
     MARK_COMPILE,
     MARK_GC,
+    MARK_CHECKPOINT, /* these three are in the order of their phases */
+    MARK_EVALUATION,
+    MARK_CALLBACKS,
     MARKS
 };
 

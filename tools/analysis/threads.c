@@ -34,6 +34,9 @@ static enum mark mark_named(struct text name)
         {COMPILE_SPAN, MARK_COMPILE},
         {"_compile.compile_inner", MARK_COMPILE},
         {"entire_frame_compile", MARK_COMPILE},
+        {"phase: checkpoint", MARK_CHECKPOINT},
+        {"phase: evaluation", MARK_EVALUATION},
+        {"phase: callbacks", MARK_CALLBACKS},
     };
     for (size_t at = 0; at < COUNT_OF(rules); at++)
         if (text_starts(name, rules[at].prefix))

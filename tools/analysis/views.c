@@ -103,21 +103,21 @@ static void join_rows(struct view_table *parts, enum view view)
     view_sort(parts);
 }
 
-/* Only an XLA job has that phase. */
-static void drop_unused_xla_row(struct view_table *table)
+/* Only some jobs have XLA's phase, or a framework's. */
+static void drop_unused_phases(struct view_table *table)
 {
-    struct view_row *rows = table->rows.items;
-    if (table->rows.count < PHASES || rows[PHASE_XLA].time_ns > 0 ||
-        rows[PHASE_XLA].figures[FIGURE_DEVICE_NS] > 0)
-        return;
-    table->rows.count--;
-    memmove(&rows[PHASE_XLA], &rows[PHASE_XLA + 1], (table->rows.count - PHASE_XLA) * sizeof *rows);
+    size_t kept = 0;
+    ARRAY_EACH (row, &table->rows)
+        if ((row->phase != PHASE_XLA && !phase_is_frameworks(row->phase)) || row->time_ns > 0 ||
+            row->figures[FIGURE_DEVICE_NS] > 0)
+            table->rows.items[kept++] = *row;
+    table->rows.count = kept;
 }
 
 void view_finish(struct view_table *table, enum view view)
 {
     if (view == VIEW_PHASE)
-        drop_unused_xla_row(table);
+        drop_unused_phases(table);
     else
         view_sort(table);
     if (view == VIEW_FUNCTION || view == VIEW_IDLE)

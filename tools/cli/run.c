@@ -26,7 +26,7 @@ static void print_help(void)
          "  --token-file PATH     its token (or SIDETRACE_TOKEN; else one is made)\n"
          "  --dynolog             also answer 'dyno gputrace', in place of PyTorch's Kineto\n"
          "  --plugin PATH         load a source from this shared object; may be repeated\n"
-         "  --step-on NAME        end a step with each call of this jitted function or XLA span\n"
+         "  --step-on NAME        end a step with each call of this function or span\n"
          "  --replace-torch-profiler\n"
          "                        make torch.profiler.profile sidetrace's, also in frameworks\n"
          "  --defer-exports       the same, and its export_chrome_trace returns at once\n"

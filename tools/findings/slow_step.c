@@ -11,27 +11,36 @@ enum { SLOW_FACTOR = 2 };
 /* A cause is named if it explains one part in so many of the excess. */
 enum { MIN_PART = 5 };
 
-static int64_t excess_of(const struct step_spread *spread)
+struct slowest {
+    const struct step_time *step;
+    int64_t excess_ns; /* over the median */
+};
+
+/* An evaluation, a checkpoint or a callback does not make a step slow. */
+static struct slowest slowest_step(const struct summary *summary)
 {
-    return saturating_subtract(spread->longest_ns, spread->median_ns);
+    int64_t usual_ns = INT64_MAX; /* of those, what every step has */
+    ARRAY_EACH (step, &summary->steps)
+        usual_ns = step->is_whole ? MIN(usual_ns, step->excused_ns) : usual_ns;
+    struct slowest slowest = {0};
+    ARRAY_EACH (step, &summary->steps) {
+        int64_t excess_ns = saturating_subtract(step->duration_ns, summary->spread.median_ns);
+        excess_ns =
+            step->is_whole ? saturating_subtract(excess_ns, step->excused_ns - usual_ns) : 0;
+        if (excess_ns > slowest.excess_ns)
+            slowest = (struct slowest){step, excess_ns};
+    }
+    return slowest;
 }
 
-static bool has_slow_step(const struct job_trace *trace)
+static bool is_slow(const struct job_trace *trace, int64_t excess_ns)
 {
     const struct step_spread *spread = &trace->summary.spread;
-    if (spread->count < STEPS_FOR_A_NORM || excess_of(spread) <= 0)
+    if (spread->count < STEPS_FOR_A_NORM || excess_ns <= 0)
         return false;
     return strcmp(trace->info.report.trigger, "slow_step") == 0 ||
-           (excess_of(spread) >= MIN_EXCESS_NS &&
-            share_of(spread->longest_ns, spread->median_ns) >= SLOW_FACTOR);
-}
-
-static const struct step_time *longest_step(const struct summary *summary)
-{
-    const struct step_time *step = summary->steps.items;
-    while (!step->is_whole || step->duration_ns != summary->spread.longest_ns)
-        step++;
-    return step;
+           (excess_ns >= MIN_EXCESS_NS && share_of(saturating_add(spread->median_ns, excess_ns),
+                                                   spread->median_ns) >= SLOW_FACTOR);
 }
 
 /* Then the host's work in that time was hidden, and may be that of a later step. */
@@ -119,19 +128,20 @@ int find_slow_step(struct job *job)
     for (size_t at = 0; at < job->traces.count; at++) {
         const struct job_trace *trace = &job->traces.items[at];
         const struct step_spread *spread = &trace->summary.spread;
-        if (has_slow_step(trace) &&
-            (worst.traces++ == 0 || share_of(excess_of(spread), spread->total_ns) > worst.share)) {
+        int64_t excess_ns = slowest_step(&trace->summary).excess_ns;
+        if (is_slow(trace, excess_ns) &&
+            (worst.traces++ == 0 || share_of(excess_ns, spread->total_ns) > worst.share)) {
             worst.trace = trace;
-            finding_set_cost(&worst, excess_of(spread), spread->total_ns);
+            finding_set_cost(&worst, excess_ns, spread->total_ns);
         }
     }
     if (worst.traces == 0)
         return 0;
     const struct step_spread *spread = &worst.trace->summary.spread;
-    const struct step_time *step = longest_step(&worst.trace->summary);
+    const struct step_time *step = slowest_step(&worst.trace->summary).step;
     finding_say(&worst, "Step %" PRId64 " takes %s, %.1f times the median of %s.", step->number,
-                duration_text(spread->longest_ns).text,
-                share_of(spread->longest_ns, spread->median_ns),
+                duration_text(step->duration_ns).text,
+                share_of(step->duration_ns, spread->median_ns),
                 duration_text(spread->median_ns).text);
     explain(&worst, job, step);
     return finding_keep(job, &worst);

@@ -42,7 +42,16 @@ void summary_add_phase_line(struct buffer *out, const struct summary *summary, c
 
 const struct job_trace *job_leading_trace(const struct job *job)
 {
-    return job->findings.count > 0 ? job->findings.items[0].trace : job->traces.items;
+    if (job->findings.count > 0)
+        return job->findings.items[0].trace;
+    /* Not a server in front of the model. */
+    ARRAY_EACH (trace, &job->traces)
+        if (trace->summary.spread.count > 0)
+            return trace;
+    ARRAY_EACH (trace, &job->traces)
+        if (trace->summary.model.has_operators)
+            return trace;
+    return job->traces.items;
 }
 
 static void add_stuck_line(struct buffer *out, const struct job_trace *trace,

@@ -10,6 +10,7 @@ const gpuTime = (...parts) => sum(gpuTraces.flatMap(({ gpu }) => parts.map((part
 const PHASE_COLOURS = {
   data: "#cf4a30", forward: "#3b6fd4", backward: "#27499a", optimizer: "#23855a",
   collective: "#b8740f", compile: "#8459c4", xla: "#14808c", python: "#b5367f", other: "#737e8c",
+  checkpoint: "#8a6d3b", evaluation: "#5a8f29", callbacks: "#c2567a",
 };
 const STEP_PARTS = Object.entries(PHASE_COLOURS)
   .map(([phase, colour]) => [phase, colour, (trace) => trace.phases[phase]])

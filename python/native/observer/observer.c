@@ -32,6 +32,8 @@ static _Thread_local struct thread {
     uint32_t optimizer_step; /* the number of the one that is open, or 0 */
     bool has_deferred_step;
     struct shape_texts texts;
+    struct sidetrace_arg *described; /* inside observer_describe_inputs */
+    size_t described_count;
 } this_thread;
 
 static pthread_key_t exit_key;
@@ -151,6 +153,11 @@ NOT_INLINED static void begin_annotation(const struct aten_function *function, s
                                          struct operation *operation)
 {
     char renamed[64];
+    struct thread *self = &this_thread;
+    if (self->described) {
+        self->described_count = shapes_write(aten_inputs(function), &self->texts, self->described);
+        return;
+    }
     if (text_starts(name, STEP_PREFIX)) {
         /* Another profiler's steps, which tools would take for a second set of ours. */
         snprintf(renamed, sizeof renamed, "torch.profiler step %s",
@@ -161,8 +168,8 @@ NOT_INLINED static void begin_annotation(const struct aten_function *function, s
     if (!text_starts(name, OPTIMIZER_PREFIX) || aten.is_async(function))
         return;
     operation->role = OPTIMIZER_STEP;
-    if (this_thread.open_optimizer_steps++ == 0)
-        this_thread.optimizer_step =
+    if (self->open_optimizer_steps++ == 0)
+        self->optimizer_step =
             atomic_fetch_add_explicit(&optimizer_steps_begun, 1, memory_order_relaxed) + 1;
 }
 
@@ -326,6 +333,21 @@ bool observer_has_missed_addon(void)
 void observer_follow_groups(const struct group_name *(*newest)(void))
 {
     atomic_store_explicit(&newest_group, newest, memory_order_relaxed);
+}
+
+bool observer_wants_shapes(void)
+{
+    return RELAXED(wants_shapes);
+}
+
+size_t observer_describe_inputs(void (*announce)(void *context), void *context,
+                                struct sidetrace_arg *args)
+{
+    this_thread.described = args;
+    this_thread.described_count = 0;
+    announce(context);
+    this_thread.described = NULL;
+    return this_thread.described_count;
 }
 
 void observer_follow_allocations(bool is_on)

@@ -19,6 +19,13 @@ bool observer_has_missed_addon(void);
 /* Before `observer_configure`. `newest` is as for the add-on's `begin_call`, or NULL. */
 void observer_follow_groups(const struct group_name *(*newest)(void));
 
+/* Whether operators get their inputs now. */
+bool observer_wants_shapes(void);
+/* Calls `announce`, which must make one annotation. That is not recorded, but the arguments that
+ * tell its inputs are written, at most four. They last until this thread's next operator. */
+size_t observer_describe_inputs(void (*announce)(void *context), void *context,
+                                struct sidetrace_arg *args);
+
 /* The outermost of ATen's operators that a thread is in, or else the innermost of any other. */
 struct allocating_operator {
     sidetrace_name name;

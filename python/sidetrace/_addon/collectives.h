@@ -32,10 +32,15 @@ namespace collectives
 
 // Members of c10d::ProcessGroup, for builds that lack its header. They are NULL in a PyTorch
 // without torch.distributed.
+#if _GLIBCXX_USE_CXX11_ABI
+#define GROUP_METHOD(name) "_ZNK4c10d12ProcessGroup12" name "B5cxx11Ev"
+#else
+#define GROUP_METHOD(name) "_ZNK4c10d12ProcessGroup12" name "Ev"
+#endif
 [[gnu::weak, gnu::visibility("default")]] const std::string &
-group_name(const void *group) __asm__("_ZNK4c10d12ProcessGroup12getGroupNameB5cxx11Ev");
+group_name(const void *group) __asm__(GROUP_METHOD("getGroupName"));
 [[gnu::weak, gnu::visibility("default")]] const std::string &
-group_description(const void *group) __asm__("_ZNK4c10d12ProcessGroup12getGroupDescB5cxx11Ev");
+group_description(const void *group) __asm__(GROUP_METHOD("getGroupDesc"));
 
 inline const sidetrace_name name_key = sidetrace_intern("Process Group Name");
 inline const sidetrace_name description_key = sidetrace_intern("Process Group Description");

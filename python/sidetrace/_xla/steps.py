@@ -187,7 +187,3 @@ class JittedSteps:
             self._absent = counting if is_lesser else None
             return True
         return False
-
-
-if CHOSEN:
-    _native.claim_steps(_native.BY_CHOICE)

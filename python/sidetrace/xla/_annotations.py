@@ -71,7 +71,6 @@ class Trace:
     ) -> None:
         self._scopes.close()
         self._span.__exit__(kind, error, traceback)
-        steps.step_if_chosen(self.name)
 
     def set_metadata(self, **kwargs: object) -> None:
         """Record more arguments. The span's own are written by now, so they go on an instant."""
