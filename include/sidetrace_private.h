@@ -54,6 +54,9 @@ SIDETRACE_API void sidetrace_private_link_dormant(void);
 /* The program has imported sidetrace, or a framework that it records. */
 SIDETRACE_API void sidetrace_private_note_instrumented(void);
 
+/* The process is one of Ray's actors, and so is captured for itself whether or not it steps. */
+SIDETRACE_API void sidetrace_private_note_actor(void);
+
 /* All that the library does at exit, of which sidetrace_finish is the first part. */
 SIDETRACE_API void sidetrace_private_exit(void);
 

@@ -180,6 +180,12 @@ static PyObject *step_by(PyObject *Py_UNUSED(module), PyObject *given)
     Py_RETURN_NONE;
 }
 
+static PyObject *note_actor(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    sidetrace_private_note_actor();
+    Py_RETURN_NONE;
+}
+
 static PyObject *excuse(PyObject *Py_UNUSED(module), PyObject *time)
 {
     long long time_ns = PyLong_AsLongLong(time);
@@ -277,6 +283,7 @@ static PyMethodDef functions[] = {
     {"link_processes", link_processes, METH_O, NULL},
     {"note_instrumented", note_instrumented, METH_NOARGS, NULL},
     {"step_by", step_by, METH_VARARGS, NULL},
+    {"note_actor", note_actor, METH_NOARGS, NULL},
     {"excuse", excuse, METH_O, NULL},
     {"claim_steps", claim_steps, METH_VARARGS, NULL},
     {"set_rank", set_rank, METH_VARARGS, NULL},

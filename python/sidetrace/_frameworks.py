@@ -1,14 +1,16 @@
-"""Tells of the phases and steps of frameworks that run the loop themselves."""
+"""Tells of the phases, steps and processes of frameworks that run the job themselves."""
 
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 from sidetrace import _native
+from sidetrace._hooks import turn_off
 
 _Function = Callable[..., Any]
 
@@ -60,3 +62,24 @@ def mark_phases(module: Any, phases: dict[str, str]) -> None:
 
 def count_vllm_steps(module: Any) -> None:
     _wrap(module, "WorkerWrapperBase.execute_model", _as_step)
+
+
+def note_ray_actors(module: Any) -> None:
+    """Ray's own are left out. Ray Train's workers show themselves by their process group."""
+
+    def noting(load: _Function) -> _Function:
+        def run(manager: Any, job: Any, descriptor: Any, *args: Any, **kwargs: Any) -> Any:
+            try:
+                if descriptor.module_name.partition(".")[0] != "ray":
+                    _native.note_actor()
+            except Exception as error:
+                turn_off("Listing Ray's actors", error)
+            return load(manager, job, descriptor, *args, **kwargs)
+
+        return run
+
+    _wrap(module, "FunctionActorManager.load_actor_class", noting)
+    # Under `sidetrace enable` this comes late, as the actor imports a framework.
+    worker = getattr(sys.modules.get("ray._private.worker"), "global_worker", None)
+    if worker and worker.connected and not worker.actor_id.is_nil():
+        _native.note_actor()

@@ -10,6 +10,10 @@ import sys
 from sidetrace import _children, _dynolog, _exit, _interpreter, _native, _nvtx, _samples
 from sidetrace._hooks import when_imported
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 
 def _attach_to_pytorch(torch: object) -> None:
     from sidetrace import _pytorch
@@ -31,19 +35,15 @@ def _attach_to_torch_xla(torch_xla: object) -> None:
     with_torch_xla.attach(torch_xla)
 
 
-def _mark_phases(module: str, phases: "dict[str, str]") -> None:
-    def mark(imported: object) -> None:
-        from sidetrace import _frameworks
-
-        _frameworks.mark_phases(imported, phases)
-
-    when_imported(module, f"Marking the phases in {module}", mark)
-
-
-def _count_vllm_steps(module: object) -> None:
+def _frameworks() -> "Any":
     from sidetrace import _frameworks
 
-    _frameworks.count_vllm_steps(module)
+    return _frameworks
+
+
+def _mark_phases(module: str, phases: "dict[str, str]") -> None:
+    purpose = f"Marking the phases in {module}"
+    when_imported(module, purpose, lambda found: _frameworks().mark_phases(found, phases))
 
 
 def _step_on(_: object) -> None:
@@ -69,7 +69,16 @@ for _name in _built_in:
 when_imported("torch", "Recording PyTorch", _attach_to_pytorch)
 when_imported("jax", "Recording JAX", _attach_to_jax)
 when_imported("torch_xla", "Recording torch_xla", _attach_to_torch_xla)
-when_imported("vllm.v1.worker.worker_base", "Counting vLLM's steps", _count_vllm_steps)
+when_imported(
+    "vllm.v1.worker.worker_base",
+    "Counting vLLM's steps",
+    lambda found: _frameworks().count_vllm_steps(found),
+)
+when_imported(
+    "ray._private.function_manager",
+    "Listing Ray's actors",
+    lambda found: _frameworks().note_ray_actors(found),
+)
 _mark_phases("transformers.trainer_callback", {"CallbackHandler.call_event": "callbacks"})
 _mark_phases(
     "transformers.trainer",

@@ -179,6 +179,28 @@ static struct common_end find_common_end(const struct coordinator *coordinator)
     return end;
 }
 
+/* A process with neither a rank nor steps, such as an actor of Ray's, records for about as long as
+ * the others will take. False if it needs no request of its own. */
+static bool convert_to_time(const process_list *targets, const struct job_status *own,
+                            struct command *command)
+{
+    struct sidetrace_request *request = &command->request;
+    int64_t step_ns = 0;
+    if (own->step >= 0 || own->process.rank_origin != RANK_NONE || request->steps == 0)
+        return false;
+    ARRAY_EACH (other, targets)
+        step_ns = MAX(step_ns, other->status.step_ns);
+    if (step_ns == 0)
+        return false;
+    double steps = (double)request->steps + (double)request->warmup_steps + 1;
+    if (request->duration_ns == 0)
+        request->duration_ns = (int64_t)MIN(steps * (double)step_ns + 2 * TICK_NS, 3600.0 * SECOND);
+    request->steps = request->align = request->warmup_steps = request->step_timeout_ns = 0;
+    request->start_step = SIDETRACE_UNSET;
+    command->hold = false;
+    return true;
+}
+
 static int begin(struct run *run)
 {
     struct coordinator *coordinator = run->coordinator;
@@ -202,7 +224,10 @@ static int begin(struct run *run)
                 .until_step =
                     MAX(end.step - step_offset(client->process->status.position, end.by_number), 1),
                 .is_by_index = true};
-        rank_client_begin(client, &coordinator->command);
+        struct command own = coordinator->command;
+        client->goes_by_time =
+            convert_to_time(coordinator->targets, &client->process->status, &own);
+        rank_client_begin(client, &own);
         if (client->state == RANK_FOLLOWING &&
             epoll_ctl(run->poller, EPOLL_CTL_ADD, client->process->stream.fd,
                       &(struct epoll_event){EPOLLIN, {.u64 = index}}) != 0)

@@ -30,6 +30,7 @@ struct rank_client {
     uint64_t progress_count;
     int64_t asked_ns; /* when it was asked for progress that has not come, or 0 */
     bool is_out_of_step;
+    bool goes_by_time;            /* where the others go by steps */
     struct destination *download; /* where a remote rank's trace goes */
     int64_t bytes_left;
 };

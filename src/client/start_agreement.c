@@ -26,12 +26,18 @@ void start_agreement_init(struct start_agreement *agreement, struct command *cap
                                                  : clock_ns(CLOCK_REALTIME) + request->delay_ns};
 }
 
+static bool takes_part(const struct start_agreement *agreement, const bool *is_followed,
+                       size_t index)
+{
+    return is_followed[index] && !agreement->clients[index].goes_by_time;
+}
+
 static bool gather(struct start_agreement *agreement, const bool *is_followed)
 {
     bool by_steps = request_starts_at_a_step(agreement->request);
     for (; agreement->next < agreement->count; agreement->next++) {
         const struct capture_progress *progress = &agreement->clients[agreement->next].progress;
-        if (!is_followed[agreement->next])
+        if (!takes_part(agreement, is_followed, agreement->next))
             continue;
         agreement->awaits_pace = progress->is_ready && by_steps && progress->step_ns == 0;
         if (!progress->is_ready || agreement->awaits_pace)
@@ -50,7 +56,7 @@ static void poll_ranks(struct start_agreement *agreement, const bool *is_followe
     agreement->calls++;
     agreement->called_ns = monotonic_ns();
     for (size_t index = 0; index < agreement->count; index++)
-        if (is_followed[index])
+        if (takes_part(agreement, is_followed, index))
             rank_client_send(&agreement->clients[index], &progress);
 }
 
@@ -75,15 +81,16 @@ static void commit(struct start_agreement *agreement, const bool *is_followed, i
                             clock_ns(CLOCK_REALTIME) + TIME_LEAD_NS + call_ns + request->warmup_ns);
     bool by_number = true;
     for (size_t index = 0; index < agreement->count; index++)
-        by_number &= !is_followed[index] || agreement->clients[index].progress.step.is_consecutive;
+        by_number &= !takes_part(agreement, is_followed, index) ||
+                     agreement->clients[index].progress.step.is_consecutive;
     for (size_t index = 0; index < agreement->count; index++)
-        if (is_followed[index])
+        if (takes_part(agreement, is_followed, index))
             common_step = MAX(common_step, first_step_of(agreement, &agreement->clients[index],
                                                          by_number, delay_ns));
     struct command command = {.operation = OP_COMMIT, .reason.is_by_index = !by_number};
     for (size_t index = 0; index < agreement->count; index++) {
         struct rank_client *client = &agreement->clients[index];
-        if (!is_followed[index])
+        if (!takes_part(agreement, is_followed, index))
             continue;
         sidetrace_request_init(&command.request);
         if (!request_starts_at_a_step(request))
@@ -107,7 +114,8 @@ void start_agreement_advance(struct start_agreement *agreement, const bool *is_f
     if (agreement->phase != AGREEMENT_POLLING)
         return;
     for (; agreement->next < agreement->count; agreement->next++)
-        if (is_followed[agreement->next] && agreement->clients[agreement->next].asked_ns != 0)
+        if (takes_part(agreement, is_followed, agreement->next) &&
+            agreement->clients[agreement->next].asked_ns != 0)
             return;
     int64_t call_ns = monotonic_ns() - agreement->called_ns;
     if (call_ns > SLOW_CALL_NS && agreement->calls < MAX_CALLS)

@@ -82,6 +82,13 @@ void process_set_rank(int rank, int world_size, const char *backend)
     COPY_STRING(known.facts.backend, backend ? backend : "");
 }
 
+void process_rank_by_pid(void)
+{
+    HOLD(&lock);
+    if (known.rank_origin == RANK_NONE)
+        known.rank = getpid();
+}
+
 struct process_identity process_identify(void)
 {
     lock_take(&lock);

@@ -9,7 +9,7 @@ struct process_identity {
     struct process_facts facts;
     char host[72];
     int64_t pid;
-    int64_t rank; /* 0 without one */
+    int64_t rank; /* without one 0, or see process_rank_by_pid */
     enum rank_origin rank_origin;
     int64_t first_local_rank; /* the ranks on this node, where the launcher tells */
     int64_t local_world_size; /* or 0 */
@@ -22,5 +22,7 @@ struct process_identity process_identify(void);
 uint64_t process_launcher_tag(void);
 /* The rank that the program gives, which the environment does not replace. */
 void process_set_rank(int rank, int world_size, const char *backend);
+/* For one of several processes that have no rank. Any that it gets later replaces this. */
+void process_rank_by_pid(void);
 /* The parent of a process, or 0. */
 int64_t parent_of(int64_t pid);

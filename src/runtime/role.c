@@ -14,6 +14,7 @@
 #include "runtime/identity.h"
 #include "runtime/lock.h"
 #include "runtime/thread.h"
+#include "sidetrace_private.h"
 
 #define EXIT_TIMEOUT_NS SECOND
 enum { MAX_ANCESTORS = 32 };
@@ -271,6 +272,12 @@ int sidetrace_set_rank(int rank, int world_size, const char *backend)
     process_set_rank(rank, world_size, backend);
     role_note_training();
     return 0;
+}
+
+void sidetrace_private_note_actor(void)
+{
+    process_rank_by_pid();
+    role_note_training();
 }
 
 void role_await_announcements(void)

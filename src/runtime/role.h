@@ -13,7 +13,7 @@ enum process_role {
 };
 
 struct role_facts {
-    bool trains;       /* it has stepped, or the program has given it a rank */
+    bool trains;       /* it has stepped, the program has given it a rank, or it is an actor */
     bool has_own_rank; /* a launcher has given it one that its parent did not have */
     bool has_parent;   /* a process above it has loaded sidetrace for the same job */
     bool may_train;    /* `sidetrace run` started it directly, or it is instrumented */

@@ -1,14 +1,13 @@
 """Real frameworks with no edit, each in a network namespace. `make test-matrix` has the heavy ones."""
 
 import os
-import re
-import sys
+import time
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-from jobs import SIDETRACE, cli, cli_json, in_own_network, run, script, wait_until
+from jobs import PACKAGE, SIDETRACE, cli, cli_json, in_own_network, run, script, wait_until
 from traces import load
 
 pytestmark = pytest.mark.usefixtures("_addon")
@@ -135,3 +134,94 @@ def with_ray():
     scaling = ray.train.ScalingConfig(num_workers=2)
     storage = ray.train.RunConfig(storage_path=os.getcwd())
     ray.train.torch.TorchTrainer(train, scaling_config=scaling, run_config=storage).fit()
+
+
+def listed(job):
+    assert job.poll() is None, job.communicate()
+    return cli_json("ls", status=None)
+
+
+@needs("ray")
+@pytest.mark.parametrize("way", ["run", "enable"])
+def test_rays_actors_and_ray_trains_workers_are_listed_and_captured(way, spawn):
+    env = {"RAY_USAGE_STATS_ENABLED": "0"}
+    if way == "enable":  # what its .pth file does, without a change to the environment
+        Path("sitecustomize.py").write_bytes((PACKAGE / "_on_import.py").read_bytes())
+        env["PYTHONPATH"] = f"{Path.cwd()}:{os.environ['PYTHONPATH']}"
+    prefix = [SIDETRACE, "run", "--"] if way == "run" else []
+    with open("log", "w") as log:
+        job = spawn(*in_own_network(*prefix, *script(with_ray)), env=env, stdout=log, stderr=log)
+    wait_until(lambda: sum(bool(each["step_seconds"]) for each in listed(job)) == 2)
+    titles = [each["command"] for each in listed(job)]
+    assert titles[:2] == ["ray::RayTrainWorker"] * 2
+    assert "ray::Scorer.score" in titles
+    assert way == "enable" or len(titles) == 3
+    reports = cli_json("capture", "-o", "traces/")
+    assert {report["outcome"] for report in reports} == {"complete"}
+    traces = [load(report["output"]) for report in reports]
+    assert traces[0].steps() == traces[1].steps() != []
+    assert "aten::cumsum" in traces[titles.index("ray::Scorer.score")].names()
+    assert " on rank " in cli("summary", "traces").stdout.splitlines()[0]
+
+
+def with_vllm(executor):
+    """Serves a tiny model with random weights, and asks it for text until a file says enough."""
+    import contextlib
+    import json
+    import os
+    import subprocess
+    import sys
+    import time
+    import urllib.request
+    from pathlib import Path
+
+    sizes = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 2}
+    model = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "vocab_size": 256}
+    Path("model").mkdir()
+    Path("model/config.json").write_text(json.dumps(model | sizes | {"num_hidden_layers": 2}))
+    profiler = json.dumps({"profiler": "torch", "torch_profiler_dir": os.path.abspath("own")})
+    options = "--load-format dummy --enforce-eager --skip-tokenizer-init --max-model-len 256"
+    serve = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", "model", *options.split()]
+    more = "--distributed-executor-backend", executor, "--profiler-config", profiler
+    server = subprocess.Popen([*serve, *more, "--dtype", "float32"])
+
+    def post(path, **body):
+        headers = {"Content-Type": "application/json"}
+        url = f"http://127.0.0.1:8000/{path}"
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        opener.open(urllib.request.Request(url, json.dumps(body).encode(), headers)).read()
+
+    def generate():
+        post("v1/completions", model="model", prompt=[1, 2, 3], max_tokens=8, ignore_eos=True)
+
+    while server.poll() is None and not os.path.exists("enough"):
+        with contextlib.suppress(OSError):
+            generate()
+        time.sleep(0.01)
+    post("start_profile"), generate(), post("stop_profile")
+    server.terminate()
+    server.wait()
+
+
+@needs("vllm")
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("executor", ["mp", "uni"])
+def test_vllms_iterations_are_steps_and_its_own_profile_is_sidetraces(executor, spawn):
+    env = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
+    env |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "HF_HUB_OFFLINE": "1"}
+    command = SIDETRACE, "run", "--replace-torch-profiler", "--", *script(with_vllm, executor)
+    with open("log", "w") as log:
+        job = spawn(*in_own_network(*command), env=env, stdout=log, stderr=log)
+    while not any((each["step"] or 0) > 20 for each in listed(job)):  # its start takes minutes
+        time.sleep(0.5)
+    (worker,) = listed(job)
+    assert (worker["step_source"], "VLLM::" in worker["command"]) == ("vLLM", True)
+    text = cli("capture", "-o", "t.json").stdout
+    assert text.startswith("Step: ")
+    trace = load("t.json")
+    assert (len(trace.steps()), trace.report["pid"]) == (3, worker["pid"])
+    assert "aten::embedding" in trace.names()
+    Path("enough").touch()
+    assert job.wait() == 0, Path("log").read_text()[-3000:]
+    own = [load(path) for path in Path("own").glob("*.json.gz")]
+    assert max(len(each.spans("aten::embedding")) for each in own) == 8
