@@ -11,8 +11,8 @@
 #include "writers/convert.h"
 
 /* `paths` are separated by NULs. */
-static void read_rows(struct text paths, struct summary *summary, bool is_grouped,
-                      struct buffer *rows, struct error *error)
+static void read_totals(struct text paths, struct summary *summary, struct buffer *rows,
+                        struct error *error)
 {
     int err = 0;
     for (const char *path = paths.bytes; err == 0 && path < paths.bytes + paths.length;
@@ -20,16 +20,28 @@ static void read_rows(struct text paths, struct summary *summary, bool is_groupe
         struct trace_info info;
         if (trace_read(path, &summary->sink, &info, error) != 0)
             return;
-        err = is_grouped ? summary_end_trace(summary) : call_tree_link(&summary->tree);
-        if (!is_grouped)
-            break;
+        err = summary_end_trace(summary);
     }
-    if (err == 0 && is_grouped)
+    if (err == 0)
         rows_add_totals(rows, summary);
-    else if (err == 0)
-        rows_add_calls(rows, &summary->tree);
     if (err || rows->failed)
         error_system(error, -ENOMEM, "cannot sum up %s", paths.bytes);
+}
+
+static void read_calls(const char *path, struct summary *summary, struct buffer *rows,
+                       struct error *error)
+{
+    struct call_arguments arguments;
+    struct trace_info info;
+    call_arguments_init(&arguments, summary);
+    if (trace_read(path, &arguments.sink, &info, error) == 0) {
+        int err = call_tree_link(&summary->tree);
+        if (err == 0)
+            rows_add_calls(rows, &arguments);
+        if (err || rows->failed)
+            error_system(error, -ENOMEM, "cannot sum up %s", path);
+    }
+    call_arguments_free(&arguments);
 }
 
 static PyObject *rows_of(PyObject *given, bool is_grouped)
@@ -53,7 +65,10 @@ static PyObject *rows_of(PyObject *given, bool is_grouped)
                                                .stack_depth = (size_t)MAX(depth, 0),
                                                .lists_steps = lists_steps,
                                                .lists_python = lists_python};
-    read_rows((struct text){paths, (size_t)length}, &summary, is_grouped, &rows, &error);
+    if (is_grouped)
+        read_totals((struct text){paths, (size_t)length}, &summary, &rows, &error);
+    else
+        read_calls(paths, &summary, &rows, &error);
     summary_free(&summary);
     PyEval_RestoreThread(thread);
     PyObject *result = error.code ? raise_error(&error)

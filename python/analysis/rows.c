@@ -51,8 +51,9 @@ static int64_t line_of(const struct call_tree *tree, const struct call *call)
     return call ? call - tree->calls.items : -1;
 }
 
-void rows_add_calls(struct buffer *out, const struct call_tree *tree)
+void rows_add_calls(struct buffer *out, const struct call_arguments *arguments)
 {
+    const struct call_tree *tree = &arguments->summary->tree;
     for (size_t at = 0; at < tree->calls.count; at++) {
         const struct call *row = &tree->calls.items[at];
         struct json_emitter json =
@@ -66,6 +67,7 @@ void rows_add_calls(struct buffer *out, const struct call_tree *tree)
                                 row->tid,
                                 row->sequence};
         add_integers(&json, rest, COUNT_OF(rest));
+        json_emit_text(&json, NULL, *arguments->of_calls.items[at]);
         end_row(&json);
     }
 }

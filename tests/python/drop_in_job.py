@@ -1,10 +1,12 @@
 """The checks of test_drop_in.py. They share a process, since importing PyTorch takes seconds."""
 
 import contextlib
+import inspect
 import itertools
 import json
 import os
 import pickle
+import re
 import sys
 import threading
 import traceback
@@ -17,6 +19,7 @@ import torch
 
 import sidetrace
 import sidetrace.torch as ours
+from jobs import wait_until
 from sidetrace.torch import ProfilerAction, ProfilerActivity, record_function
 from traces import load
 
@@ -31,6 +34,18 @@ MODEL = torch.nn.Sequential(
     torch.nn.Linear(16, 2),
 )
 OPTIMIZER = torch.optim.SGD(MODEL.parameters(), lr=0.01)
+# Older releases find an operator's allocations by times that a float has rounded.
+MEMORY = ("cpu_memory_usage", "self_cpu_memory_usage") if torch.__version__ >= "2.11" else ()
+
+
+def takes(function, name):
+    """Older releases of PyTorch lack some arguments."""
+    return name in inspect.signature(function).parameters
+
+
+def accumulating(module):
+    """A profiler without the argument always keeps the events of earlier cycles."""
+    return {"acc_events": True} if takes(module.profile, "acc_events") else {}
 
 
 def train():
@@ -67,6 +82,11 @@ def figures(rows, *names):
     }
 
 
+def with_todays_units(table):
+    """Older releases write bytes as b, Kb and Mb."""
+    return re.sub(r"(\d [KMG]?)b\b", r"\1B", table)
+
+
 def read_as_ours(path, has_memory=False):
     """Our results for any file."""
     window = SimpleNamespace(path=lambda: path)
@@ -84,6 +104,8 @@ def check_schedules_equal_torchs():
     names = ("wait", "warmup", "active", "repeat", "skip_first", "skip_first_wait")
     for values in itertools.product((0, 2), (1, 2), (1, 3), (0, 1, 2), (0, 3), (0, 1)):
         options = dict(zip(names, values, strict=True))
+        if not takes(torch.profiler.schedule, "skip_first_wait"):
+            del options["skip_first_wait"]
         mine, theirs = ours.schedule(**options), torch.profiler.schedule(**options)
         assert list(map(mine, range(30))) == list(map(theirs, range(30))), options
 
@@ -91,7 +113,8 @@ def check_schedules_equal_torchs():
 def check_rows_and_counts_equal_torchs():
     for plan in (None, ours.schedule(wait=0, warmup=1, active=1, repeat=2)):
         mine, theirs = (
-            trained(module, schedule=plan, acc_events=True) for module in (ours, torch.profiler)
+            trained(module, schedule=plan, **accumulating(module))
+            for module in (ours, torch.profiler)
         )
         assert figures(mine.key_averages(), "count") == figures(theirs.key_averages(), "count")
         trees = [
@@ -105,7 +128,7 @@ def check_rows_and_counts_equal_torchs():
 def check_shapes_flops_and_memory_equal_torchs():
     options = {"record_shapes": True, "with_flops": True, "profile_memory": True}
     mine, theirs = (trained(module, **options) for module in (ours, torch.profiler))
-    names = ("count", "flops", "cpu_memory_usage", "self_cpu_memory_usage")
+    names = ("count", "flops", *MEMORY)
     for by_shape in (False, True):
         rows = [figures(each.key_averages(by_shape), *names) for each in (mine, theirs)]
         different = {key for key in rows[0] | rows[1] if rows[0].get(key) != rows[1].get(key)}
@@ -119,8 +142,7 @@ def check_figures_and_tables_equal_torchs_for_its_own_trace():
     theirs = trained(torch.profiler, schedule=plan, record_shapes=True, profile_memory=True)
     theirs.export_chrome_trace("theirs.json")
     results = read_as_ours("theirs.json", has_memory=True)
-    names = ("count", "cpu_time_total", "self_cpu_time_total", "cpu_time")
-    names += ("cpu_memory_usage", "self_cpu_memory_usage")
+    names = ("count", "cpu_time_total", "self_cpu_time_total", "cpu_time", *MEMORY)
     for by_shape in (False, True):
         expected = theirs.key_averages(by_shape)
         rows = results.averages(by_shape, 0, False, False)
@@ -130,14 +152,54 @@ def check_figures_and_tables_equal_torchs_for_its_own_trace():
         }
         # Its own rows, so that no figure is rounded the other way.
         same = type(rows)(expected, results)
+        unit = {"time_unit": "ms"} if takes(expected.table, "time_unit") else {}
         for options in (
             {},
             {"sort_by": "cpu_time_total", "row_limit": 10, "header": "top"},
-            {"sort_by": "self_cuda_time_total", "row_limit": -1, "time_unit": "ms"},
+            {"sort_by": "self_cuda_time_total", "row_limit": -1} | unit,
             {"sort_by": "cpu_memory_usage", "max_name_column_width": 20},
         ):
-            assert same.table(**options) == expected.table(**options)
+            assert same.table(**options) == with_todays_units(expected.table(**options))
         assert rows.total_average().count == expected.total_average().count
+
+
+def check_inputs_equal_torchs():
+    def inputs(module, record_shapes):
+        x = torch.ones(2, 6)
+        with module.profile(activities=CPU, record_shapes=record_shapes) as profiler:
+            train()
+            x.as_strided([4, 3], [1, 4]).clamp(-float("inf"), 0.1).sum([], keepdim=True)
+            torch.full([2], 1 - 2.5j), torch.full([], 2.0), torch.full([1], 2**62 + 1)
+        return profiler.events()
+
+    for record_shapes in (False, True):
+        mine, theirs = (inputs(module, record_shapes) for module in (ours, torch.profiler))
+        names = ("concrete_inputs", "kwinputs", "input_dtypes")
+        names += ("structured_input_shapes", "structured_input_strides")
+        for name in filter(lambda name: hasattr(theirs[0], name), names):
+            for left, right in zip(mine, theirs, strict=True):
+                values = [repr(getattr(event, name)) for event in (left, right)]  # 1 is not True
+                assert values[0] == values[1], (left.name, name, values)
+    assert [None, [4, 3], [1, 4], None] in [event.concrete_inputs for event in mine]
+
+
+def check_keywords_are_an_operators_other_arguments():
+    keywords = {"stream": 0, "grid": 'a "b"', "scale": 0.5, "on": True, "sizes": [1, 2]}
+    own = {"External id": 1, "Sequence number": 2, "Fwd thread id": 0, "Input Dims": [[4]]}
+    spans = [
+        ("cpu_op", own | keywords),
+        ("cpu_op", own | {"Collective name": "allreduce", "dtype": "Float"}),
+        ("user_annotation", keywords),
+        ("kernel", {"stream": 7}),
+    ]
+    events = [
+        {"ph": "X", "cat": category, "name": "a", "pid": 7, "tid": 1, "ts": 2 * at, "dur": 1}
+        | {"args": arguments}
+        for at, (category, arguments) in enumerate(spans)
+    ]
+    Path("keywords.json").write_text(json.dumps(events))
+    found = [event.kwinputs for event in read_as_ours("keywords.json").events()]
+    assert found == [keywords, {}, {}, {}]
 
 
 def check_device_time_follows_external_ids():
@@ -407,7 +469,9 @@ def check_a_resumed_run_sets_the_step_after_entering():
                 profiler.step()
         return saved
 
-    assert saved_steps(ours) == saved_steps(torch.profiler) == [(105, 2), (110, 2)]
+    assert saved_steps(ours) == [(105, 2), (110, 2)]
+    in_second = 2 if accumulating(torch.profiler) else 4
+    assert saved_steps(torch.profiler) == [(105, 2), (110, in_second)]
 
 
 def check_annotations_behind_pytorchs_flags():
@@ -425,6 +489,38 @@ def check_annotations_behind_pytorchs_flags():
     assert names(ours) == ["aten::ones"]
     assert flags() == (False, False)  # by now the capture has ended
     assert names(torch.profiler) == ["aten::ones"]
+
+
+def check_the_flag_is_off_as_soon_as_a_cycle_ends():
+    flags = vars(torch.autograd.profiler)
+    for _ in range(20):
+        with ours.profile(activities=CPU):
+            assert flags["_is_profiler_enabled"]
+        assert not flags["_is_profiler_enabled"]
+    with torch.profiler.profile(activities=CPU):
+        with ours.profile(activities=CPU):
+            pass
+        assert flags["_is_profiler_enabled"]
+    with ours.profile(schedule=ours.schedule(wait=0, warmup=0, active=1)) as profiler:
+        for _ in range(5):
+            profiler.step()
+            wait_until(lambda: flags["_is_profiler_enabled"])
+
+
+def check_a_replaced_profiler_is_ignored_in_a_compiled_graph():
+    from sidetrace.torch._replace import replace_torch_profiler
+
+    @torch.compile(fullgraph=True, backend="eager")
+    def double(x):
+        with torch.profiler.profile(record_shapes=True):
+            return x * 2
+
+    original = torch.profiler.profile
+    try:
+        replace_torch_profiler()
+        assert double(torch.ones(1)).item() == 2
+    finally:
+        torch.profiler.profile = original
 
 
 def check_a_capture_beside_torch_profiler_leaves_its_flag_and_shows_a_range_once():
@@ -451,7 +547,7 @@ def check_torch_profiler_may_start_inside_a_range_that_only_our_flag_let_in():
 
 def check_what_is_unsupported_is_refused_by_name():
     for name, value in {
-        "experimental_config": type(VERBOSE)(capture_overload_names=True),
+        "experimental_config": type(VERBOSE)(enable_cuda_sync_events=True),
         "custom_trace_id_callback": str,
         "post_processing_timeout_s": 0,
         "activities": [ProfilerActivity.XPU],

@@ -86,6 +86,21 @@ def test_an_argument_that_only_pytorch_takes_gets_its_profiler():
     assert "stays PyTorch's own: custom_trace_id_callback" in errors
 
 
+def inside_a_compiled_graph():
+    import torch
+
+    @torch.compile(fullgraph=True, backend="eager")
+    def double(x):
+        with torch.profiler.profile():
+            return x * 2
+
+    return double(torch.ones(1)).item(), torch.profiler.profile.__module__
+
+
+def test_a_profiler_inside_a_compiled_graph_is_ignored():
+    assert replaced(inside_a_compiled_graph)[0] == [2, "sidetrace.torch._replace"]
+
+
 def with_a_blocked_export():
     import threading
 

@@ -1,4 +1,4 @@
-"""Makes `torch.autograd._profiler_enabled()` true during a cycle, as torch.profiler does."""
+"""Makes PyTorch say that a profiler is enabled during a cycle, as torch.profiler does."""
 
 import sys
 from collections.abc import Callable
@@ -19,3 +19,9 @@ def _during_cycle() -> bool:
 
 def set_enabled(is_on: bool) -> None:
     _autograd._profiler_enabled = _during_cycle if is_on else _real
+
+
+def lower_flag() -> None:
+    """The source does so when it stops, but the job does not wait for that."""
+    if not _real():  # or torch.profiler runs too
+        _autograd.profiler._is_profiler_enabled = False

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import json
+import sys
 from typing import Any, NamedTuple
 
 from torch._C._autograd import DeviceType
 
+from sidetrace.torch._inputs import concrete_value, keywords_in, read_arguments
 from sidetrace.torch._units import time_text
 
 _ON_DEVICE = ("device_work", "gpu_user_annotation")
@@ -91,8 +93,9 @@ class FunctionEventAvg(Row):
 
 
 class FunctionEvent(Row):
-    def __init__(self, figures: list[Any], start_ns: int, *identity: int) -> None:
+    def __init__(self, figures: list[Any], start_ns: int, arguments: str, *identity: int) -> None:
         super().__init__(figures)
+        self._arguments = sys.intern(arguments)  # many calls have the same
         self.name: str = self.key
         self.trace_name = self.name
         self.id, self._pid, self.thread, self.sequence_nr = identity
@@ -107,6 +110,30 @@ class FunctionEvent(Row):
     @property
     def _is_top_level(self) -> bool:
         return self.cpu_parent is None
+
+    def _per_input(self, key: str) -> list[Any]:
+        return list(read_arguments(self._arguments).get(key, ()))
+
+    @property
+    def concrete_inputs(self) -> list[Any]:
+        """The value of each input that is a scalar or a list of them, and None for the others."""
+        return [concrete_value(text) for text in self._per_input("Concrete Inputs")]
+
+    @property
+    def input_dtypes(self) -> list[str]:
+        return self._per_input("Input type")
+
+    @property
+    def structured_input_shapes(self) -> list[Any]:
+        return self.input_shapes
+
+    @property
+    def structured_input_strides(self) -> list[Any]:
+        return self._per_input("Input Strides")
+
+    @property
+    def kwinputs(self) -> dict[str, Any]:
+        return {} if self.is_user_annotation else keywords_in(read_arguments(self._arguments))
 
     @property
     def stack(self) -> list[str]:
@@ -128,7 +155,7 @@ def read_events(lines: bytes) -> list[FunctionEvent]:
     """Times count from the first event."""
     rows = [json.loads(line) for line in lines.splitlines()]
     origin_ns = min((row[1] for row in rows), default=0)
-    events = [FunctionEvent(row[0], row[1] - origin_ns, *row[5:]) for row in rows]
+    events = [FunctionEvent(row[0], row[1] - origin_ns, row[-1], *row[5:-1]) for row in rows]
     shown = []
     for line in sorted(range(len(rows)), key=lambda at: (rows[at][1], -events[at].cpu_time_total)):
         event = events[line]

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from sidetrace import CaptureError
+from sidetrace._hooks import when_imported
 from sidetrace._process import Path
 from sidetrace.torch import _profile
 
@@ -90,6 +91,13 @@ class profile(_profile.profile, metaclass=_EitherProfiler):
 functools.update_wrapper(profile.__new__, _profile.profile.__init__)
 
 
+def _ignore_in_graphs(variables: Any) -> None:
+    """Dynamo ignores a class of this table if it is `torch.profiler.profile`."""
+    variables.supported_ctx_manager_classes[profile] = None
+
+
 def replace_torch_profiler() -> None:
     """Not in its own module, whose classes refer to the original by that name."""
     torch.profiler.profile = profile  # type: ignore[misc]
+    purpose = "Ignoring a profiler in compiled code"
+    when_imported("torch._dynamo.variables.torch", purpose, _ignore_in_graphs)

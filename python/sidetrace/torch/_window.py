@@ -12,7 +12,7 @@ import weakref
 from sidetrace import CaptureError, Report, _native, capture
 from sidetrace._request import Request
 from sidetrace.torch import _scratch
-from sidetrace.torch._enabled import set_enabled
+from sidetrace.torch._enabled import lower_flag, set_enabled
 
 _CANCEL_PATIENCE_SECONDS = 0.1
 
@@ -54,6 +54,8 @@ class Window:
     def close(self, next_step: int | None) -> None:
         self.is_open = False
         set_enabled(False)
+        if self.capture.report.outcome is None:  # or the flag may be another capture's by now
+            lower_flag()
         if next_step is None:
             self.capture.stop()
         else:
