@@ -134,16 +134,39 @@ test-gpu:
 	$(PYTHON) tests/gpu/trial.py --began $(BEGAN) --command $(GPU_SITE)/bin/sidetrace --archive $(GPU_ARCHIVE) \
 		--recorder $(GPU_BUILD)/tests/gpu/libcupti_recorder.so --directory $(GPU_BUILD)/trial $(TRIAL)
 
-# `make test-gpu` on the fakes, with Python 3.12 and PyTorch 2.11, and without a network or zlib's header.
-.PHONY: rehearse-gpu
-test-matrix: rehearse-gpu
-rehearse-gpu: .venv/package.done .venv/test.done
+# Python 3.12 with PyTorch 2.11 and no sidetrace. Without that Python there is none, and its users skip.
+.PHONY: venv-torch211
+venv-torch211:
 	@if python=$$(scripts/find-python 3.12 build/python-3.12); then \
 		set -ex; [ -d .venv-torch211 ] || $$python -m venv .venv-torch211; \
 		.venv-torch211/bin/pip install -q --no-compile -r requirements/test-torch211.txt; \
-		GPU_MACHINE_PYTHON=$(CURDIR)/.venv-torch211/bin/python $(BIN)/pytest -q tests/python/test_gpu_trial.py -k bare; \
+	fi
+
+PYTHON_TORCH211 := $(CURDIR)/.venv-torch211/bin/python
+
+# `make test-gpu` on the fakes, with Python 3.12 and PyTorch 2.11, and without a network or zlib's header.
+.PHONY: rehearse-gpu
+test-matrix: rehearse-gpu
+rehearse-gpu: .venv/package.done .venv/test.done venv-torch211
+	@if [ -x $(PYTHON_TORCH211) ]; then \
+		set -ex; GPU_MACHINE_PYTHON=$(PYTHON_TORCH211) $(BIN)/pytest -q tests/python/test_gpu_trial.py -k bare; \
 	else \
 		echo "SKIPPED: the rehearsal of test-gpu. Put python3.12 or micromamba on PATH."; \
+	fi
+
+# PyTorch's own tests of torch.profiler, with sidetrace's in its place.
+SUITE := $(CURDIR)/build/pytorch-suite
+
+.PHONY: test-pytorch-suite
+test-matrix: test-pytorch-suite
+test-pytorch-suite: export SIDETRACE_CACHE ?= $(CURDIR)/build/addon-cache
+test-pytorch-suite: venv-torch211 | tools-test
+	@if [ -x $(PYTHON_TORCH211) ]; then \
+		set -ex; rm -rf $(SUITE)/site; \
+		$(PYTHON_TORCH211) -m pip install -q --no-compile --target $(SUITE)/site -r requirements/pytorch-suite.txt .; \
+		PATH="$(SUITE)/site/bin:$$PATH" PYTHONPATH=$(SUITE)/site $(PYTHON_TORCH211) tests/python/pytorch_suite.py $(SUITE); \
+	else \
+		echo "SKIPPED: PyTorch's own tests. Put python3.12 or micromamba on PATH."; \
 	fi
 
 FUZZ_RUNS ?= 10000
