@@ -1,4 +1,4 @@
-# make demo | test | test-matrix | test-gpu | test-arm | fuzz | stress | soak | lint | format | bench | clean. Each installs what it needs.
+# make demo | test | test-matrix | test-gpu | test-arm | fuzz | stress | soak | lint | format | bench | wheels | clean. Each installs what it needs.
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BIN := $(CURDIR)/.venv/bin
@@ -146,6 +146,16 @@ rehearse-gpu: .venv/package.done .venv/test.done
 		echo "SKIPPED: the rehearsal of test-gpu. Put python3.12 or micromamba on PATH."; \
 	fi
 
+WHEEL_PYTHONS ?= 3.10 3.11 3.12 3.13 3.14 3.14t
+
+.PHONY: wheels test-install
+wheels: | tools-build
+	PYTHON=$(PYTHON) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/build-wheels $(WHEEL_PYTHONS)
+
+test-matrix: test-install
+test-install: wheels .venv/test.done
+	WHEEL_PYTHONS="$(WHEEL_PYTHONS)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/pytest -q tests/python/test_distributions.py
+
 FUZZ_RUNS ?= 10000
 FUZZ_SEED ?= 1
 
@@ -187,7 +197,7 @@ bench: .venv/package.done .venv/test.done .venv/bench.done | tools-bench
 	$(BIN)/python bench/run.py $(ONLY)
 
 clean:
-	rm -rf build .venv $(OTHER_VENVS) .venv-0.1.0 .venv-torch211 $(SAMPLED_PYTHONS:%=.venv-%)
+	rm -rf build dist .venv $(OTHER_VENVS) .venv-0.1.0 .venv-torch211 $(SAMPLED_PYTHONS:%=.venv-%)
 
 .PHONY: tools-build tools-test tools-bench tools-arm
 tools-build tools-test tools-bench tools-arm:

@@ -7,6 +7,9 @@ if(SKBUILD)
     COMMAND ${Python_EXECUTABLE} -c "import os, sysconfig as s; print(os.path.relpath(s.get_path('platlib'), s.get_path('scripts')), end='')"
     OUTPUT_VARIABLE packages)
   set(python python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR})
+  if(Python_SOABI MATCHES "^cpython-[0-9]+t")
+    string(APPEND python t)
+  endif()
   set(library_directories ${packages} ../lib/${python}/site-packages ../lib64/${python}/site-packages
                       ../lib/${python}/dist-packages ../lib/python3/dist-packages ..)
   list(TRANSFORM library_directories APPEND /sidetrace)
@@ -14,7 +17,8 @@ else()
   file(RELATIVE_PATH library_directories ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 endif()
 list(JOIN library_directories "\",\"" library_directories)
-target_compile_definitions(layer_cli PRIVATE "LIBRARY_DIRECTORIES_FROM_BIN=\"${library_directories}\",\"..\"")
+set_property(SOURCE tools/cli/install.c APPEND PROPERTY COMPILE_DEFINITIONS
+             "LIBRARY_DIRECTORIES_FROM_BIN=\"${library_directories}\",\"..\"")
 
 if(SKBUILD)
   # A wheel holds no links, so the library is there under its soname alone.

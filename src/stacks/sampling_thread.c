@@ -1,10 +1,10 @@
 #include "stacks/sampling_thread.h"
 
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/eventcount.h"
 #include "base/safe_read.h"
+#include "base/syscalls.h"
 #include "runtime/thread.h"
 #include "stacks/pace.h"
 

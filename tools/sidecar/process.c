@@ -6,10 +6,10 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/syscalls.h"
 
 enum { STAT_FLAGS = 9, PROCESS_IS_EXITING = 4 }; /* a field of /proc/PID/stat, and a flag in it */
 enum { SHORT_PATH = 64 };
