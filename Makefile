@@ -1,4 +1,4 @@
-# make demo | test | test-matrix | test-gpu | test-arm | fuzz | stress | soak | lint | format | bench | clean. Each installs what it needs.
+# make demo | test | test-matrix | test-gpu | test-arm | fuzz | stress | soak | lint | format | bench | wheels | clean. Each installs what it needs.
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BIN := $(CURDIR)/.venv/bin
@@ -11,7 +11,7 @@ MAKEFLAGS += --no-print-directory
 C_FILES = $(shell find include src tools python tests examples bench -name '*.[ch]' -o -name '*.cpp')
 PACKAGE_FILES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake include src tools python -type f -not -name '*.pyc')
-OTHER_VENVS := .venv-oldest .venv-newest .venv-torch27 .venv-xla
+OTHER_VENVS := .venv-oldest .venv-newest .venv-torch27 .venv-xla .venv-vllm
 
 .PHONY: demo test test-c test-python test-oldest test-newest test-matrix test-gpu test-arm stress soak lint format bench clean
 .DELETE_ON_ERROR:
@@ -63,15 +63,18 @@ IN_PARALLEL := -n $(JOBS) --maxprocesses 4 --dist loadfile --no-loadscope-reorde
 test-python: .venv/package.done .venv/test.done | tools-test
 	$(BIN)/pytest -q $(IN_PARALLEL)
 
-# The second build of PyTorch, on the oldest supported Python that this machine has.
+PYTORCH_TESTS := -m "not peers" $(wildcard tests/python/test_pytorch*.py) \
+	$(addprefix tests/python/test_,drop_in.py hooks.py memory.py step_on.py)
+
+# The oldest supported PyTorch, on the oldest supported Python that this machine has.
 test-oldest: .venv-oldest/package.done .venv-oldest/test.done
-	.venv-oldest/bin/pytest -q $(IN_PARALLEL) -m "not peers" tests/python/test_pytorch*.py \
+	.venv-oldest/bin/pytest -q $(IN_PARALLEL) $(PYTORCH_TESTS) \
 		tests/python/test_events.py tests/python/test_stacks.py tests/python/test_samples*.py
 
 # From 3.12 on, Python reports its calls in another way.
 test-newest: .venv-newest/package.done .venv-newest/test.done
 	.venv-newest/bin/pytest -q -m "not peers" tests/python/test_stacks.py tests/python/test_interpreter.py \
-		tests/python/test_samples*.py
+		tests/python/test_step_on.py tests/python/test_samples*.py
 
 # Each Python keeps its stacks in another way, and the last in one that sidetrace does not know.
 SAMPLED_PYTHONS := 3.14 3.14t 3.15
@@ -89,19 +92,48 @@ test-samples-%: | tools-build
 
 test-matrix: $(SAMPLED_PYTHONS:%=test-samples-%)
 
-# Release 0.1.0 as the other end of the protocol, and the hooks in PyTorch releases that are not supported.
-test-matrix: .venv-0.1.0/release.done $(foreach name,torch27 xla,.venv-$(name)/package.done .venv-$(name)/test.done)
-	RELEASE_0_1_0=$(CURDIR)/.venv-0.1.0 .venv-torch27/bin/pytest -q tests/python/test_release_matrix.py \
-		tests/python/test_hooks.py
-	.venv-torch27/bin/pytest -q tests/python/test_pytorch_details.py tests/python/test_memory.py -k "not param_comms"
-	.venv-xla/bin/pytest -q tests/python/test_hooks.py
+.PHONY: test-0.1.0 test-releases test-lightning test-ray test-vllm
+test-matrix: test-0.1.0 test-releases test-lightning test-ray test-vllm
 
-# Beside the main environment, which then stays as `make test` has it.
-.PHONY: test-lightning
-test-matrix: test-lightning
+# Release 0.1.0 as the other end of the protocol.
+test-0.1.0: .venv-0.1.0/release.done .venv-torch27/package.done .venv-torch27/test.done
+	RELEASE_0_1_0=$(CURDIR)/.venv-0.1.0 .venv-torch27/bin/pytest -q tests/python/test_release_matrix.py
+
+PYTORCH_RELEASES := 2.4.1 2.5.1 2.6.0 2.7.1 2.8.0 2.9.1 2.10.0 2.11.0 2.12.1 2.13.0 2.14.1 2.15.0 2.16.0
+
+# .venv-xla has PyTorch 2.9.
+test-releases: $(foreach venv,.venv .venv-torch27 .venv-xla,$(venv)/package.done $(venv)/test.done) venv-torch211
+	scripts/pytorch-headers build/pytorch-headers $(PYTORCH_RELEASES)
+	PYTORCH_HEADERS=$(CURDIR)/build/pytorch-headers $(BIN)/pytest -q -n $(JOBS) tests/python/test_pytorch_observer.py -k offset
+	.venv-torch27/bin/pytest -q $(IN_PARALLEL) $(PYTORCH_TESTS)
+	.venv-xla/bin/pytest -q $(IN_PARALLEL) $(PYTORCH_TESTS)
+	@if [ -x $(PYTHON_TORCH211) ]; then \
+		set -ex; trap '$(PYTHON_TORCH211) -m pip uninstall -qy sidetrace' EXIT; \
+		$(PYTHON_TORCH211) -m pip install -q .; \
+		$(PYTHON_TORCH211) -m pytest -q $(IN_PARALLEL) $(PYTORCH_TESTS); \
+	else \
+		echo "SKIPPED: PyTorch 2.11. Put python3.12 or micromamba on PATH."; \
+	fi
+
+# These two go beside the main environment, which then stays as `make test` has it.
 test-lightning: .venv/package.done .venv/test.done
 	$(BIN)/pip install -q --no-compile --no-deps --upgrade -r requirements/lightning.txt --target build/lightning
-	PYTHONPATH=$(CURDIR)/build/lightning $(BIN)/pytest -q tests/python/test_replace_profiler.py -k lightning
+	PYTHONPATH=$(CURDIR)/build/lightning $(BIN)/pytest -q tests/python/test_replace_profiler.py \
+		tests/python/test_frameworks.py -k lightning
+
+build/ray/install.done: requirements/ray.txt | .venv/pyvenv.cfg
+	$(BIN)/pip install -q --no-compile --no-warn-conflicts --upgrade -r $< --target $(@D)
+	touch $@
+
+test-ray: .venv/package.done .venv/test.done build/ray/install.done
+	PYTHONPATH=$(CURDIR)/build/ray $(BIN)/pytest -q tests/python/test_frameworks.py -k ray
+
+.venv-vllm/vllm.done: requirements/vllm.txt .venv-vllm/pyvenv.cfg
+	scripts/install-vllm .venv-vllm
+	touch $@
+
+test-vllm: .venv-vllm/vllm.done .venv-vllm/package.done
+	.venv-vllm/bin/pytest -q tests/python/test_frameworks.py -k vllm
 
 test-matrix: test-torch-xla
 
@@ -169,6 +201,16 @@ test-pytorch-suite: venv-torch211 | tools-test
 		echo "SKIPPED: PyTorch's own tests. Put python3.12 or micromamba on PATH."; \
 	fi
 
+WHEEL_PYTHONS ?= 3.10 3.11 3.12 3.13 3.14 3.14t
+
+.PHONY: wheels test-install
+wheels: | tools-build
+	PYTHON=$(PYTHON) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/build-wheels $(WHEEL_PYTHONS)
+
+test-matrix: test-install
+test-install: wheels .venv/test.done
+	WHEEL_PYTHONS="$(WHEEL_PYTHONS)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(BIN)/pytest -q tests/python/test_distributions.py
+
 FUZZ_RUNS ?= 10000
 FUZZ_SEED ?= 1
 
@@ -210,13 +252,13 @@ bench: .venv/package.done .venv/test.done .venv/bench.done | tools-bench
 	$(BIN)/python bench/run.py $(ONLY)
 
 clean:
-	rm -rf build .venv $(OTHER_VENVS) .venv-0.1.0 .venv-torch211 $(SAMPLED_PYTHONS:%=.venv-%)
+	rm -rf build dist .venv $(OTHER_VENVS) .venv-0.1.0 .venv-torch211 $(SAMPLED_PYTHONS:%=.venv-%)
 
 .PHONY: tools-build tools-test tools-bench tools-arm
 tools-build tools-test tools-bench tools-arm:
 	@scripts/system-packages $(@:tools-%=%)
 
-.venv/pyvenv.cfg .venv-torch27/pyvenv.cfg .venv-xla/pyvenv.cfg .venv-0.1.0/pyvenv.cfg: | tools-build
+.venv/pyvenv.cfg .venv-torch27/pyvenv.cfg .venv-xla/pyvenv.cfg .venv-vllm/pyvenv.cfg .venv-0.1.0/pyvenv.cfg: | tools-build
 	$(PYTHON) -m venv $(@D)
 
 .venv-oldest/pyvenv.cfg .venv-newest/pyvenv.cfg: .venv-%/pyvenv.cfg: | tools-build

@@ -1,4 +1,4 @@
-"""Real frameworks with no edit, each in a network namespace. `make test-matrix` has the heavy ones."""
+"""Real frameworks with no edit, each in a network namespace."""
 
 import os
 import time
@@ -181,7 +181,14 @@ def with_vllm(executor):
     Path("model/config.json").write_text(json.dumps(model | sizes | {"num_hidden_layers": 2}))
     profiler = json.dumps({"profiler": "torch", "torch_profiler_dir": os.path.abspath("own")})
     options = "--load-format dummy --enforce-eager --skip-tokenizer-init --max-model-len 256"
-    serve = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", "model", *options.split()]
+    serve = [
+        sys.executable,
+        "-m",
+        "vllm.entrypoints.openai.api_server",
+        "--model",
+        "model",
+        *options.split(),
+    ]
     more = "--distributed-executor-backend", executor, "--profiler-config", profiler
     server = subprocess.Popen([*serve, *more, "--dtype", "float32"])
 

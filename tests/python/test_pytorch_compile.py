@@ -2,8 +2,10 @@
 
 import pytest
 
-from jobs import result_of
+from jobs import needs_pytorch, result_of
 from traces import Trace, end, load, start
+
+pytestmark = needs_pytorch("2.5", "Dynamo takes no stand-ins")
 
 
 def compiling_job():

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from jobs import SIDETRACE, cli_json, finish, script, wait_until
+from jobs import SIDETRACE, cli_json, finish, needs_pytorch, script, wait_until
 from traces import load, start
 
-pytestmark = pytest.mark.usefixtures("_addon")
+pytestmark = [pytest.mark.usefixtures("_addon"), needs_pytorch("2.14", "groups take no hooks")]
 
 
 def collectives(trace, only_unfinished=False):

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from jobs import cli, script
+from jobs import SIDETRACE, in_own_network, run, script
 from traces import load
 
 pytestmark = pytest.mark.usefixtures("_addon")
 
 
 def replaced(function, flag="--replace-torch-profiler"):
-    result = cli("run", flag, "--", *script(function))
+    result = run(in_own_network(SIDETRACE, "run", flag, "--", *script(function)))
     return json.loads(result.stdout.splitlines()[-1]), result.stderr
 
 

@@ -14,7 +14,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-# The CPU's allocations are worth having even if CUDA's or torch.distributed's headers do not compile.
+# The rest is worth having even if CUDA's or torch.distributed's headers do not compile.
 ATTEMPTS = (
     ["-std=c++20"],
     ["-std=c++20", "-UWITH_CUDA_HEADERS"],
