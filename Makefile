@@ -92,8 +92,8 @@ test-samples-%: | tools-build
 
 test-matrix: $(SAMPLED_PYTHONS:%=test-samples-%)
 
-.PHONY: test-0.1.0 test-releases test-lightning test-ray test-vllm
-test-matrix: test-0.1.0 test-releases test-lightning test-ray test-vllm
+.PHONY: test-0.1.0 test-releases test-lightning test-ray test-jupyter test-vllm
+test-matrix: test-0.1.0 test-releases test-lightning test-ray test-jupyter test-vllm
 
 # Release 0.1.0 as the other end of the protocol.
 test-0.1.0: .venv-0.1.0/release.done .venv-torch27/package.done .venv-torch27/test.done
@@ -115,18 +115,18 @@ test-releases: $(foreach venv,.venv .venv-torch27 .venv-xla,$(venv)/package.done
 		echo "SKIPPED: PyTorch 2.11. Put python3.12 or micromamba on PATH."; \
 	fi
 
-# These two go beside the main environment, which then stays as `make test` has it.
+# These go beside the main environment, which then stays as `make test` has it.
 test-lightning: .venv/package.done .venv/test.done
 	$(BIN)/pip install -q --no-compile --no-deps --upgrade -r requirements/lightning.txt --target build/lightning
 	PYTHONPATH=$(CURDIR)/build/lightning $(BIN)/pytest -q tests/python/test_replace_profiler.py \
 		tests/python/test_frameworks.py -k lightning
 
-build/ray/install.done: requirements/ray.txt | .venv/pyvenv.cfg
+build/%/install.done: requirements/%.txt | .venv/pyvenv.cfg
 	$(BIN)/pip install -q --no-compile --no-warn-conflicts --upgrade -r $< --target $(@D)
 	touch $@
 
-test-ray: .venv/package.done .venv/test.done build/ray/install.done
-	PYTHONPATH=$(CURDIR)/build/ray $(BIN)/pytest -q tests/python/test_frameworks.py -k ray
+test-ray test-jupyter: test-%: .venv/package.done .venv/test.done build/%/install.done
+	PYTHONPATH=$(CURDIR)/build/$* $(BIN)/pytest -q tests/python/test_frameworks.py -k $*
 
 .venv-vllm/vllm.done: requirements/vllm.txt .venv-vllm/pyvenv.cfg
 	scripts/install-vllm .venv-vllm

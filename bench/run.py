@@ -26,7 +26,7 @@ BENCHMARKS = (
 def main(names: list[str]) -> int:
     if unknown := set(names) - set(BENCHMARKS):
         sys.exit(f"no such benchmark: {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")
-    subprocess.run([SIDETRACE, "doctor"], check=True)  # builds the observer
+    subprocess.run([SIDETRACE, "doctor"], check=True)  # builds the add-on
     print("\nMedians, with the range.\n")
     results = [importlib.import_module(name).measure() for name in names or BENCHMARKS]
     return 0 if all(results) else 1

@@ -8,7 +8,7 @@ model = torch.nn.Sequential(torch.nn.Linear(16, 64), torch.nn.ReLU(), torch.nn.L
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
 capture = sidetrace.capture(start_step=10, steps=3, output="steps.json.gz")
-capture.wait_for("ready")  # the first time, the PyTorch observer is being compiled
+capture.wait_for("ready")
 
 for step in range(20):
     with sidetrace.span("load", batch=step):

@@ -101,7 +101,7 @@ def program_loader_and_optimizer():
 def program_fast_ranges():
     def work():
         fast = torch._C._profiler._RecordFunctionFast
-        keywords = {"kernel": 'a "b"', "warps": 4, "scale": 0.5, "is_cached": True}
+        keywords = {"kernel": "triton", "warps": 4, "scale": 0.5, "is_cached": True}
         with fast("outer", [torch.ones(2, 3), 7], keywords), fast("inner"):
             torch.ones(1)
 

@@ -341,7 +341,7 @@ def skip_an_all_reduce():
     import sidetrace
 
     dist.init_process_group("gloo")
-    sidetrace.start_flight()  # waits for the observer
+    sidetrace.start_flight()
     for _ in range(5):
         dist.all_reduce(torch.ones(4))
         sidetrace.step()

@@ -1,6 +1,8 @@
 """Real frameworks with no edit, each in a network namespace."""
 
 import os
+import re
+import signal
 import time
 from importlib.util import find_spec
 from pathlib import Path
@@ -136,6 +138,12 @@ def with_ray():
     ray.train.torch.TorchTrainer(train, scaling_config=scaling, run_config=storage).fit()
 
 
+def as_if_enabled():
+    """What the .pth file of `sidetrace enable` does, without a change to the environment."""
+    Path("sitecustomize.py").write_bytes((PACKAGE / "_on_import.py").read_bytes())
+    return {"PYTHONPATH": f"{Path.cwd()}:{os.environ['PYTHONPATH']}"}
+
+
 def listed(job):
     assert job.poll() is None, job.communicate()
     return cli_json("ls", status=None)
@@ -145,9 +153,7 @@ def listed(job):
 @pytest.mark.parametrize("way", ["run", "enable"])
 def test_rays_actors_and_ray_trains_workers_are_listed_and_captured(way, spawn):
     env = {"RAY_USAGE_STATS_ENABLED": "0"}
-    if way == "enable":  # what its .pth file does, without a change to the environment
-        Path("sitecustomize.py").write_bytes((PACKAGE / "_on_import.py").read_bytes())
-        env["PYTHONPATH"] = f"{Path.cwd()}:{os.environ['PYTHONPATH']}"
+    env |= as_if_enabled() if way == "enable" else {}
     prefix = [SIDETRACE, "run", "--"] if way == "run" else []
     with open("log", "w") as log:
         job = spawn(*in_own_network(*prefix, *script(with_ray)), env=env, stdout=log, stderr=log)
@@ -162,6 +168,25 @@ def test_rays_actors_and_ray_trains_workers_are_listed_and_captured(way, spawn):
     assert traces[0].steps() == traces[1].steps() != []
     assert "aten::cumsum" in traces[titles.index("ray::Scorer.score")].names()
     assert " on rank " in cli("summary", "traces").stdout.splitlines()[0]
+
+
+def with_jupyter():
+    from jupyter_client.manager import run_kernel
+
+    with run_kernel() as kernel:
+        kernel.execute_interactive("import time, torch")
+        kernel.execute_interactive("while True:\n    torch.ones(2).cumsum(0)\n    time.sleep(0.01)")
+
+
+@needs("ipykernel")
+def test_a_jupyter_kernel_is_captured_after_enable_and_its_cell_is_named(spawn):
+    job = spawn(*in_own_network(*script(with_jupyter)), env=as_if_enabled())
+    (kernel,) = wait_until(lambda: listed(job))
+    assert "ipykernel_launcher" in kernel["command"]
+    capture = "capture", "--duration", "200ms", "-o", "t.json"
+    wait_until(lambda: "aten::cumsum" in cli(*capture, status=None).stdout)
+    assert re.search(r"\d+\.py:3 in <module> \(sleeping\)", cli(*capture).stdout)
+    os.kill(kernel["pid"], signal.SIGKILL)  # it has a session of its own
 
 
 def with_vllm(executor):

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from jobs import cli_json, result_of, run, script
+from jobs import cli_json, needs_pytorch, result_of, run, script
 from traces import load
+
+with_stand_ins = needs_pytorch("2.5", "Dynamo takes no stand-ins")
+with_callbacks = needs_pytorch("2.7", "Dynamo's callbacks are not paired")
 
 
 def compile_and_step(change=""):
@@ -25,6 +28,7 @@ def compile_and_step(change=""):
     return weight.tolist(), capture.wait()["sources"].get("hooks")
 
 
+@with_stand_ins
 def test_torch_compile_works_with_every_hook_on():
     assert result_of(compile_and_step) == [[-1, -1, -1], None]
 
@@ -48,6 +52,7 @@ def recompile(change=""):
     return scale.__code__.co_firstlineno, len(failures), capture.wait()["sources"].get("hooks")
 
 
+@with_callbacks
 def test_a_recompilation_names_its_function_and_guard():
     line, failures, hooks = result_of(recompile)
     spans = [span["args"] for span in load("t.json").spans("torch.compile")]
@@ -60,6 +65,7 @@ def test_a_recompilation_names_its_function_and_guard():
     assert (failures, hooks) == (1 + 2 + 3 + 4, None)  # no guard was tried a second time
 
 
+@with_callbacks
 def test_compilations_keep_their_spans_if_they_cannot_be_named():
     change = """
 from torch._dynamo import convert_frame
@@ -71,6 +77,7 @@ convert_frame._compile = lambda *args, **kwargs: original(*args, **kwargs)
     assert ["function" in span["args"] for span in spans] == [False] * 5
 
 
+@with_stand_ins
 def test_compiled_code_counts_steps_and_keeps_its_graph():
     def job():
         import torch
@@ -104,6 +111,7 @@ def test_compiled_code_counts_steps_and_keeps_its_graph():
     assert result_of(job) == [[3, 3], [["optimizer", 2, None], ["step", 5, None]]]
 
 
+@with_callbacks
 def test_hooks_that_do_not_fit_are_off_and_reported():
     change = """
 import torch._dynamo, torch.distributed.distributed_c10d as groups
@@ -138,6 +146,7 @@ def test_a_wrapper_passes_any_arguments_through():
     assert result_of(job) == [[[], {}], [[1, 2, 3], {"trigger": 4}]]
 
 
+@with_callbacks
 def test_doctor_names_a_hook_that_is_off():
     Path("sitecustomize.py").write_text("import torch._dynamo as d; del d.substitute_in_graph")
     checks = cli_json("doctor", status=None, env={"PYTHONPATH": str(Path.cwd())})

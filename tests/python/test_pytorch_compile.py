@@ -98,6 +98,7 @@ def test_compiled_regions_equal_torch_profilers(directory):
     assert ours.count("Torch-Compiled Region: 0/0") == ours.count("CompiledFunction") == 3
 
 
+@needs_pytorch("2.8", "Dynamo does not say what it compiles")
 @pytest.mark.usefixtures("counts")
 def test_compilations_are_spans_also_after_a_reset(directory):
     trace = load(directory / "compiling.json")

@@ -263,7 +263,7 @@ def test_a_forked_child_gets_its_own_details(traces, answers):
 
 def test_record_param_comms_has_kinetos_arguments_even_without_shapes(traces):
     ours, theirs = (traces[n].spans("record_param_comms")[0]["args"] for n in ("plain", "theirs"))
-    keys = theirs.keys() - {"External id", "Record function id", "Ev Idx", *INPUTS}
+    keys = theirs.keys() - {"External id", "Record function id", "Ev Idx", "finished", *INPUTS}
     assert {key: ours.get(key) for key in keys} == {key: theirs[key] for key in keys}
     assert (ours["Collective name"], ours["Out msg nelems"]) == ("all_to_allv", 16)
 

@@ -29,7 +29,7 @@ def part_ways(rank):
 
     import sidetrace
 
-    sidetrace.start_flight()  # waits for the observer
+    sidetrace.start_flight()
     dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=3)
     experts = dist.new_group(group_desc="experts")
     tensor = torch.ones(4)

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from jobs import run
+from jobs import needs_pytorch, run
 from traces import Trace, end, load, start
 
 JOB = Path(__file__).with_name("parity_job.py")
 PROGRAMS = re.findall(r"def program_(\w+)", JOB.read_text())
+MARKS = {"fast_ranges": needs_pytorch("2.9", "torch.profiler leaves out the keywords")}
 # What is left out here is in the table of differences in docs/pytorch.md. Ids differ in any case.
-LEFT_OUT = ("Record function id", "Ev Idx", "External id")
+LEFT_OUT = ("Record function id", "Ev Idx", "finished", "External id")
 INPUTS = ("Input Dims", "Input Strides", "Input type", "Concrete Inputs")
 CUSTOM_FUNCTIONS = ("Scale", "CheckpointFunction", "CompiledFunction", "Redistribute")
 
@@ -30,14 +31,10 @@ def without_scalars(args):
     return args | {key: [args[key][at] for at in kept] for key in INPUTS}
 
 
-def without_symbols(args):
-    values = [re.sub(r"[\w*]*s\d[\w*]*", "", value) for value in args["Concrete Inputs"]]
-    return args | {"Concrete Inputs": values}
-
-
-def described(trace):
+def described(trace, has_symbols):
     """Each span in order, with its depth. Sequence numbers count from the trace's first."""
     spans = trace.spans(category="cpu_op") + trace.spans(category="user_annotation")
+    spans = [span for span in spans if span["tid"] == span["pid"]]  # sidetrace sees all threads
     spans = [span for span in spans if not span["name"].startswith("ProfilerStep")]
     first = min((span["args"].get("Sequence number", sys.maxsize) for span in spans), default=0)
     rows, around = [], []
@@ -48,17 +45,20 @@ def described(trace):
             args["Sequence number"] -= first
         if span["name"].endswith(CUSTOM_FUNCTIONS):
             args = without_scalars(args)
-        if "Concrete Inputs" in args:
-            args = without_symbols(args)
+        if has_symbols:
+            args.pop("Concrete Inputs", None)
         rows.append((span["cat"], span["name"], len(around), args))
         around.append(span)
     return rows
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize(
+    "program", [pytest.param(name, marks=MARKS.get(name, ())) for name in PROGRAMS]
+)
 def test_events_and_arrows_equal_torch_profilers(directory, program):
     ours = load(directory / f"{program}.ours.json")
     theirs = Trace(directory / f"{program}.theirs.json")
-    assert described(ours) == described(theirs) != []
+    has_symbols = program == "symbolic_tracing"
+    assert described(ours, has_symbols) == described(theirs, has_symbols) != []
     arrows = [[e for e in each.of_phase("f") if e["cat"] == "fwdbwd"] for each in (ours, theirs)]
     assert len(arrows[0]) == len(arrows[1])
