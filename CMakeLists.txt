@@ -2,6 +2,9 @@ cmake_minimum_required(VERSION 3.18)
 
 file(STRINGS include/sidetrace.h version_line REGEX "^#define SIDETRACE_VERSION ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+if(POLICY CMP0177)
+  cmake_policy(SET CMP0177 NEW)
+endif()
 project(sidetrace VERSION ${version} LANGUAGES C)
 
 option(SIDETRACE_TESTS "Build the C tests, which need cmocka" OFF)

@@ -240,7 +240,7 @@ lint-c: .venv/test.done build-plain
 	echo $(filter %.c,$(C_FILES)) | xargs -n 8 -P $(JOBS) $(TIDY) -p build/plain
 
 lint-cpp: .venv/test.done
-	$(TIDY) $(filter %.cpp,$(C_FILES)) -- -std=c++20 -DNDEBUG -Wall -Wextra -Iinclude \
+	$(TIDY) $(filter %.cpp,$(C_FILES)) -- -std=c++20 -DNDEBUG -Wall -Wextra -fno-access-control -Wno-invalid-offsetof -Iinclude \
 		-isystem $$(echo .venv/lib/*/site-packages/torch/include) -DWITH_CUDA_HEADERS -DWITH_GROUP_HOOKS \
 		-isystem $$(echo .venv/lib/*/site-packages/triton/backends/nvidia/include)
 

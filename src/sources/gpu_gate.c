@@ -55,7 +55,9 @@ void gpu_gate_enter(struct gpu *gpu)
 
 bool gpu_gate_leave(struct gpu *gpu)
 {
-    if (own.depth == 0 || --own.depth > 0)
+    uint32_t depth = own.depth;
+    own.depth -= depth > 0;
+    if (depth != 1)
         return false;
     uint64_t gate = atomic_load(&gpu->gate);
     while (ROUND_OF(gate) == own.round)

@@ -14,6 +14,7 @@ PROGRAMS = re.findall(r"def program_(\w+)", JOB.read_text())
 MARKS = {"fast_ranges": needs_pytorch("2.9", "torch.profiler leaves out the keywords")}
 # What is left out here is in the table of differences in docs/pytorch.md. Ids differ in any case.
 LEFT_OUT = ("Record function id", "Ev Idx", "finished", "External id")
+LEFT_OUT += ("Process Group Name", "Process Group Description")  # which only sidetrace has
 INPUTS = ("Input Dims", "Input Strides", "Input type", "Concrete Inputs")
 CUSTOM_FUNCTIONS = ("Scale", "CheckpointFunction", "CompiledFunction", "Redistribute")
 

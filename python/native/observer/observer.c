@@ -247,7 +247,9 @@ ATEN_BEGIN_CALLBACK(observer_begin, begin_operation);
 
 static void end_optimizer_step(struct thread *self)
 {
-    if (self->open_optimizer_steps == 0 || --self->open_optimizer_steps > 0)
+    if (self->open_optimizer_steps == 0)
+        return;
+    if (--self->open_optimizer_steps > 0)
         return;
     self->optimizer_step = 0;
     if (self->has_deferred_step) {

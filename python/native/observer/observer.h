@@ -13,7 +13,7 @@ bool observer_prepare(void);
 void observer_configure(const struct sidetrace_request *request);
 
 /* From now on collectives get their arguments from it. Any thread may call these two. */
-void observer_use_addon(const struct addon *addon);
+void observer_use_addon(const struct addon *loaded);
 /* Whether NCCL has announced a collective without it since the last call. */
 bool observer_has_missed_addon(void);
 /* Before `observer_configure`. `newest` is as for the add-on's `begin_call`, or NULL. */

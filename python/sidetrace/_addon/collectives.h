@@ -7,6 +7,11 @@
 
 #include "addon.h"
 
+inline sidetrace_name make_key(const char *text) noexcept
+{
+    return sidetrace_intern(text);
+}
+
 // Texts are borrowed until the event is recorded.
 struct Arguments {
     sidetrace_arg *items;
@@ -42,8 +47,8 @@ group_name(const void *group) __asm__(GROUP_METHOD("getGroupName"));
 [[gnu::weak, gnu::visibility("default")]] const std::string &
 group_description(const void *group) __asm__(GROUP_METHOD("getGroupDesc"));
 
-inline const sidetrace_name name_key = sidetrace_intern("Process Group Name");
-inline const sidetrace_name description_key = sidetrace_intern("Process Group Description");
+inline const sidetrace_name name_key = make_key("Process Group Name");
+inline const sidetrace_name description_key = make_key("Process Group Description");
 
 // For the c10d:: operators, which every backend goes through.
 inline void describe_group(c10::ArrayRef<const c10::IValue> inputs, Arguments &args)

@@ -31,7 +31,7 @@ struct Call final : c10::DebugInfoBase {
 constexpr int64_t hook_id = 0x7369646574726163; // any that no one else takes
 inline constexpr std::string_view kind_name = "SIDETRACE_COLLECTIVE";
 inline constexpr c10::DebugInfoKind call_kind(&kind_name);
-inline const sidetrace_name sequence_key = sidetrace_intern("Seq");
+inline const sidetrace_name sequence_key = make_key("Seq");
 
 // Sequentially consistent.
 inline std::atomic<const group_name *> newest_hooked;
