@@ -112,8 +112,8 @@ enum sidetrace_private_stepper {
 /* `number` is the next step's, or SIDETRACE_UNSET. */
 SIDETRACE_API void sidetrace_private_step(enum sidetrace_private_stepper stepper,
                                           const char *step_source, int64_t number);
-/* So much of the present step was an evaluation or the like, which does not make it a slow one. */
-SIDETRACE_API void sidetrace_private_excuse(int64_t time_ns);
+/* Adds to a part of the present step, from any thread. The parts are those of enum step_part. */
+SIDETRACE_API void sidetrace_private_account(unsigned part, int64_t time_ns);
 /* Silences the lesser ones before this one's first step. */
 SIDETRACE_API void sidetrace_private_claim_steps(enum sidetrace_private_stepper stepper);
 

@@ -5,6 +5,7 @@
 
 #include "loader.h"
 #include "model/metadata.h"
+#include "model/step_record.h"
 #include "sidetrace_private.h"
 
 static PyObject *own_module; /* fixed */
@@ -186,12 +187,13 @@ static PyObject *note_actor(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ign
     Py_RETURN_NONE;
 }
 
-static PyObject *excuse(PyObject *Py_UNUSED(module), PyObject *time)
+static PyObject *account(PyObject *Py_UNUSED(module), PyObject *given)
 {
-    long long time_ns = PyLong_AsLongLong(time);
-    if (PyErr_Occurred())
+    unsigned part;
+    long long time_ns;
+    if (!PyArg_ParseTuple(given, "IL", &part, &time_ns))
         return NULL;
-    sidetrace_private_excuse(time_ns);
+    sidetrace_private_account(part, time_ns);
     Py_RETURN_NONE;
 }
 
@@ -284,7 +286,7 @@ static PyMethodDef functions[] = {
     {"note_instrumented", note_instrumented, METH_NOARGS, NULL},
     {"step_by", step_by, METH_VARARGS, NULL},
     {"note_actor", note_actor, METH_NOARGS, NULL},
-    {"excuse", excuse, METH_O, NULL},
+    {"account", account, METH_VARARGS, NULL},
     {"claim_steps", claim_steps, METH_VARARGS, NULL},
     {"set_rank", set_rank, METH_VARARGS, NULL},
     {"set_version", set_version, METH_VARARGS, NULL},
@@ -315,6 +317,8 @@ int process_add(PyObject *module)
                    PyModule_AddIntConstant(module, "BY_JIT", SIDETRACE_PRIVATE_BY_JIT) ||
                    PyModule_AddIntConstant(module, "BY_FRAMEWORK",
                                            SIDETRACE_PRIVATE_BY_FRAMEWORK) ||
+                   PyModule_AddIntMacro(module, STEP_DATA) ||
+                   PyModule_AddIntMacro(module, STEP_EXCUSED) ||
                    PyModule_AddIntConstant(module, "BY_SYNC", SIDETRACE_PRIVATE_BY_SYNC) ||
                    PyModule_AddIntConstant(module, "BY_ANNOTATION",
                                            SIDETRACE_PRIVATE_BY_ANNOTATION) ||

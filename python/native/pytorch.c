@@ -9,6 +9,7 @@
 #include "loader.h"
 #include "memory.h"
 #include "observer/aten.h"
+#include "observer/collective_time.h"
 #include "observer/observer.h"
 #include "profiler_flag.h"
 #include "runtime/thread.h"
@@ -233,6 +234,13 @@ static PyObject *note_group(PyObject *module, PyObject *name)
     return groups_note(module, name);
 }
 
+static PyObject *time_collectives(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    if (aten.types && !unsupported[0])
+        collective_time_start();
+    Py_RETURN_NONE;
+}
+
 static PyObject *hold_loader(PyObject *Py_UNUSED(module), PyObject *is_held)
 {
     PyThreadState *thread = is_held == Py_True ? PyEval_SaveThread() : NULL;
@@ -249,6 +257,7 @@ static PyMethodDef functions[] = {
     {"load_addon", load_addon, METH_NOARGS, NULL},
     {"is_addon_intact", is_addon_intact, METH_O, NULL},
     {"note_group", note_group, METH_O, NULL},
+    {"time_collectives", time_collectives, METH_NOARGS, NULL},
     {"hold_loader", hold_loader, METH_O, NULL},
     {0},
 };

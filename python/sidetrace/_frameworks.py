@@ -34,7 +34,7 @@ def _as_phase(phase: str, function: _Function) -> _Function:
         finally:
             _open.phases -= 1
             if not _open.phases:
-                _native.excuse(time.monotonic_ns() - began)
+                _native.account(_native.STEP_EXCUSED, time.monotonic_ns() - began)
 
     return run
 

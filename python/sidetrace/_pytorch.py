@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import time
 from typing import Any
 
 from sidetrace import _addon, _dynamo, _dynolog, _guarded, _memory, _native, _optimizers
 from sidetrace._hooks import turn_off, when_imported
 
+_IS_MONITORED = "SIDETRACE_MONITOR" in os.environ
 _FOLLOWING_RANK = "Reading the rank from torch.distributed"
 _FOLLOWING_GROUPS = "Naming gloo's process groups"
 
@@ -48,6 +50,8 @@ def _follow_groups(groups: Any) -> None:
         result = register(*args, **kwargs)
         try:
             _native.note_group(args[0])
+            if _IS_MONITORED:
+                _native.time_collectives()
         except Exception as error:
             turn_off(_FOLLOWING_GROUPS, error)
         return result
@@ -55,6 +59,21 @@ def _follow_groups(groups: Any) -> None:
     for name in existing:
         _native.note_group(name)
     groups._register_process_group = register_and_note
+
+
+def _time_data(loaders: Any) -> None:
+    kind = loaders._BaseDataLoaderIter
+    fetch = kind.__next__
+
+    @functools.wraps(fetch)
+    def fetch_and_time(self: object) -> object:
+        began = time.monotonic_ns()
+        try:
+            return fetch(self)
+        finally:
+            _native.account(_native.STEP_DATA, time.monotonic_ns() - began)
+
+    kind.__next__ = fetch_and_time
 
 
 def _observe_operators(torch: Any) -> None:
@@ -108,6 +127,8 @@ def attach(torch: Any) -> None:
     when_imported("torch", "Counting optimizers' steps", _optimizers.count_steps)
     if "1" in map(os.environ.get, ("SIDETRACE_REPLACE_TORCH_PROFILER", "SIDETRACE_DEFER_EXPORTS")):
         when_imported("torch", "Replacing torch.profiler", _replace_profiler)
+    if _IS_MONITORED:
+        when_imported("torch.utils.data.dataloader", "Timing the wait for data", _time_data)
     when_imported("torch._dynamo", "Showing compilations", _dynamo.show_compilations)
     when_imported("torch._dynamo", _dynamo.NAMING, _dynamo.name_compilations)
     when_imported("torch._dynamo", "Keeping compiled graphs whole", _dynamo.keep_graphs_whole)

@@ -10,6 +10,7 @@
 #include "runtime/hooks.h"
 #include "runtime/lock.h"
 #include "runtime/role.h"
+#include "runtime/step_log.h"
 #include "sidetrace_private.h"
 
 /* Guards what follows, and every struct window. It is held for microseconds, never across I/O, and
@@ -382,6 +383,7 @@ void sidetrace_private_claim_steps(enum sidetrace_private_stepper stepper)
 void sidetrace_private_step(enum sidetrace_private_stepper stepper, const char *step_source,
                             int64_t number)
 {
+    static bool has_had_request; /* at the last boundary; the lock guards it */
     lock_take(&lock);
     if (stepper < step.stepper) {
         unlock_and_notify(NULL);
@@ -395,6 +397,12 @@ void sidetrace_private_step(enum sidetrace_private_stepper stepper, const char *
     bool is_first = counter.began_ns == 0;
     bool was_open = is_any_open();
     int64_t now_ns = monotonic_ns();
+    struct step_record record = {ended,
+                                 .duration_ns = is_first ? 0 : MAX(now_ns - counter.began_ns, 1),
+                                 .was_captured = requested || has_had_request};
+    has_had_request = requested != NULL;
+    step_log_advance(&record, step.tid);
+    counter.excused_ns = record.parts_ns[STEP_EXCUSED];
     steps_advance(&counter, number, now_ns);
     live_blocks_note_step(counter.index);
     struct moment moment = {
@@ -406,12 +414,6 @@ void sidetrace_private_step(enum sidetrace_private_stepper stepper, const char *
     unlock_and_notify(wakeup ? wakeup : background_wakeup);
     if (UNLIKELY(is_first))
         role_note_training();
-}
-
-void sidetrace_private_excuse(int64_t time_ns)
-{
-    HOLD(&lock);
-    counter.excused_ns += time_ns;
 }
 
 void sidetrace_step(void)

@@ -21,9 +21,14 @@ static void fd_message_init(struct fd_message *fd_message)
                                           .msg_controllen = sizeof fd_message->control};
 }
 
+bool handoff_is_sidecars(const char *name)
+{
+    return !strchr(name, '/') && (ends_with(name, ".flight") || ends_with(name, ".monitor"));
+}
+
 void handoff_send_ring(const char *directory, const char *keeper, int ring_fd)
 {
-    if (strchr(keeper, '/') || !ends_with(keeper, ".flight"))
+    if (!handoff_is_sidecars(keeper))
         return;
     struct own_fd connection = own_fd_keep(socket_connect(directory, keeper));
     struct fd_message fd_message;
@@ -37,14 +42,16 @@ void handoff_send_ring(const char *directory, const char *keeper, int ring_fd)
         own_fd_close(&connection);
 }
 
-int handoff_receive_ring(int connection)
+ssize_t handoff_receive(int connection, char *bytes, size_t size, int *fd)
 {
     struct fd_message fd_message;
     fd_message_init(&fd_message);
+    fd_message.bytes.iov_base = bytes;
+    fd_message.bytes.iov_len = size;
     ssize_t got = recvmsg(connection, &fd_message.message, MSG_CMSG_CLOEXEC);
     const struct cmsghdr *header = got > 0 ? CMSG_FIRSTHDR(&fd_message.message) : NULL;
-    int fd = -EPIPE;
-    if (header && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof fd))
-        memcpy(&fd, CMSG_DATA(header), sizeof fd);
-    return fd;
+    *fd = -EPIPE;
+    if (header && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof *fd))
+        memcpy(fd, CMSG_DATA(header), sizeof *fd);
+    return got;
 }

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "flight/broadcast.h"
+#include "flight/monitor_link.h"
 #include "flight/segments.h"
 #include "flight/snapshot_reader.h"
 #include "model/report.h"
@@ -42,9 +43,11 @@ static void count_file(void *state, const struct drain *drain,
 
 static void log_trigger(const struct sidetrace_report *report)
 {
-    if (outcome_has_trace(report->outcome) && strcmp(report->trigger, "request") != 0)
+    if (outcome_has_trace(report->outcome) && strcmp(report->trigger, "request") != 0) {
         notify_log(SIDETRACE_LOG_WARNING, "%s The flight recorder saved %s",
                    report->trigger_message, report->output);
+        monitor_link_tell_of_snapshot(report);
+    }
 }
 
 static const struct drain_hooks hooks = {.state_size = sizeof(struct snapshot),

@@ -28,5 +28,7 @@ void report_add_json(struct buffer *out, const struct sidetrace_report *report,
                      json_escaper *escape);
 /* A wall-clock time or offset, small enough that two can be added. Null gives 0. */
 int64_t json_clock_ns(struct json *json);
+/* A whole text that report_add_json wrote. False for any other. */
+bool report_decode(struct text text, struct sidetrace_report *report);
 /* Keys that a later release adds are passed over. */
 void report_read_json(struct json *json, struct sidetrace_report *report);

@@ -254,3 +254,11 @@ void report_read_json(struct json *json, struct sidetrace_report *report)
             json_skip(json);
     }
 }
+
+bool report_decode(struct text text, struct sidetrace_report *report)
+{
+    struct json json;
+    json_open_text(&json, text);
+    report_read_json(&json, report);
+    return json_close(&json) == 0;
+}

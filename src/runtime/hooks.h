@@ -13,6 +13,7 @@ enum fork_hook {
     FORK_JOB,            /* the command line and the versions */
     FORK_ROLE,           /* the job; it is a worker until it trains */
     FORK_LIVE_BLOCKS,    /* nothing */
+    FORK_STEP_LOG,       /* nothing */
     FORK_WINDOW,         /* the step's number, but no window, buffer, toggle or pause */
     FORK_CAPTURES,       /* the sources, but no capture; a handle's report says `forked` */
     FORK_SAMPLER,        /* the interpreter's layout */

@@ -89,6 +89,12 @@ void process_rank_by_pid(void)
         known.rank = getpid();
 }
 
+int64_t process_rank(void)
+{
+    HOLD(&lock);
+    return known.rank;
+}
+
 struct process_identity process_identify(void)
 {
     lock_take(&lock);

@@ -18,6 +18,7 @@ struct process_identity {
 /* Reads what a launcher has set. Only on the job's own threads, since getenv races with setenv. */
 void process_read_environment(void);
 struct process_identity process_identify(void);
+int64_t process_rank(void);
 /* Stands for the launcher's variable and its value, or is 0. Only on the job's own threads. */
 uint64_t process_launcher_tag(void);
 /* The rank that the program gives, which the environment does not replace. */

@@ -6,7 +6,7 @@ static void time_step(struct step_counter *steps, int64_t took_ns)
 {
     int64_t before_ns = steps->history[(steps->timed - 1) % STEP_HISTORY].duration_ns;
     steps->history[steps->timed++ % STEP_HISTORY] =
-        (struct timed_step){steps->index, steps->number, took_ns, MIN(steps->excused_ns, took_ns)};
+        (struct timed_step){steps->index, steps->number, took_ns, steps->excused_ns};
     /* The pace decides how far ahead a start is set. Two short steps are a faster pace, which it
      * follows at once. One alone is a rank that catches up, and would put the start minutes away.
      */
@@ -34,7 +34,6 @@ void steps_advance(struct step_counter *steps, int64_t number, int64_t now_ns)
         note_increase(steps, number - steps->number);
     }
     steps->began_ns = now_ns;
-    steps->excused_ns = 0;
     steps->number = number;
     steps->index++;
 }

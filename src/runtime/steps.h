@@ -25,7 +25,7 @@ struct timed_step {
     int64_t index;
     int64_t number;
     int64_t duration_ns;
-    int64_t excused_ns; /* see sidetrace_private_excuse */
+    int64_t excused_ns; /* see STEP_EXCUSED */
 };
 
 enum { STEP_HISTORY = 1024 };
@@ -38,9 +38,9 @@ struct step_counter {
     int64_t stride;        /* the lesser of the last two increases; 0 if it is not known */
     uint64_t jumps;        /* repeats too */
     bool has_gone_back;
-    int64_t began_ns;  /* 0 until the process steps */
-    int64_t recent_ns; /* how long steps have taken lately; 0 if it is not known */
-    int64_t excused_ns;
+    int64_t began_ns;   /* 0 until the process steps */
+    int64_t recent_ns;  /* how long steps have taken lately; 0 if it is not known */
+    int64_t excused_ns; /* of the step that is about to end */
     uint64_t timed;
     struct timed_step history[STEP_HISTORY];
 };

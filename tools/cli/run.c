@@ -5,11 +5,14 @@
 #include "children/membership.h"
 #include "cli/commands.h"
 #include "cli/install.h"
+#include "cli/run_monitor.h"
 #include "cuda_profiler/options.h"
+#include "flight/monitor_link.h"
 #include "flight/options.h"
 #include "protocol/address.h"
 #include "protocol/sockets.h"
 #include "runtime/role.h"
+#include "sidecar/monitor.h"
 #include "sidecar/ring_keeper.h"
 #include "sidecar/sidecar.h"
 #include "sources/single_instance.h"
@@ -31,7 +34,8 @@ static void print_help(void)
          "                        make torch.profiler.profile sidetrace's, also in frameworks\n"
          "  --defer-exports       the same, and its export_chrome_trace returns at once\n"
          "  --cuda-profiler       capture from each cudaProfilerStart to cudaProfilerStop\n"
-         "  --flight              keep the recent past in a ring, and save it after a crash\n\n"
+         "  --flight              keep the recent past in a ring, and save it after a "
+         "crash\n\n" MONITOR_HELP "\n"
          "Each of these takes a value, and implies --flight:");
     for (const struct field *field = flight_fields; field->name; field++)
         printf("  %-21s %s\n", field->flag, field->help);
@@ -211,6 +215,46 @@ static void set_job_environment(char job[JOB_NAME_SIZE], const char *directory,
     silence_kineto();
 }
 
+/* Each is NULL if it is not wanted. */
+struct wishes {
+    bool follows_cuda_profiler;
+    const char *flight_output;
+    const char *listen, *token_file;
+    struct monitor_options *monitor;
+};
+
+/* A job must run even if it cannot be captured. */
+static void start_sidecars(const struct wishes *wishes)
+{
+    char directory[PATH_MAX];
+    char job[JOB_NAME_SIZE];
+    struct error error = {0};
+    if (sockets_directory(directory, true, &error) != 0) {
+        complain("the job cannot be captured: %s", error.text);
+        return;
+    }
+    bool has_flight = wishes->flight_output != NULL;
+    if ((has_flight || wishes->listen || wishes->monitor) && sidecars_prepare(&error) != 0)
+        complain("the job runs without %s: %s",
+                 wishes->monitor   ? "its monitor, or any other sidecar"
+                 : !wishes->listen ? "crash saving"
+                 : has_flight      ? "crash saving or its TCP port"
+                                   : "its TCP port",
+                 error.text);
+    set_job_environment(job, directory, wishes->follows_cuda_profiler);
+    unsetenv(MONITOR_VARIABLE); /* of a job that has started this one */
+    if (error.code != 0)
+        return;
+    struct error failures[3] = {0};
+    if (wishes->monitor && monitor_start(wishes->monitor, directory, job, &failures[0]) != 0)
+        complain("the job is not monitored: %s", failures[0].text);
+    struct crash_options crash = {directory, job, wishes->flight_output};
+    if (has_flight && ring_keeper_start(&crash, &failures[1]) != 0)
+        complain("the flight recorder will not outlive a crash: %s", failures[1].text);
+    if (wishes->listen && sidecar_start(wishes->listen, wishes->token_file, &failures[2]) != 0)
+        complain("the job cannot be captured over TCP: %s", failures[2].text);
+}
+
 static int run(struct arguments *arguments)
 {
     const char *program;
@@ -219,8 +263,13 @@ static int run(struct arguments *arguments)
     const char *listen = NULL;
     const char *token_file = NULL;
     bool follows_cuda_profiler = false;
+    static struct monitor_options monitor;
+    bool has_monitor = false;
+    monitor_options_init(&monitor);
     while (arguments_left(arguments)) {
-        if (take_value(arguments, "--plugin", &plugin))
+        if (take_monitor_option(arguments, &monitor))
+            has_monitor = true;
+        else if (take_value(arguments, "--plugin", &plugin))
             add_plugin(arguments, plugin);
         else if (take_value(arguments, "--step-on", &step_on))
             choose_steps(arguments, step_on);
@@ -249,30 +298,8 @@ static int run(struct arguments *arguments)
     if (!take_operand(arguments, &program))
         refuse_argument(arguments);
 
-    /* A job must run even if it cannot be captured. */
-    char directory[PATH_MAX];
-    if (sockets_directory(directory, true, &error) == 0) {
-        struct error obstacle = {0};
-        if ((has_flight || listen) && sidecars_prepare(&obstacle) != 0) {
-            complain("the job runs without %s: %s",
-                     !listen      ? "crash saving"
-                     : has_flight ? "crash saving or its TCP port"
-                                  : "its TCP port",
-                     obstacle.text);
-            has_flight = false;
-            listen = NULL;
-        }
-        char job[JOB_NAME_SIZE];
-        set_job_environment(job, directory, follows_cuda_profiler);
-        struct error holder = {0};
-        if (has_flight &&
-            ring_keeper_start(&(struct crash_options){directory, job, output}, &holder) != 0)
-            complain("the flight recorder will not outlive a crash: %s", holder.text);
-        if (listen && sidecar_start(listen, token_file, &error) != 0)
-            complain("the job cannot be captured over TCP: %s", error.text);
-    } else {
-        complain("the job cannot be captured: %s", error.text);
-    }
+    start_sidecars(&(struct wishes){follows_cuda_profiler, has_flight ? output : NULL, listen,
+                                    token_file, has_monitor ? &monitor : NULL});
     execvp(program, command_line);
     int err = errno;
     complain("cannot run %s: %s", program, strerror(err));

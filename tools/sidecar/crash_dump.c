@@ -6,6 +6,7 @@
 
 #include "capture/destination.h"
 #include "flight/broadcast.h"
+#include "flight/monitor_link.h"
 #include "memory/holders.h"
 #include "model/report.h"
 #include "render/output.h"
@@ -144,6 +145,9 @@ void crash_dump_save(int ring_fd, pid_t pid, int status, const struct crash_opti
         complain("pid %" PRId64 " %s. %s The flight recorder saved %s%s", report->pid, verb,
                  report->trigger_message,
                  adopted.is_damaged ? "what was left of its damaged ring in " : "", report->output);
+    monitor_link_read_environment();
+    if (error.code == 0 && outcome_has_trace(report->outcome))
+        monitor_link_tell_of_snapshot(report);
     if (fate == RING_CRASHED)
         broadcast_trigger(&(struct trigger){.reason = reason}, options->sockets, report->pid,
                           report->rank, options->job);

@@ -103,8 +103,8 @@ static void reap_savers(void)
 /* False once nothing more is to come of it. */
 static bool serve_owner(struct owner *owner, bool has_ended)
 {
-    if (owner->ring < 0 && (owner->ring = handoff_receive_ring(owner->connection)) >= 0 &&
-        !has_ended)
+    if (owner->ring < 0 && handoff_receive(owner->connection, &(char){0}, 1, &owner->ring) > 0 &&
+        owner->ring >= 0 && !has_ended)
         return true;
     /* A connection also ends when its process calls exec, or closes every descriptor. */
     if (owner->ring >= 0 && (has_ended || process_is_exiting(owner->pid)))
@@ -129,29 +129,6 @@ static void accept_all(void)
         keeper.owners[keeper.count++] = (struct owner){pid, fd, process_watch(pid), -1};
     }
     keeper.lacks_descriptors = errno == EMFILE || errno == ENFILE;
-}
-
-static int make_socket(void)
-{
-    int listener = socket_listen(keeper.options.sockets, keeper.name);
-    if (listener >= 0) /* systemd's cleaner passes over a file that has the sticky bit */
-        chmod(keeper.path, S_ISVTX | 0600);
-    return listener;
-}
-
-/* Other cleaners do not, and a rank may start at any time. */
-static void restore_socket(void)
-{
-    if (access(keeper.path, F_OK) == 0 || errno != ENOENT ||
-        sockets_directory_check(keeper.options.sockets, sockets_directory_is_chosen(), true,
-                                &(struct error){0}) != 0)
-        return;
-    int listener = make_socket();
-    if (listener < 0)
-        return;
-    accept_all();
-    close(keeper.listener);
-    keeper.listener = listener;
 }
 
 /* One that is dying has closed it, but a save may be about to begin. */
@@ -229,7 +206,8 @@ static void hold_rings(pid_t job)
         accept_all();
         reap_savers();
         if (keeper.job != 0)
-            restore_socket();
+            sidecar_restore_socket(keeper.options.sockets, keeper.name, &keeper.listener,
+                                   accept_all);
         else if (sidecars_are_under_init())
             abandon_living_owners();
     }
@@ -241,10 +219,10 @@ int ring_keeper_start(const struct crash_options *options, struct error *error)
     keeper.options = *options;
     snprintf(keeper.name, sizeof keeper.name, "%s.flight", options->job);
     int err = path_format(keeper.path, "%s/%s", options->sockets, keeper.name);
-    keeper.listener = err ? err : make_socket();
+    keeper.listener = err ? err : sidecar_make_socket(options->sockets, keeper.name);
     if (keeper.listener < 0)
         return error_system(error, keeper.listener, "cannot make a socket in %s", options->sockets);
-    struct sidecar sidecar = {"sidetrace-rings", hold_rings, {keeper.listener, STDERR_FILENO}};
+    struct sidecar sidecar = {"sidetrace-rings", hold_rings, {keeper.listener, STDERR_FILENO, -1}};
     if (sidecar_fork(&sidecar, error) == 0)
         setenv(KEEPER_VARIABLE, keeper.name, 1);
     else

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "protocol/sockets.h"
 #include "server/tcp_listener.h"
 #include "sidecar/init.h"
 #include "sidecar/process.h"
@@ -62,7 +63,7 @@ static void let_go_of_job(const struct sidecar *sidecar)
     sigprocmask(SIG_SETMASK, &all, NULL);
     signal(SIGCHLD, SIG_DFL);
     raise_descriptor_limit();
-    int kept[] = {sidecar->kept[0], sidecar->kept[1], init_waits_for};
+    int kept[] = {sidecar->kept[0], sidecar->kept[1], sidecar->kept[2], init_waits_for};
     close_descriptors_except(kept, COUNT_OF(kept));
     (void)!chdir("/");
     prctl(PR_SET_NAME, sidecar->name);
@@ -91,6 +92,33 @@ int sidecar_fork(const struct sidecar *sidecar, struct error *error)
     return child < 0 || status != 0 ? error_system(error, -EAGAIN, "cannot start a process") : 0;
 }
 
+int sidecar_make_socket(const char *sockets, const char *name)
+{
+    char path[PATH_MAX];
+    int listener = socket_listen(sockets, name);
+    /* systemd's cleaner passes over a file that has the sticky bit. */
+    if (listener >= 0 && path_format(path, "%s/%s", sockets, name) == 0)
+        chmod(path, S_ISVTX | 0600);
+    return listener;
+}
+
+void sidecar_restore_socket(const char *sockets, const char *name, int *listener,
+                            void (*accept_all)(void))
+{
+    char path[PATH_MAX];
+    if (path_format(path, "%s/%s", sockets, name) != 0 || access(path, F_OK) == 0 ||
+        errno != ENOENT ||
+        sockets_directory_check(sockets, sockets_directory_is_chosen(), true, &(struct error){0}) !=
+            0)
+        return;
+    int restored = sidecar_make_socket(sockets, name);
+    if (restored < 0)
+        return;
+    accept_all();
+    close(*listener);
+    *listener = restored;
+}
+
 static void serve_until_exit_of(pid_t job)
 {
     bool is_listening = server.listener.fd >= 0;
@@ -117,7 +145,7 @@ int sidecar_start(const char *address, const char *token_file, struct error *err
     own_fd_share(server.lock);
     int err = sidecar_fork(&(struct sidecar){"sidetrace-port",
                                              serve_until_exit_of,
-                                             {server.lock.fd, server.listener.fd}},
+                                             {server.lock.fd, server.listener.fd, -1}},
                            error);
     tcp_listener_close(&server);
     return err;
