@@ -35,11 +35,12 @@ static int on_audit(const char *event, PyObject *args, void *Py_UNUSED(context))
         !PyCode_Check(PyTuple_GET_ITEM(args, 0)))
         return 0;
     PyCodeObject *code = (PyCodeObject *)PyTuple_GET_ITEM(args, 0);
-    const char *file = defines_function(code) ? PyUnicode_AsUTF8(code->co_filename) : NULL;
+    PyObject *file = defines_function(code) ? PyUnicode_EncodeFSDefault(code->co_filename) : NULL;
+    bool is_users = file && file_is_users(text_of(PyBytes_AS_STRING(file)));
     PyObject *constants =
-        file ? PyObject_CallFunctionObjArgs(rewrite, code,
-                                            file_is_users(text_of(file)) ? Py_True : Py_False, NULL)
+        file ? PyObject_CallFunctionObjArgs(rewrite, code, is_users ? Py_True : Py_False, NULL)
              : NULL;
+    Py_XDECREF(file);
     if (constants && PyTuple_Check(constants))
         Py_SETREF(code->co_consts, Py_NewRef(constants));
     Py_XDECREF(constants);

@@ -12,15 +12,15 @@ import contextlib
 import functools
 import os
 import sys
-from types import CodeType
-from typing import Any, TypeVar
+from types import CodeType, FrameType
+from typing import Any
 
 from sidetrace import _after_graph, _native
 from sidetrace._hooks import turn_off, when_imported
 
 NAME = os.environ["SIDETRACE_STEP_ON"]
 _CALL = "__sidetrace_step__"
-_Result = TypeVar("_Result")
+_RESULT = "__sidetrace_result__"
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -40,22 +40,46 @@ def _is_traced_by_jax() -> bool:
     return False
 
 
-def _step_and_return(result: _Result) -> _Result:
+def _is_in_subgraph() -> bool:
+    """Such as a branch of torch.cond, which may have no effects. Dynamo calls it as it traces."""
+    tracing = sys.modules["torch._dynamo.symbolic_convert"].InstructionTranslator.current_tx()
+    return tracing.output.current_tracer.parent is not None
+
+
+_is_in_subgraph._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _is_inner_call() -> bool:
+    """Recursion and super() make one step, with the outermost call."""
+    frame: FrameType | None = sys._getframe()
+    calls = 0
+    while frame:
+        calls += _CALL in frame.f_code.co_names
+        frame = frame.f_back
+    return calls > 1
+
+
+def _end_call() -> None:
     if _is_compiled():
-        _after_graph.defer("choice", None)
-    elif not _is_traced_by_jax():
+        if not _is_in_subgraph():
+            _after_graph.defer("choice", None)
+    elif not _is_traced_by_jax() and not _is_inner_call():
         _step()
-    return result
 
 
 class _Returns(ast.NodeTransformer):
     """Of one function, and not of those inside it."""
 
     def visit(self, node: ast.AST) -> Any:
-        if isinstance(node, ast.Return):
-            value = node.value or ast.Constant(None)
-            node.value = ast.Call(ast.Name(_CALL, ast.Load()), [value], [])
-        return node if isinstance(node, _Function) else self.generic_visit(node)
+        if not isinstance(node, ast.Return):
+            return node if isinstance(node, _Function) else self.generic_visit(node)
+        # A function that is pickled by value may run where sidetrace does not.
+        source = f"try: {_CALL}()\nexcept NameError: pass"
+        lines = ast.parse(f"{source}\nreturn {_RESULT if node.value else ''}").body
+        for each in (inner for line in lines for inner in ast.walk(line)):
+            ast.copy_location(each, node)
+        keep = ast.Assign([ast.Name(_RESULT, ast.Store())], node.value or ast.Constant(None))
+        return [ast.copy_location(keep, node), *lines]
 
 
 def _add_steps(node: ast.AST, path: str, is_users: bool) -> None:
@@ -67,7 +91,8 @@ def _add_steps(node: ast.AST, path: str, is_users: bool) -> None:
             last = child.body[-1]
             end = ast.Return(None, lineno=last.end_lineno or last.lineno, col_offset=0)
             end.end_lineno, end.end_col_offset = end.lineno, 0
-            child.body = [_Returns().visit(each) for each in (*child.body, end)]
+            child.body.append(end)
+            _Returns().generic_visit(child)
 
 
 def _source_of(file: str) -> str | bytes:
@@ -85,13 +110,18 @@ def _definitions(code: CodeType) -> dict[tuple[str, int], CodeType]:
 def _constants_with_steps(module: CodeType, is_users: bool) -> tuple[object, ...] | None:
     if not is_users and "." not in NAME:
         return None
+    import warnings  # here, for the copy that the job has in sys.modules
+
     file = module.co_filename
     try:
-        tree = ast.parse(_source_of(file), file)
-        plain = _definitions(compile(tree, file, "exec", dont_inherit=True))
-        _add_steps(tree, "." + file.removesuffix(".py").replace("/", "."), is_users)
-        ast.fix_missing_locations(tree)
-        changed = _definitions(compile(tree, file, "exec", dont_inherit=True))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Python has given them already
+            tree = ast.parse(_source_of(file), file)
+            plain = _definitions(compile(tree, file, "exec", dont_inherit=True))
+            path = file.removesuffix(".py").removesuffix("/__init__")
+            _add_steps(tree, "." + path.replace("/", "."), is_users)
+            ast.fix_missing_locations(tree)
+            changed = _definitions(compile(tree, file, "exec", dont_inherit=True))
         own = _definitions(module)
         if not plain or any(plain[key] != own[key] for key in own if changed[key] != plain[key]):
             raise ValueError("its source is not what runs")
@@ -111,13 +141,15 @@ def _follow_pytorch(torch: Any) -> None:
     @functools.wraps(leave)
     def leave_and_step(self: Any, *args: Any) -> Any:
         result = leave(self, *args)
-        return _step_and_return(result) if self.name == NAME else result
+        if self.name == NAME:
+            _end_call()
+        return result
 
     kind.__exit__ = leave_and_step
 
 
 def attach() -> None:
-    setattr(builtins, _CALL, _step_and_return)
+    setattr(builtins, _CALL, _end_call)
     _native.claim_steps(_native.BY_CHOICE)
     _native.step_on(NAME, NAME.rpartition(".")[2], _constants_with_steps)
     when_imported("torch", "Stepping on record_function", _follow_pytorch)

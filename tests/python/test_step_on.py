@@ -125,3 +125,48 @@ print(capture.wait().last_step)
 """
     assert stepped(name, program) == 3
     assert load("t.json").report["step_source"] == name
+
+
+AWKWARD = """
+import json, marshal, subprocess, sys
+import sidetrace
+
+class Base:
+    def advance(self):
+        return "\\d" is "a warning"
+
+class Derived(Base):
+    def advance(self):
+        return super().advance()
+
+class Stream:
+    async def advance(self):
+        yield 1
+        return
+
+def advance():
+    return 5
+
+with sidetrace.record(output="t.json") as capture:
+    Derived().advance(), Derived().advance()
+    sidetrace.instant("end")
+by_value = marshal.dumps(advance.__code__)
+there = f"import marshal; print(type(lambda: 0)(marshal.loads({by_value}), {{}})())"
+answer = subprocess.check_output([sys.executable, "-I", "-c", there], env={}, text=True)
+print(json.dumps([capture.wait().last_step, answer]))
+"""
+
+
+def test_super_is_one_step_and_the_function_still_runs_without_sidetrace():
+    assert stepped("advance", AWKWARD) == [2, "5\n"]
+
+
+def test_a_call_inside_a_compiled_branch_changes_nothing():
+    program = """
+import torch
+def advance(x):
+    return x + 1
+branch = lambda x: torch.cond(x.sum() > 0, advance, torch.neg, (x,))
+print(torch.compile(branch, backend="eager", fullgraph=True)(torch.ones(1)).tolist())
+"""
+    assert stepped("advance", program) == [2]
