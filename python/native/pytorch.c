@@ -34,8 +34,8 @@ static void *build(void *unused)
 /* If the thread cannot be had, the next capture that needs the add-on builds it. */
 static void build_in_background(void)
 {
-    static atomic_flag has_begun = ATOMIC_FLAG_INIT; /* orders nothing */
-    if (!loader_loaded() && loader_has_plan() && !atomic_flag_test_and_set(&has_begun))
+    static _Atomic pid_t begun_in; /* orders nothing */
+    if (!loader_loaded() && loader_has_plan() && atomic_exchange(&begun_in, getpid()) != getpid())
         thread_start(build, NULL);
 }
 

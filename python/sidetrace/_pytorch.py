@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import threading
 import time
 from typing import Any
 
@@ -86,7 +87,14 @@ def _observe_operators(torch: Any) -> None:
 
     release = str(torch.__version__)
     is_recent = tuple(map(int, release.split(".")[:2])) >= (2, 4)
-    _native.add_pytorch(release, os.fsencode(torch._C.__file__) if is_recent else None, probe)
+    library = os.fsencode(torch._C.__file__) if is_recent else None
+    if getattr(torch.__spec__, "_initializing", False):
+        _native.add_pytorch(release, library, probe)
+        return
+    # By now this thread may be under a profiler or a tracer, which must not see the probe.
+    thread = threading.Thread(target=_native.add_pytorch, args=(release, library, probe))
+    thread.start()
+    thread.join()
 
 
 def _plan_addon(torch: Any) -> None:

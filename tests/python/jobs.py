@@ -148,7 +148,9 @@ def tell(process, line):
     """Sends a line to a job, and returns its answer as JSON."""
     process.stdin.write(f"{line}\n")
     process.stdin.flush()
-    return json.loads(process.stdout.readline())
+    while (answer := process.stdout.readline()).startswith("[Gloo]"):  # PyTorch 2.9 greets there
+        pass
+    return json.loads(answer)
 
 
 def obedient_job():

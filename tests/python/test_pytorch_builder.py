@@ -84,7 +84,7 @@ def test_a_job_ends_and_closes_its_pipes_during_the_build(is_subreaper, compiler
     compiler("touch compiling; exec tail -f /dev/null")
     process = spawn(*script(job, is_subreaper))
     wait_until(Path("compiling").exists)
-    assert finish(process) == ("", "")
+    assert finish(process)[1] == ""
 
 
 def one_operator():

@@ -27,8 +27,11 @@ def directory(tmp_path_factory, _addon):
     return directory
 
 
+NO_TENSORS = "", "Scalar", "ScalarList", "GenericList"
+
+
 def without_scalars(args):
-    kept = [at for at, kind in enumerate(args["Input type"]) if not kind.startswith("Scalar")]
+    kept = [at for at, kind in enumerate(args["Input type"]) if kind not in NO_TENSORS]
     return args | {key: [args[key][at] for at in kept] for key in INPUTS}
 
 
