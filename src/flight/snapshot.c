@@ -37,17 +37,17 @@ static void count_file(void *state, const struct drain *drain,
 {
     (void)drain;
     struct stat file;
-    if (((struct snapshot *)state)->reader.reason.trigger[0] && stat(report->output, &file) == 0)
-        atomic_fetch_add(&saved_bytes, file.st_size);
+    if (!((struct snapshot *)state)->reader.reason.trigger[0] || stat(report->output, &file) != 0)
+        return;
+    atomic_fetch_add(&saved_bytes, file.st_size);
+    monitor_link_tell_of_snapshot(report);
 }
 
 static void log_trigger(const struct sidetrace_report *report)
 {
-    if (outcome_has_trace(report->outcome) && strcmp(report->trigger, "request") != 0) {
+    if (outcome_has_trace(report->outcome) && strcmp(report->trigger, "request") != 0)
         notify_log(SIDETRACE_LOG_WARNING, "%s The flight recorder saved %s",
                    report->trigger_message, report->output);
-        monitor_link_tell_of_snapshot(report);
-    }
 }
 
 static const struct drain_hooks hooks = {.state_size = sizeof(struct snapshot),

@@ -143,6 +143,8 @@ bool take_target_option(struct arguments *arguments, struct target_options *opti
         address_list_parse(list, &options->hosts, &error);
     else if (take_value(arguments, "--ranks", &list))
         rank_list_parse(list, &options->ranks, &error);
+    else if (take_positive(arguments, "--private-tree", &options->pid))
+        options->wants_tree = true;
     else if (!take_positive(arguments, "--pid", &options->pid) &&
              !take_value(arguments, "--token-file", &options->token_file))
         return false;
@@ -180,8 +182,8 @@ enum exit_status find_ranks(process_list *ranks, const struct target_options *op
     }
     if (pid == 0) {
         narrow(ranks, is_rank, 0);
-    } else if (!narrow(ranks, is_rank_with_pid, pid) && !narrow(ranks, is_rank_at_or_below, pid) &&
-               !narrow(ranks, has_pid, pid)) {
+    } else if ((options->wants_tree || !narrow(ranks, is_rank_with_pid, pid)) &&
+               !narrow(ranks, is_rank_at_or_below, pid) && !narrow(ranks, has_pid, pid)) {
         struct process_survey survey;
         struct buffer why = {0};
         process_survey(&survey, pid);

@@ -15,6 +15,7 @@
 /* A zeroed one is the user's only job on this machine. Its lists live as long as the command. */
 struct target_options {
     int64_t pid;
+    bool wants_tree; /* the ranks below `pid` too if it is a rank itself, for the monitor */
     address_list hosts;
     rank_list ranks;
     const char *token_file;

@@ -60,7 +60,7 @@ static report_list capture(const struct action *action)
     char *words[] = {"/proc/self/exe",
                      "capture",
                      "--json",
-                     "--pid",
+                     "--private-tree",
                      job,
                      "-o",
                      (char *)own.options->output,
