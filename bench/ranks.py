@@ -19,12 +19,11 @@ ROUNDS = 5
 
 
 @contextlib.contextmanager
-def job_of(count: int) -> Iterator[str]:
+def job_of(count: int, spans_per_step: int = 100) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
-    launcher = (
-        f"for n in $(seq 0 {count - 1}); do RANK=$n WORLD_SIZE={count} ./light_rank & done; wait"
-    )
+    rank = f"RANK=$n WORLD_SIZE={count} ./light_rank {spans_per_step}"
+    launcher = f"for n in $(seq 0 {count - 1}); do {rank} & done; wait"
     command = [SIDETRACE, "run", "--listen", port, "sh", "-c", launcher]
     with subprocess.Popen(command, start_new_session=True) as job:
         try:

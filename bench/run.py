@@ -18,6 +18,7 @@ BENCHMARKS = (
     "latency",
     "gpu_decoding",
     "ranks",
+    "reduce",
     "summary",
     "flight",
 )

@@ -79,7 +79,8 @@ static void settle(struct run *run, size_t index)
         run->writable[run->queued++] = index;
         return;
     }
-    client_close(&client->process->stream);
+    if (client->state != RANK_REDUCED)
+        client_close(&client->process->stream);
     run->unfinished--;
 }
 
@@ -201,6 +202,32 @@ static bool convert_to_time(const process_list *targets, const struct job_status
     return true;
 }
 
+static void start_following(struct run *run, size_t index)
+{
+    struct rank_client *client = &run->coordinator->clients[index];
+    if (client->state == RANK_FOLLOWING &&
+        epoll_ctl(run->poller, EPOLL_CTL_ADD, client->process->stream.fd,
+                  &(struct epoll_event){EPOLLIN, {.u64 = index}}) != 0)
+        rank_client_give_up(client);
+    run->is_followed[index] = true;
+    settle(run, index);
+}
+
+static void fetch_chosen(struct run *run)
+{
+    struct coordinator *coordinator = run->coordinator;
+    coordinator->observer->choose(coordinator->observer->context);
+    for (size_t index = 0; index < coordinator->targets->count; index++) {
+        struct rank_client *client = &coordinator->clients[index];
+        if (client->state != RANK_REDUCED)
+            continue;
+        rank_client_decide(client, client->is_chosen && run->order != ORDER_LEAVE);
+        run->unfinished++;
+        start_following(run, index);
+    }
+    follow(run);
+}
+
 static int begin(struct run *run)
 {
     struct coordinator *coordinator = run->coordinator;
@@ -228,12 +255,7 @@ static int begin(struct run *run)
         client->goes_by_time =
             convert_to_time(coordinator->targets, &client->process->status, &own);
         rank_client_begin(client, &own);
-        if (client->state == RANK_FOLLOWING &&
-            epoll_ctl(run->poller, EPOLL_CTL_ADD, client->process->stream.fd,
-                      &(struct epoll_event){EPOLLIN, {.u64 = index}}) != 0)
-            rank_client_give_up(client);
-        run->is_followed[index] = true;
-        settle(run, index);
+        start_following(run, index);
     }
     return 0;
 }
@@ -252,6 +274,8 @@ int coordinator_run(struct coordinator *coordinator)
     int err = coordinator->clients && run.is_followed && run.writable ? begin(&run) : -ENOMEM;
     if (err == 0)
         follow(&run);
+    if (err == 0 && coordinator->command.reduce)
+        fetch_chosen(&run);
     for (size_t index = 0; err == 0 && index < count; index++)
         rank_client_end(&coordinator->clients[index]);
     coordinator->is_followed = NULL;
@@ -264,6 +288,8 @@ int coordinator_run(struct coordinator *coordinator)
 
 void coordinator_free(struct coordinator *coordinator)
 {
+    for (size_t index = 0; coordinator->clients && index < coordinator->targets->count; index++)
+        free(coordinator->clients[index].summary);
     free(coordinator->clients);
     coordinator->clients = NULL;
 }

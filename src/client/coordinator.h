@@ -10,7 +10,7 @@ struct coordinator {
     /* Set these and zero the rest. */
     process_list *targets;
     struct command command;                /* its output is an absolute path */
-    const struct trace_observer *observer; /* may be NULL */
+    const struct trace_observer *observer; /* may be NULL, unless the command reduces */
     /* Called ten times a second, and after a signal. `percent` is that of a conversion, or -1. */
     enum coordinator_order (*check)(const struct coordinator *coordinator, int percent);
     void *context;

@@ -56,6 +56,7 @@ void rank_client_begin(struct rank_client *client, const struct command *capture
     struct command own = *capture;
     struct error error = {0};
     own.journal_version = JOURNAL_VERSION;
+    client->asks_to_reduce = capture->reduce;
     report_init(report);
     COPY_STRING(report->host, process->status.process.host);
     report->pid = process->status.process.pid;
@@ -171,6 +172,37 @@ static void take_progress(struct rank_client *client, const struct capture_progr
         client->state = RANK_WRITABLE;
 }
 
+static void take_summary(struct rank_client *client, const struct answer *answer)
+{
+    struct sidetrace_report *report = &client->progress.report;
+    client->summary = malloc(sizeof *client->summary);
+    if (!client->summary) {
+        fail(client, REASON_DOWNLOAD_IO, "There is no memory for its summary.");
+        return;
+    }
+    *client->summary = answer->summary;
+    *report = answer->progress.report;
+    report->output[0] = '\0';
+    if (client->is_out_of_step)
+        report_settle_as(report, REASON_OUT_OF_STEP, SIDETRACE_STAGE_PENDING, "");
+    client->is_reduced = true;
+    client->asked_ns = 0;
+    client->state = RANK_REDUCED;
+}
+
+void rank_client_decide(struct rank_client *client, bool fetches)
+{
+    client->state = fetches ? RANK_FOLLOWING : RANK_DONE;
+    if (!fetches) {
+        unlink(client->download->journal);
+        return;
+    }
+    COPY_STRING(client->progress.report.output, client->download->output);
+    if (!client->progress.awaits_conversion) /* a dead rank's report comes from its journal alone */
+        client->progress.report.outcome = SIDETRACE_OUTCOME_RUNNING;
+    rank_client_send(client, &(struct command){.operation = OP_FETCH});
+}
+
 void rank_client_advance(struct rank_client *client)
 {
     while (client->state == RANK_FOLLOWING) {
@@ -194,6 +226,12 @@ void rank_client_advance(struct rank_client *client)
         } else if (answer.type == ANSWER_FILE && client->download) {
             client->state = RANK_DOWNLOADING;
             client->bytes_left = answer.number;
+        } else if (answer.type == ANSWER_OK && client->asks_to_reduce) {
+            client->port_reduces = true;
+            client->asked_ns = 0;
+        } else if (answer.type == ANSWER_SUMMARY && client->asks_to_reduce && client->download &&
+                   !client->summary) {
+            take_summary(client, &answer);
         }
     }
     if (client->state == RANK_DOWNLOADING)

@@ -8,6 +8,7 @@ enum rank_client_state {
     RANK_FOLLOWING,
     RANK_DOWNLOADING,
     RANK_WRITABLE, /* its journal is here, and rank_client_write is next */
+    RANK_REDUCED,  /* its summary is here, and rank_client_decide is next */
     RANK_DONE,
 };
 
@@ -16,6 +17,8 @@ struct trace_observer {
     struct event_consumer *(*begin)(void *context, size_t target);
     void (*end)(void *context, size_t target, const struct trace_info *info); /* if it is written */
     void *context;
+    /* With `reduce`, once all ranks have ended: sets `is_chosen` where it wants the trace. */
+    void (*choose)(void *context);
 };
 
 /* Set the first four members and zero the rest. */
@@ -33,6 +36,12 @@ struct rank_client {
     bool goes_by_time;            /* where the others go by steps */
     struct destination *download; /* where a remote rank's trace goes */
     int64_t bytes_left;
+
+    bool asks_to_reduce;
+    bool port_reduces;
+    bool is_reduced;              /* the summary is its node's */
+    bool is_chosen;               /* to be fetched */
+    struct rank_summary *summary; /* or NULL; coordinator_free frees it */
 };
 
 void rank_client_begin(struct rank_client *client, const struct command *capture);
@@ -41,6 +50,9 @@ void rank_client_send(struct rank_client *client, const struct command *command)
 void rank_client_advance(struct rank_client *client);
 /* For one that has fallen silent. */
 void rank_client_give_up(struct rank_client *client);
+
+/* For one that is reduced: asks for its trace, or else lets the node discard it. */
+void rank_client_decide(struct rank_client *client, bool fetches);
 
 /* For a writer's thread. These order nothing. */
 struct writing {

@@ -5,6 +5,7 @@
 #include "base/json_emit.h"
 #include "capture/capture.h"
 #include "model/activities.h"
+#include "protocol/rank_summary.h"
 #include "ring/diagnosis.h"
 #include "runtime/identity.h"
 #include "runtime/role.h"
@@ -30,6 +31,7 @@ enum operation {
     OP_LIST,
     OP_CLOCK,
     OP_ATTACH,
+    OP_FETCH,
     OPERATIONS
 };
 
@@ -65,6 +67,7 @@ struct command {
     bool add_rank;                    /* capture */
     bool detach;                      /* capture */
     bool hold;                        /* capture */
+    bool reduce;                      /* capture, through a port */
     struct clock_offset clock;        /* capture */
     int64_t journal_version; /* capture: the newest that the client reads; 0 if it does not say */
     bool is_out_of_step;     /* commit */
@@ -103,6 +106,7 @@ enum answer_type {
     /* The lines of model/stack_dump.h, which has their codec. */
     ANSWER_PROCESS,
     ANSWER_THREAD,
+    ANSWER_SUMMARY,
     ANSWER_TYPES
 };
 
@@ -114,7 +118,8 @@ struct answer {
     int64_t number;     /* the Unix time in ns, or the bytes of the file that follow */
     struct text line;   /* from which it was decoded */
     struct job_status status;
-    struct capture_progress progress;
+    struct capture_progress progress; /* of a summary, only the report */
+    struct rank_summary summary;
 };
 
 static inline bool answer_is_of_stacks(const struct answer *answer)

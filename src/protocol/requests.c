@@ -6,7 +6,7 @@
 
 static const char *const operation_names[OPERATIONS] = {
     "status", "capture", "news",  "stop",  "cancel", "toggle", "written", "commit",
-    "alarm",  "stacks",  "hello", "token", "list",   "clock",  "attach"};
+    "alarm",  "stacks",  "hello", "token", "list",   "clock",  "attach",  "fetch"};
 
 static void emit_members(struct json_emitter *json, const struct command *command)
 {
@@ -16,6 +16,8 @@ static void emit_members(struct json_emitter *json, const struct command *comman
         json_emit_bool(json, "add_rank", command->add_rank);
         json_emit_bool(json, "detach", command->detach);
         json_emit_bool(json, "hold", command->hold);
+        if (command->reduce)
+            json_emit_bool(json, "reduce", true);
         json_emit_integer(json, "journal_version", command->journal_version);
         json_emit_integer(json, "clock_offset_ns", command->clock.offset_ns);
         json_emit_integer(json, "clock_error_ns", command->clock.error_ns);
@@ -122,6 +124,8 @@ static void read_member(struct json *json, struct command *command, struct error
         report_read_json(json, &command->report);
     else if (json_key_is(json, "hold"))
         command->hold = json_bool(json);
+    else if (json_key_is(json, "reduce"))
+        command->reduce = json_bool(json);
     else if (json_key_is(json, "clock_offset_ns"))
         command->clock.offset_ns = json_clock_ns(json);
     else if (json_key_is(json, "clock_error_ns"))

@@ -1,8 +1,8 @@
 #include "model/report.h"
 #include "protocol/protocol.h"
 
-static const char *const type_names[ANSWER_TYPES] = {"ok",    "error", "status",  "news",
-                                                     "clock", "file",  "process", "thread"};
+static const char *const type_names[ANSWER_TYPES] = {"ok",   "error",   "status", "news",   "clock",
+                                                     "file", "process", "thread", "summary"};
 static const char *const origin_names[] = {"none", "environment", "program"};
 static const char *const role_names[] = {"rank", "worker", "bystander"};
 
@@ -110,6 +110,9 @@ void answer_encode(struct buffer *out, const struct answer *answer)
         job_status_emit(&json, "status", &answer->status);
     } else if (answer->type == ANSWER_PROGRESS) {
         emit_progress(&json, &answer->progress);
+    } else if (answer->type == ANSWER_SUMMARY) {
+        report_emit_json(&json, "report", &answer->progress.report);
+        rank_summary_emit(&json, "summary", &answer->summary);
     } else if (answer->type != ANSWER_OK) {
         json_emit_integer(&json, answer->type == ANSWER_CLOCK ? "unix_ns" : "size", answer->number);
     }
@@ -263,6 +266,8 @@ int answer_decode(struct text line, struct answer *answer, struct error *error)
             JSON_COPY_STRING(&json, progress->journal);
         else if (json_key_is(&json, "report"))
             report_read_json(&json, &progress->report);
+        else if (json_key_is(&json, "summary"))
+            rank_summary_read(&json, &answer->summary);
         else
             read_position_or_skip(&json, &progress->step);
     }
@@ -272,5 +277,7 @@ int answer_decode(struct text line, struct answer *answer, struct error *error)
                          json.error ? json.error : "an unknown type");
     if (answer->type == ANSWER_PROGRESS && progress->report.size == 0)
         return error_set(error, -EPROTO, "its answer is malformed: progress without a report");
+    if (answer->type == ANSWER_SUMMARY && !outcome_has_trace(progress->report.outcome))
+        return error_set(error, -EPROTO, "its answer is malformed: a summary of no trace");
     return 0;
 }

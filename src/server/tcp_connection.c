@@ -14,6 +14,7 @@
 #include "server/tcp_listener.h"
 
 #define SEND_TIMEOUT_NS (30 * SECOND)
+#define FETCH_TIMEOUT_NS (600 * SECOND)
 enum { PIECE = 256 * KIB };
 
 struct connection {
@@ -22,6 +23,8 @@ struct connection {
     struct line_stream caller;
     struct line_stream rank;
     char spool[PATH_MAX]; /* a directory, once a capture was asked for */
+    bool is_spool_cleared;
+    bool reduces;
     struct command command;
     struct answer answer;
     struct capture_progress progress; /* the rank's latest */
@@ -191,6 +194,7 @@ static bool spool_capture(struct connection *connection)
     atomic_fetch_add(&connection->server->captures, 1);
     path_format(command->output, "%s/trace.sidetrace", connection->spool);
     command->request.output = command->output;
+    connection->reduces = command->reduce && connection->server->reduce;
     return true;
 }
 
@@ -206,42 +210,6 @@ static bool pass_commands(struct connection *connection)
         /* If the rank has gone, that shows as the end of its stream. */
         client_send(&connection->rank, &connection->command, &(struct error){0});
     }
-    return err == -ETIMEDOUT;
-}
-
-static void send_journal(struct connection *connection)
-{
-    struct own_fd journal = own_fd_adopt(open(connection->progress.journal, O_RDONLY | O_CLOEXEC));
-    struct buffer *out = &connection->caller.outgoing;
-    struct stat file;
-    if (journal.fd < 0 || fstat(journal.fd, &file) != 0) {
-        refuse(connection, "killed", "the rank has died, or its spooled journal was removed");
-    } else if (send_plain(connection, ANSWER_FILE, file.st_size)) {
-        ssize_t got;
-        while (buffer_reserve(out, PIECE) && (got = read(journal.fd, out->bytes, PIECE)) > 0) {
-            out->length = (size_t)got;
-            if (!flush(connection))
-                break;
-            eventcount_notify(&connection->server->changed);
-        }
-    }
-    own_fd_close(&journal);
-}
-
-static bool pass_answers(struct connection *connection)
-{
-    int err;
-    while ((err = client_receive(&connection->rank, &connection->answer, 0, &(struct error){0})) ==
-           0) {
-        if (connection->answer.type == ANSWER_PROGRESS)
-            connection->progress = connection->answer.progress;
-        if (!send_answer(connection) || connection->progress.is_finished)
-            return false;
-        if (connection->progress.awaits_conversion)
-            break;
-    }
-    if (err != -ETIMEDOUT && connection->spool[0])
-        send_journal(connection);
     return err == -ETIMEDOUT;
 }
 
@@ -271,8 +239,78 @@ static void clear_spool(struct connection *connection)
     if (listing)
         closedir(listing);
     rmdir(connection->spool);
-    atomic_fetch_sub(&connection->server->captures, 1);
+    connection->is_spool_cleared = true;
+}
+
+/* Neither the caller nor tcp_listener_linger may take a long reduction for silence. */
+static bool keep_alive(void *context)
+{
+    struct connection *connection = context;
+    answer_encode(&connection->caller.outgoing, &(struct answer){.type = ANSWER_OK});
     eventcount_notify(&connection->server->changed);
+    return flush(connection);
+}
+
+/* False if the journal must go whole. So does that of a rank that died before it began. */
+static bool send_summary(struct connection *connection)
+{
+    if (!connection->reduces || !keep_alive(connection) ||
+        connection->progress.report.stage == SIDETRACE_STAGE_PENDING ||
+        !connection->server->reduce(&connection->progress, &connection->answer, keep_alive,
+                                    connection))
+        return false;
+    send_plain(connection, ANSWER_SUMMARY, 0);
+    return true;
+}
+
+/* The rank is let go first, and the journal loses its name. It lasts only as an open file. */
+static bool await_fetch(struct connection *connection)
+{
+    clear_spool(connection);
+    for (int64_t deadline_ns = monotonic_ns() + FETCH_TIMEOUT_NS; monotonic_ns() < deadline_ns;) {
+        eventcount_notify(&connection->server->changed);
+        int err = receive_command(connection, monotonic_ns() + SECOND);
+        if (err == 0 ? connection->command.operation == OP_FETCH : err != -ETIMEDOUT)
+            return err == 0;
+    }
+    return refuse(connection, "unreachable", "the node keeps a reduced trace for only 10 minutes");
+}
+
+static void send_journal(struct connection *connection)
+{
+    struct own_fd journal = own_fd_adopt(open(connection->progress.journal, O_RDONLY | O_CLOEXEC));
+    struct buffer *out = &connection->caller.outgoing;
+    struct stat file;
+    if (journal.fd < 0 || fstat(journal.fd, &file) != 0) {
+        refuse(connection, "killed", "the rank has died, or its spooled journal was removed");
+    } else if ((!send_summary(connection) || await_fetch(connection)) &&
+               send_plain(connection, ANSWER_FILE, file.st_size)) {
+        ssize_t got;
+        while (buffer_reserve(out, PIECE) && (got = read(journal.fd, out->bytes, PIECE)) > 0) {
+            out->length = (size_t)got;
+            if (!flush(connection))
+                break;
+            eventcount_notify(&connection->server->changed);
+        }
+    }
+    own_fd_close(&journal);
+}
+
+static bool pass_answers(struct connection *connection)
+{
+    int err;
+    while ((err = client_receive(&connection->rank, &connection->answer, 0, &(struct error){0})) ==
+           0) {
+        if (connection->answer.type == ANSWER_PROGRESS)
+            connection->progress = connection->answer.progress;
+        if (!send_answer(connection) || connection->progress.is_finished)
+            return false;
+        if (connection->progress.awaits_conversion)
+            break;
+    }
+    if (err != -ETIMEDOUT && connection->spool[0])
+        send_journal(connection);
+    return err == -ETIMEDOUT;
 }
 
 void tcp_connection_serve(struct tcp_listener *server, struct own_fd socket)
@@ -294,8 +332,12 @@ void tcp_connection_serve(struct tcp_listener *server, struct own_fd socket)
          monotonic_ns() < deadline_ns && own_fd_is_intact(socket) &&
          line_stream_await_line(&connection.caller, &line, deadline_ns) == 0;)
         continue;
-    if (connection.spool[0])
-        clear_spool(&connection);
+    if (connection.spool[0]) {
+        if (!connection.is_spool_cleared)
+            clear_spool(&connection);
+        atomic_fetch_sub(&server->captures, 1);
+        eventcount_notify(&server->changed);
+    }
     client_close(&connection.rank);
     line_stream_free(&connection.caller);
     own_fd_close(&connection.socket);

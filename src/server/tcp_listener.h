@@ -27,6 +27,12 @@ struct tcp_listener {
     int64_t pid;
     char claim[128]; /* who may share the port */
 
+    /* NULL in a job, which has no analysis; else set before it starts. Fills in the answer's
+     * summary and report, or returns false. Meanwhile it calls `keep_alive` every 2 s or sooner,
+     * and gives up if that returns false. It may rename or remove the journal. */
+    bool (*reduce)(const struct capture_progress *progress, struct answer *answer,
+                   bool (*keep_alive)(void *context), void *context);
+
     /* The listening thread's own, once it runs. */
     struct own_fd lock;
     struct own_fd listener;

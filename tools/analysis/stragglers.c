@@ -1,15 +1,9 @@
 #include "analysis/stragglers.h"
 
-/* A rank's time in the collectives of one group during one step. */
-struct stay {
-    int64_t step;
-    uint64_t group;
-    size_t rank;
-    int64_t time_ns;
-    int64_t until_ns;
-};
-
-typedef ARRAY(struct stay) stay_list;
+#define MIN_DELAY_SHARE 0.1
+/* A busy host holds any thread up for a few of the scheduler's time slices. */
+#define MIN_HOST_DELAY (10 * MILLISECOND)
+#define MIN_DEVICE_DELAY MILLISECOND
 
 struct comparison {
     struct job_trace *traces;
@@ -27,16 +21,16 @@ static struct step_time *step_of(const struct job_trace *trace, int64_t number)
 
 /* The stages of a pipeline wait for each other by design. So sends and receives count only for a
  * rank that has nothing else. */
-static int add_stays(stay_list *stays, const struct job_trace *trace, size_t rank)
+int stragglers_add_stays(stay_list *stays, const struct summary *summary, size_t rank)
 {
-    const collective_calls *calls = &trace->summary.model.collectives;
+    const collective_calls *calls = &summary->model.collectives;
     bool only_pairs = true;
     ARRAY_EACH (call, calls)
         only_pairs &= call->is_paired;
     struct map positions = {0};
     int err = 0;
     ARRAY_EACH (call, calls) {
-        if (err || call->is_paired != only_pairs || !step_of(trace, call->step))
+        if (err || call->is_paired != only_pairs || !steps_find_whole(&summary->steps, call->step))
             continue;
         uint64_t key = hash_add(call->group, call->step);
         uint64_t position = map_get(&positions, key);
@@ -149,7 +143,7 @@ int stragglers_compare(struct job_trace *traces, size_t ranks, size_t *compared_
     stay_list stays = {0};
     int err = room ? 0 : -ENOMEM;
     for (size_t rank = 0; err == 0 && rank < ranks; rank++)
-        err = add_stays(&stays, &traces[rank], rank);
+        err = stragglers_add_stays(&stays, &traces[rank].summary, rank);
     if (stays.count > 0)
         qsort(stays.items, stays.count, sizeof *stays.items, by_step_and_group);
     for (size_t first = 0, end = 0; err == 0 && first < stays.count; first = end) {
@@ -163,6 +157,12 @@ int stragglers_compare(struct job_trace *traces, size_t ranks, size_t *compared_
     free(stays.items);
     *compared_steps = comparison.steps;
     return err;
+}
+
+bool delay_matters(int64_t delay_ns, int64_t step_ns, bool is_on_device)
+{
+    return delay_ns >= (is_on_device ? MIN_DEVICE_DELAY : MIN_HOST_DELAY) &&
+           share_of(delay_ns, step_ns) >= MIN_DELAY_SHARE;
 }
 
 const struct job_trace *stragglers_worst(const struct job_trace *traces, size_t ranks, int64_t step,

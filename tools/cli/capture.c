@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/files.h"
+#include "cli/capture_reduce.h"
 #include "cli/commands.h"
 #include "cli/config_file.h"
 #include "cli/interrupts.h"
@@ -23,7 +24,8 @@ struct capture_run {
     struct config_file config;
     process_list targets;
     struct mine_option mine;
-    struct job job; /* at first with a trace for each target */
+    struct job job; /* at first with a trace for each target, unless it is reduced */
+    struct reduced_capture reduced;
 };
 
 struct flag_name {
@@ -59,7 +61,7 @@ static void print_help(void)
     puts(CONFIG_HELP
          "  --until-stopped       record until Ctrl-C or 'sidetrace stop'\n"
          "  --detach              return once the job has accepted; the job writes the "
-         "trace\n" MINE_HELP TARGET_HELP
+         "trace\n" MINE_HELP TARGET_HELP REDUCE_HELP
          "  --json                print the reports, one to a line\n\n"
          "Examples:\n"
          "  sidetrace capture --steps 3\n"
@@ -94,6 +96,8 @@ static void read_arguments(struct arguments *arguments, struct capture_run *run)
     while (arguments_left(arguments)) {
         if (take_flag(arguments, "--detach"))
             run->coordinator.command.detach = true;
+        else if (take_flag(arguments, "--reduce"))
+            run->coordinator.command.reduce = true;
         else if (take_flag(arguments, "--until-stopped"))
             run->until_stopped = true;
         else if (!take_target_option(arguments, &run->options) &&
@@ -108,6 +112,8 @@ static void read_arguments(struct arguments *arguments, struct capture_run *run)
     if (run->coordinator.command.detach && run->options.hosts.count > 0)
         refuse_usage(arguments,
                      "--detach cannot be combined with --hosts: the trace streams back here");
+    if (run->coordinator.command.reduce && run->options.hosts.count == 0)
+        refuse_usage(arguments, "--reduce needs --hosts: it is each node's port that reduces");
     int err =
         path_absolute(run->coordinator.command.output, request->output ? request->output : ".");
     if (err)
@@ -209,7 +215,11 @@ static void print_paths(const struct capture_run *run)
 static void print_results(struct capture_run *run)
 {
     struct job *job = &run->job;
-    bool has_summary = job_compare(job) == 0 && job->traces.count > 0 && findings_draw(job) == 0;
+    bool is_reduced = run->coordinator.command.reduce;
+    if (is_reduced)
+        reduced_capture_print(&run->reduced);
+    bool has_summary =
+        (is_reduced || job_compare(job) == 0) && job->traces.count > 0 && findings_draw(job) == 0;
     struct buffer text = {0};
     if (has_summary)
         job_add_headlines(&text, job);
@@ -244,7 +254,9 @@ static enum exit_status conclude(struct capture_run *run, bool wants_json)
         else if (!is_done)
             complain("%s: left to the job, which writes %s; if the job is gone, convert %s",
                      process_label(client->process).text, report->output, client->progress.journal);
-        if (wants_json)
+        if (wants_json && run->coordinator.command.reduce)
+            reduced_capture_print_json(&run->reduced, client->position);
+        else if (wants_json)
             print_report_json(report);
     }
     if (!wants_json)
@@ -266,9 +278,15 @@ static enum exit_status capture_targets(struct capture_run *run, bool wants_json
     run->coordinator.check = check_interrupts;
     run->coordinator.shows_progress = progress_is_shown();
     interrupts_catch();
-    int err = wants_json ? 0 : prepare_summaries(run);
+    bool reduces = run->coordinator.command.reduce;
+    struct model_options options = {.mine = run->mine.patterns};
+    int err = reduces      ? reduced_capture_init(&run->reduced, &run->coordinator, options)
+              : wants_json ? 0
+                           : prepare_summaries(run);
     if (err == 0)
         err = coordinator_run(&run->coordinator);
+    if (err == 0 && reduces)
+        err = reduced_capture_finish(&run->reduced, &run->job);
     if (err)
         complain("cannot follow the capture: %s", strerror(-err));
     return err ? EXIT_FAILED : conclude(run, wants_json);
@@ -282,6 +300,7 @@ static int run_capture(struct arguments *arguments)
     if (status == EXIT_COMPLETE)
         status = capture_targets(&run, arguments->wants_json);
     coordinator_free(&run.coordinator);
+    reduced_capture_free(&run.reduced);
     job_free(&run.job);
     process_list_free(&run.targets);
     return (int)status;

@@ -2,13 +2,10 @@
 #include <inttypes.h>
 
 #include "analysis/extra_time.h"
+#include "analysis/stragglers.h"
 #include "findings/causes.h"
 #include "findings/rules.h"
 
-#define LATE_SHARE 0.1
-/* A busy host holds any thread up for a few of the scheduler's time slices. */
-#define MIN_HOST_DELAY (10 * MILLISECOND)
-#define MIN_DEVICE_DELAY MILLISECOND
 enum { MAX_SLOW_RANKS = 3 };
 /* A cause is named if it explains one part in so many of the lateness. */
 enum { MIN_PART = 5 };
@@ -16,9 +13,8 @@ enum { MIN_PART = 5 };
 static bool holds_others_up(const struct job_trace *trace)
 {
     const struct summary *summary = &trace->summary;
-    int64_t late_ns = trace->lateness.usual_late_ns;
-    return late_ns >= (summary->model.gpu.communicates ? MIN_DEVICE_DELAY : MIN_HOST_DELAY) &&
-           share_of(late_ns, summary->spread.median_ns) >= LATE_SHARE;
+    return delay_matters(trace->lateness.usual_late_ns, summary->spread.median_ns,
+                         summary->model.gpu.communicates);
 }
 
 static void describe(struct finding *finding, const struct job *job, const struct baseline *others)

@@ -15,6 +15,7 @@
 #include "server/tcp_listener.h"
 #include "sidecar/init.h"
 #include "sidecar/process.h"
+#include "sidecar/reducer.h"
 
 enum { LOOK_EVERY_MS = 500 };
 
@@ -96,6 +97,7 @@ static void serve_until_exit_of(pid_t job)
     bool is_listening = server.listener.fd >= 0;
     struct own_fd held[] = {server.listener, server.lock};
     int watch = process_watch(job);
+    reducer_install(&server);
     if (tcp_listener_start(&server) != 0)
         _exit(1);
     while (!process_is_gone(job) &&
