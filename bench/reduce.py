@@ -35,10 +35,9 @@ class Passage(socketserver.BaseRequestHandler):
         node = socket.create_connection(("127.0.0.1", self.server.port))
         with node, contextlib.suppress(ConnectionError):
             other = {node: self.request, self.request: node}
-            for each in other:
-                each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             poller = select.poll()
             for each in other:
+                each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 poller.register(each, select.POLLIN)
             while True:
                 source = node if poller.poll()[0][0] == node.fileno() else self.request
