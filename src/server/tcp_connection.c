@@ -91,8 +91,7 @@ static bool check_token(struct connection *connection)
 
 static size_t own_job(const struct tcp_listener *server, const process_list *found)
 {
-    for (const struct found_process *process = found->items; process < found->items + found->count;
-         process++)
+    ARRAY_EACH (process, found)
         if ((process->is_visible && process->status.process.pid == server->pid) ||
             (server->job[0] && strcmp(process->status.job, server->job) == 0))
             return process->job;
@@ -133,8 +132,7 @@ static bool list_ranks(struct connection *connection)
     discover_in(connection->server->directory, &found, &error);
     size_t job = own_job(connection->server, &found);
     connection->answer.type = ANSWER_STATUS;
-    for (const struct found_process *process = found.items; process < found.items + found.count;
-         process++) {
+    ARRAY_EACH (process, &found) {
         if (process->job != job || process->is_auxiliary)
             continue;
         note_rank(connection->server, process);

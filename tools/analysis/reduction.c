@@ -138,6 +138,8 @@ static int find_slow(struct reduction *reduction)
 
 int reduction_compare(struct reduction *reduction)
 {
+    if (reduction->count == 0)
+        return 0;
     for (size_t at = 0; at < reduction->count; at++)
         reduction->ranks[at].stands_out[STANDOUT_FAILED] =
             reduction->ranks[at].report->outcome != SIDETRACE_OUTCOME_COMPLETE;

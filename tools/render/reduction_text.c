@@ -26,6 +26,8 @@ static void add_standout(struct buffer *out, const struct reduction *reduction,
         buffer_printf(out, ": a step takes %s, and %s on the median rank\n",
                       duration_text(rank->summary->median_ns).text,
                       duration_text(reduction->median_ns).text);
+    } else if (report->outcome == SIDETRACE_OUTCOME_RUNNING) {
+        buffer_add_string(out, ": its trace was left unconverted\n");
     } else {
         buffer_printf(out, ": %s (", sidetrace_outcome_name(report->outcome));
         terminal_add_text(out, text_of(report->reason));
