@@ -5,6 +5,7 @@
 #include "base/json_emit.h"
 #include "capture/capture.h"
 #include "model/activities.h"
+#include "protocol/vitals.h"
 #include "ring/diagnosis.h"
 #include "runtime/identity.h"
 #include "runtime/role.h"
@@ -73,6 +74,7 @@ struct command {
     int64_t pid;                    /* attach */
     uint64_t activities;            /* toggle */
     bool on;                        /* toggle */
+    bool skips_workers;             /* stacks */
     struct sidetrace_report report; /* written */
 };
 
@@ -85,6 +87,7 @@ struct job_status {
     int64_t step; /* SIDETRACE_UNSET until the job steps */
     struct step_position position;
     int64_t step_ns;
+    struct vitals vitals;
     char step_source[64];
     char paused[ACTIVITIES_LIST_SIZE];
     bool has_flight;

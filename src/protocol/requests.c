@@ -30,6 +30,9 @@ static void emit_members(struct json_emitter *json, const struct command *comman
         json_emit_string(json, "message", command->reason.message);
         request_emit(json, "request", &command->request);
         break;
+    case OP_STACKS:
+        json_emit_bool(json, "workers", !command->skips_workers);
+        break;
     case OP_TOKEN:
         json_emit_string(json, "token", command->token.text);
         break;
@@ -114,6 +117,8 @@ static void read_member(struct json *json, struct command *command, struct error
         command->add_rank = json_bool(json);
     else if (json_key_is(json, "detach"))
         command->detach = json_bool(json);
+    else if (json_key_is(json, "workers"))
+        command->skips_workers = !json_bool(json);
     else if (json_key_is(json, "on"))
         command->on = json_bool(json);
     else if (json_key_is(json, "activities"))

@@ -58,6 +58,7 @@ void job_status_emit_members(struct json_emitter *json, const struct job_status 
         json_emit_fixed(json, "step_seconds", status->step_ns, 9);
     else
         json_emit_null(json, "step_seconds");
+    vitals_emit_members(json, &status->vitals);
     json_emit_string_or_null(json, "step_source", status->step_source);
     json_emit_string(json, "stage", job_status_stage(status));
     json_emit_string_or_null(json, "paused", status->paused);
@@ -217,7 +218,7 @@ static void read_status(struct json *json, struct job_status *status)
             read_threads(json, status);
         else if (json_key_is(json, "capture") && json_peek(json) == JSON_OBJECT)
             report_read_json(json, &status->capture);
-        else
+        else if (!vitals_read_member(json, &status->vitals))
             read_position_or_skip(json, &status->position);
     }
     status->position.number = MIN(MAX(status->step, 0), MAX_STEP);

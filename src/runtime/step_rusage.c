@@ -13,13 +13,18 @@ static _Atomic int64_t resident_bytes;
 static _Atomic int64_t own_bytes;
 static _Thread_local char this_thread;
 
-void step_rusage_sample_memory(void)
+int64_t step_rusage_read_resident_bytes(void)
 {
     char pages[128];
     const char *second = read_small_file("/proc/self/statm", pages, sizeof pages, NULL) == 0
                              ? strchr(pages, ' ')
                              : NULL;
-    atomic_store(&resident_bytes, second ? strtoll(second, NULL, 10) * sysconf(_SC_PAGESIZE) : 0);
+    return second ? strtoll(second, NULL, 10) * sysconf(_SC_PAGESIZE) : 0;
+}
+
+void step_rusage_sample_memory(void)
+{
+    atomic_store(&resident_bytes, step_rusage_read_resident_bytes());
 }
 
 void step_rusage_set_own_bytes(int64_t bytes)

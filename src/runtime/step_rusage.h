@@ -22,6 +22,8 @@ struct step_rusage {
 /* Reads the calling thread's, with no I/O. Describes the change if `usage` was this thread's too,
  * and returns the number of arguments. */
 size_t step_rusage_advance(struct step_rusage *usage, struct sidetrace_arg args[USAGE_MAX_ARGS]);
+/* From the file, now; 0 if it cannot be read. */
+int64_t step_rusage_read_resident_bytes(void);
 /* The resident size comes from a file, so a background thread reads it for the steps. */
 void step_rusage_sample_memory(void);
 int64_t step_rusage_resident_bytes(void);

@@ -5,6 +5,7 @@
 #include "dispatch/dispatch.h"
 #include "flight/recorder.h"
 #include "flight/segments.h"
+#include "server/own_vitals.h"
 
 static void answer_plainly(struct session *session, const char *reason, const char *message)
 {
@@ -46,6 +47,7 @@ static void answer_status(struct session *session)
     read_command_line(status->command, sizeof status->command);
     status->step = steps.moment.has_stepped ? steps.moment.step : SIDETRACE_UNSET;
     status->step_ns = steps.moment.step_ns;
+    status->vitals = own_vitals();
     COPY_STRING(status->step_source, steps.source);
     activities_format(steps.silenced, status->paused, sizeof status->paused);
     status->has_flight = segments_find_places(&status->threads);
@@ -53,9 +55,9 @@ static void answer_status(struct session *session)
     answer_encode(&session->stream.outgoing, &answer);
 }
 
-static void begin_stacks(struct session *session)
+static void begin_stacks(struct session *session, bool skips_workers)
 {
-    session->stacks = stacks_task_start();
+    session->stacks = stacks_task_start(skips_workers);
     if (!session->stacks)
         answer_plainly(session, "resources", "too many clients are asking for its stacks");
 }
@@ -152,7 +154,7 @@ static void obey(struct session *session, const struct command *command)
     if (operation == OP_STATUS) {
         answer_status(session);
     } else if (operation == OP_STACKS) {
-        begin_stacks(session);
+        begin_stacks(session, command->skips_workers);
     } else if (operation >= OP_HELLO) {
         answer_plainly(session, "protocol", "that operation is for a node's TCP port");
     } else if (session->has_asked) {

@@ -12,6 +12,7 @@ enum { MAX_RUNNING = PAGE_INQUIRIES / 2 };
 
 /* The atomics are sequentially consistent. */
 struct stacks_task {
+    bool skips_workers;
     struct buffer lines;
     _Atomic bool is_done; /* stored after `lines`, and loaded in stacks_task_result */
     _Atomic int holders;  /* the thread and the session; the last frees it */
@@ -48,7 +49,8 @@ static void answer(struct stacks_task *task)
 {
     struct stack_dump dump = {0};
     stack_dump_add_self(&dump);
-    stack_dump_add_workers(&dump, prefix);
+    if (!task->skips_workers)
+        stack_dump_add_workers(&dump, prefix);
     stack_dump_encode(&task->lines, &dump);
     task->lines.failed |= dump.failed;
     stack_dump_free(&dump);
@@ -66,11 +68,12 @@ static void *run_task(void *task)
     return NULL;
 }
 
-struct stacks_task *stacks_task_start(void)
+struct stacks_task *stacks_task_start(bool skips_workers)
 {
     struct stacks_task *task = atomic_load(&running) < MAX_RUNNING ? calloc(1, sizeof *task) : NULL;
     if (!task)
         return NULL;
+    task->skips_workers = skips_workers;
     atomic_fetch_add(&running, 1);
     atomic_store(&task->holders, 2);
     if (thread_start(run_task, task) != 0) { /* a job that has run out of threads is worth a look */

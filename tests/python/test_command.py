@@ -30,6 +30,7 @@ from traces import load, statuses, verdict
 COMMANDS = [
     "run",
     "ls",
+    "top",
     "capture",
     "status",
     "stacks",

@@ -14,4 +14,4 @@ struct subcommand {
 extern const struct subcommand run_command, ls_command, capture_command, status_command,
     stacks_command, stop_command, cancel_command, toggle_command, summary_command, convert_command,
     merge_command, diff_command, report_command, view_command, doctor_command, enable_command,
-    disable_command, attach_command;
+    disable_command, attach_command, top_command;

@@ -3,15 +3,15 @@
 #include "cli/commands.h"
 
 static const struct subcommand *const commands[] = {
-    &run_command,    &ls_command,      &capture_command, &status_command,  &stacks_command,
-    &stop_command,   &cancel_command,  &toggle_command,  &summary_command, &convert_command,
-    &merge_command,  &diff_command,    &report_command,  &view_command,    &doctor_command,
-    &enable_command, &disable_command, &attach_command,
+    &run_command,     &ls_command,     &top_command,     &capture_command, &status_command,
+    &stacks_command,  &stop_command,   &cancel_command,  &toggle_command,  &summary_command,
+    &convert_command, &merge_command,  &diff_command,    &report_command,  &view_command,
+    &doctor_command,  &enable_command, &disable_command, &attach_command,
 };
 
 static void print_help(void)
 {
-    puts("Capture a timeline of a running job, without stalling it.\n\n"
+    puts("Capture a timeline of a running job, without stalling it.\n"
          "Usage: sidetrace COMMAND [OPTIONS]\n");
     for (size_t at = 0; at < COUNT_OF(commands); at++)
         printf("  %-8s  %s\n", commands[at]->name, commands[at]->purpose);

@@ -23,7 +23,7 @@ const char *role_of_process(const struct found_process *rank, const struct dumpe
     return role_name(process->is_worker ? PROCESS_WORKER : rank->status.role);
 }
 
-void job_thread_emit(struct json_emitter *json, struct job_thread who)
+const char *awaited_code(enum thread_state state)
 {
     static const char *const awaited[THREAD_STATES] = {[THREAD_AWAITS_CPU] = "cpu",
                                                        [THREAD_AWAITS_GIL] = "gil",
@@ -32,6 +32,11 @@ void job_thread_emit(struct json_emitter *json, struct job_thread who)
                                                        [THREAD_AWAITS_FILE] = "file",
                                                        [THREAD_AWAITS_SOCKET] = "socket",
                                                        [THREAD_AWAITS_PROCESS] = "subprocess"};
+    return awaited[state];
+}
+
+void job_thread_emit(struct json_emitter *json, struct job_thread who)
+{
     json_emit_integer(json, "pid",
                       who.process->is_worker ? who.process->pid : who.rank->status.process.pid);
     json_emit_count_or_null(json, "rank", who.rank->status.process.rank);
@@ -39,7 +44,7 @@ void job_thread_emit(struct json_emitter *json, struct job_thread who)
     json_emit_integer(json, "tid", who.thread->tid);
     json_emit_string(json, "thread", who.thread->name);
     json_emit_string(json, "state", thread_state_code(who.thread->state));
-    json_emit_string_or_null(json, "waits_for", awaited[who.thread->state]);
+    json_emit_string_or_null(json, "waits_for", awaited_code(who.thread->state));
     json_emit_bool(json, "holds_gil", who.thread->holds_gil);
 }
 

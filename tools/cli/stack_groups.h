@@ -23,3 +23,5 @@ bool frames_are_equal(const frame_list *one, const frame_list *other);
 const char *role_of_process(const struct found_process *rank, const struct dumped_process *process);
 /* Adds the members that say who it is and what its state is, from `pid` on, to an open object. */
 void job_thread_emit(struct json_emitter *json, struct job_thread who);
+/* The value of `waits_for`, or NULL. */
+const char *awaited_code(enum thread_state state);

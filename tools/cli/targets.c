@@ -167,6 +167,16 @@ static enum exit_status find_remote_ranks(process_list *ranks, const struct targ
     return EXIT_FAILED;
 }
 
+bool narrow_to_ranks(process_list *found, int64_t pid)
+{
+    if (pid == 0) {
+        narrow(found, is_rank, 0);
+        return true;
+    }
+    return narrow(found, is_rank_with_pid, pid) || narrow(found, is_rank_at_or_below, pid) ||
+           narrow(found, has_pid, pid);
+}
+
 enum exit_status find_ranks(process_list *ranks, const struct target_options *options)
 {
     int64_t pid = options->pid;
@@ -178,10 +188,7 @@ enum exit_status find_ranks(process_list *ranks, const struct target_options *op
         complain("%s", error.text);
         return EXIT_FAILED;
     }
-    if (pid == 0) {
-        narrow(ranks, is_rank, 0);
-    } else if (!narrow(ranks, is_rank_with_pid, pid) && !narrow(ranks, is_rank_at_or_below, pid) &&
-               !narrow(ranks, has_pid, pid)) {
+    if (!narrow_to_ranks(ranks, pid)) {
         struct process_survey survey;
         struct buffer why = {0};
         process_survey(&survey, pid);

@@ -28,6 +28,8 @@ enum target_choice {
     ONLY_CAPTURING_JOB, /* among several, the one with a capture under way */
 };
 
+/* Keeps the ranks that `--pid` names, or with 0 all ranks. False if that pid names none. */
+bool narrow_to_ranks(process_list *found, int64_t pid);
 /* All that the options name, of which there may be none. */
 enum exit_status find_ranks(process_list *ranks, const struct target_options *options);
 /* Leaves at least one process in the list, or says why not and gives the exit status. */
