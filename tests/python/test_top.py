@@ -1,14 +1,17 @@
 """`sidetrace top`, on real jobs and in a terminal emulator."""
 
 import fcntl
+import json
 import os
 import pty
 import re
 import select
 import signal
+import socket
 import struct
 import sys
 import termios
+from itertools import takewhile
 from pathlib import Path
 
 import pyte
@@ -107,8 +110,9 @@ def training(uses_ddp):
 
     import torch
 
-    torch.distributed.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store")
-    rank = torch.distributed.get_rank()
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    store = f"file://{os.getcwd()}/store"
+    torch.distributed.init_process_group("gloo", store, rank=rank, world_size=size)
     model = torch.nn.Linear(8, 8)
     model = torch.nn.parallel.DistributedDataParallel(model) if uses_ddp else model
     optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
@@ -182,6 +186,7 @@ def test_the_rank_that_others_wait_for_and_its_line(spawn, top):
         os.write(terminal.master, b"q")
         assert terminal.process.wait(PATIENCE) == 0
 
+    assert slowest(cli_json("top", "--ranks", "0,1")) == []  # rank 2 could be slower still
     Path("fixed").touch()
     for_all = line_of(training, "for all")
     rows = rows_once(lambda rows: all(row["place"]["line"] == for_all for row in rows))
@@ -257,7 +262,9 @@ def test_the_terminal_is_restored_while_it_is_suspended(job, top):
 
 
 def oddly_named():
-    code = compile("import time\ntime.sleep(1000)", "/job/\x1b]0;x\x07\n\x9b訓練訓練訓練.py", "exec")
+    code = compile(
+        "import time\ntime.sleep(1000)", "/job/\x1b]0;x\x07\n\x9b訓練訓練訓練.py", "exec"
+    )
     exec(code.replace(co_name="f\x1b[31m\r"))
 
 
@@ -292,6 +299,35 @@ def test_the_status_has_recent_steps_and_memory_and_a_stall_shows(launch):
     (row,) = rows_once(lambda rows: rows[0]["steps_per_second"] == 0)
     assert row["seconds_in_step"] > 2
     assert re.match(r"1 rank, 1 with no step for \d+ s\n", cli("top", "--once").stdout)
+
+
+def with_a_worker():
+    import subprocess
+    import sys
+
+    import sidetrace
+
+    sidetrace.step()
+    worker = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(1000)"])
+    print(worker.pid, flush=True)
+    worker.wait()
+
+
+def test_stacks_can_leave_workers_out(launch):
+    job = launch(with_a_worker)
+    worker = int(job.stdout.readline())
+    (path,) = Path(os.environ["SIDETRACE_DIR"]).glob(f"*-{job.pid}.sock")
+
+    def processes(**keys):
+        with socket.socket(socket.AF_UNIX) as peer:
+            peer.connect(str(path))
+            peer.sendall(f"{json.dumps({'protocol': 1, 'op': 'stacks'} | keys)}\n".encode())
+            with peer.makefile() as lines:
+                answers = takewhile(lambda each: each["type"] != "ok", map(json.loads, lines))
+                return [each["pid"] for each in answers if each["type"] == "process"]
+
+    wait_until(lambda: processes() == [job.pid, worker])
+    assert processes(workers=False) == [job.pid]
 
 
 def test_a_job_of_release_0_1_0(spawn):

@@ -72,9 +72,11 @@ static const struct watched_rank *slower_than_all(const struct watched_job *job,
 
 struct slowest find_slowest(const struct watched_job *job)
 {
-    bool knows_all = job->ranks.count > 1; /* one that is silent may be the slowest */
+    bool knows_all = job->ranks.count > 1; /* one that is silent or left out may be the slowest */
     for (size_t at = 0; at < job->ranks.count; at++)
-        knows_all &= rank_answers(job->ranks.items[at]);
+        knows_all &= rank_answers(job->ranks.items[at]) &&
+                     job->ranks.items[at]->process.status.process.facts.world_size <=
+                         (int64_t)job->ranks.count;
     if (!knows_all)
         return (struct slowest){0};
     const struct watched_rank *awaited = slower_than_all(job, is_awaited_by);
