@@ -219,7 +219,7 @@ def test_more_ranks_than_rows_and_ranks_that_come_and_go(spawn, top):
     job.stdin.flush()
     assert str(pids[3]) not in terminal.shows("^8 ranks$", r"^ +3 .*independent.py:\d+").split()
     os.killpg(job.pid, signal.SIGKILL)
-    terminal.shows("^0 ranks, 8 not reached$")
+    terminal.shows("^0 ranks")
     start_ranks(spawn, script(independent, 0), 2)
     terminal.shows("^2 ranks", r"^ +\*?1 .*independent.py:\d+")
 

@@ -45,7 +45,7 @@ static void keep_one_job(process_list *found)
         if (is_followed(process) && (!member || member->error.code != 0))
             member = process;
     }
-    if (!member && !has_several && found->count > 0)
+    if (!member && !has_several && found->items && found->count > 0)
         follow(member = found->items);
     size_t job = member ? member->job : SIZE_MAX;
     size_t kept = 0;

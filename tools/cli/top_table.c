@@ -125,7 +125,7 @@ static void fill_cells(struct row *row, bool is_slowest)
         return;
     double rate = steps_per_second(rank);
     if (rate >= 0)
-        snprintf(row->cells[RATE], CELL_SIZE, rate >= 100 ? "%.0f" : "%.3g", rate);
+        snprintf(row->cells[RATE], CELL_SIZE, rate >= 99.95 || rate == 0 ? "%.0f" : "%#.3g", rate);
     if (status->vitals.recent.count > 0) {
         COPY_STRING(row->cells[MEDIAN], duration_text(status->vitals.recent.median_ns).text);
         format_spread(row->cells[SPREAD], &status->vitals.recent);
