@@ -40,12 +40,13 @@ static void keep_one_job(process_list *found)
 {
     const struct found_process *member = NULL;
     bool has_several = false;
-    ARRAY_EACH (process, found) {
+    for (size_t at = 0; at < found->count; at++) {
+        const struct found_process *process = &found->items[at];
         has_several |= process->job != found->items->job;
         if (is_followed(process) && (!member || member->error.code != 0))
             member = process;
     }
-    if (!member && !has_several && found->items && found->count > 0)
+    if (!member && !has_several && found->count > 0)
         follow(member = found->items);
     size_t job = member ? member->job : SIZE_MAX;
     size_t kept = 0;

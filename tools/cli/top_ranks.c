@@ -223,9 +223,9 @@ static bool drop_unlisted(struct watched_job *job, const process_list *found)
     struct map keys = {0};
     struct map numbers = {0};
     bool has_memory = true;
-    ARRAY_EACH (process, found)
-        has_memory &= map_put(&keys, key_of(process), 1) &&
-                      map_put(&numbers, (uint64_t)process->status.process.rank, 1);
+    for (size_t at = 0; at < found->count; at++)
+        has_memory &= map_put(&keys, key_of(&found->items[at]), 1) &&
+                      map_put(&numbers, (uint64_t)found->items[at].status.process.rank, 1);
     size_t kept = 0;
     for (size_t at = 0; at < job->ranks.count; at++) {
         struct watched_rank *rank = job->ranks.items[at];
