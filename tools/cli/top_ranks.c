@@ -177,7 +177,9 @@ bool watched_job_poll(struct watched_job *job, int64_t deadline_ns, struct pollf
 static uint64_t key_of(const struct found_process *process)
 {
     const struct process_identity *who = &process->status.process;
-    uint64_t key = hash_add(hash_text(text_of(process->address)), who->pid);
+    /* Containers may share a pid, but not a socket. */
+    uint64_t key = hash_add(
+        hash_text(text_of(process->address[0] ? process->address : process->socket)), who->pid);
     return who->pid < 0 ? hash_add(key, who->rank) : key;
 }
 
@@ -264,13 +266,15 @@ bool watched_job_update(struct watched_job *job, process_list *found)
     for (size_t at = 0; at < known; at++)
         has_memory &= map_put(&positions, key_of(&job->ranks.items[at]->process), at + 1);
     /* All are added first, since the intervals depend on their number. */
-    for (size_t at = 0; at < found->count && has_memory; at++)
-        if (map_get(&positions, key_of(&found->items[at])) == 0)
-            has_memory = add_rank(job);
-    for (size_t at = 0, added = known; at < found->count && has_memory; at++) {
-        uint64_t position = map_get(&positions, key_of(&found->items[at]));
-        adopt(job, job->ranks.items[position != 0 ? position - 1 : added++], &found->items[at],
-              position == 0);
+    for (size_t at = 0; at < found->count && has_memory; at++) {
+        uint64_t key = key_of(&found->items[at]);
+        if (map_get(&positions, key) == 0)
+            has_memory = add_rank(job) && map_put(&positions, key, job->ranks.count);
+    }
+    for (size_t at = 0; at < found->count && has_memory; at++) {
+        size_t position = (size_t)map_get(&positions, key_of(&found->items[at])) - 1;
+        if (position < job->ranks.count)
+            adopt(job, job->ranks.items[position], &found->items[at], position >= known);
     }
     if (job->ranks.count > 1)
         qsort((void *)job->ranks.items, job->ranks.count, sizeof *job->ranks.items, by_rank);
