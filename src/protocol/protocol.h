@@ -6,6 +6,7 @@
 #include "capture/capture.h"
 #include "model/activities.h"
 #include "protocol/rank_summary.h"
+#include "protocol/vitals.h"
 #include "ring/diagnosis.h"
 #include "runtime/identity.h"
 #include "runtime/role.h"
@@ -76,6 +77,7 @@ struct command {
     int64_t pid;                    /* attach */
     uint64_t activities;            /* toggle */
     bool on;                        /* toggle */
+    bool skips_workers;             /* stacks */
     struct sidetrace_report report; /* written */
 };
 
@@ -88,6 +90,7 @@ struct job_status {
     int64_t step; /* SIDETRACE_UNSET until the job steps */
     struct step_position position;
     int64_t step_ns;
+    struct vitals vitals;
     char step_source[64];
     char paused[ACTIVITIES_LIST_SIZE];
     bool has_flight;
