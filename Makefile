@@ -60,7 +60,7 @@ soak: .venv/package.done .venv/test.done
 # Reordered by their number of tests, the slowest files would come last.
 IN_PARALLEL := -n $(JOBS) --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-test-python: .venv/package.done .venv/test.done | tools-test
+test-python: .venv/package.done .venv/test.done | tools-test tools-prometheus
 	$(BIN)/pytest -q $(IN_PARALLEL)
 
 PYTORCH_TESTS := -m "not peers" $(wildcard tests/python/test_pytorch*.py) \
@@ -257,6 +257,10 @@ clean:
 .PHONY: tools-build tools-test tools-bench tools-arm
 tools-build tools-test tools-bench tools-arm:
 	@scripts/system-packages $(@:tools-%=%)
+
+.PHONY: tools-prometheus
+tools-prometheus: | tools-test
+	@scripts/install-prometheus $(CURDIR)/build/prometheus
 
 .venv/pyvenv.cfg .venv-torch27/pyvenv.cfg .venv-xla/pyvenv.cfg .venv-vllm/pyvenv.cfg .venv-0.1.0/pyvenv.cfg: | tools-build
 	$(PYTHON) -m venv $(@D)

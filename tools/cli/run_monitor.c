@@ -5,6 +5,7 @@
 
 #include "base/files.h"
 #include "base/number.h"
+#include "cli/run_metrics.h"
 #include "flight/options.h"
 #include "request/units.h"
 #include "writers/format.h"
@@ -62,6 +63,7 @@ bool take_monitor_option(struct arguments *arguments, struct monitor_options *op
                          value);
     } else {
         return take_value(arguments, "--on-trigger", &options->on_trigger) ||
+               take_metrics_option(arguments, options) ||
                take_share(arguments, "--on-slowdown", &options->slowdown) ||
                take_share(arguments, "--on-late-rank", &options->lateness);
     }

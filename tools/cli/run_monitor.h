@@ -6,6 +6,7 @@
 
 #define MONITOR_HELP                                                                      \
     "For long jobs:\n"                                                                    \
+    "  --metrics [HOST:]PORT serve Prometheus's /metrics, by default on loopback\n"       \
     "  --capture-every TIME  capture all ranks this often\n"                              \
     "  --on-slowdown 10%     capture when steps stay so much slower, and say what grew\n" \
     "  --on-late-rank 10%    capture when ranks keep waiting so much of a step for one\n" \

@@ -21,4 +21,6 @@ struct monitor_options {
     char output[PATH_MAX];    /* absolute, for captures */
     char directory[PATH_MAX]; /* in which the job was started */
     char *const *environment; /* as it was before `run` changed it */
+
+    bool has_job_ended; /* the monitor sets it, for `tick` */
 };

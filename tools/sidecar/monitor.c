@@ -152,6 +152,7 @@ static void run(pid_t job)
         poll(&(struct pollfd){ended_ns ? -1 : watch, POLLIN, 0}, 1, LOOK_EVERY_MS);
         if (ended_ns == 0 && process_is_exiting(job))
             ended_ns = monotonic_ns();
+        monitor.options->has_job_ended = ended_ns != 0;
         /* The keeper may yet save a crash, and tell of it. */
         is_last = ended_ns != 0 &&
                   (access(monitor.keeper, F_OK) != 0 || monotonic_ns() - ended_ns > 60 * SECOND);
