@@ -87,17 +87,21 @@ def serve(spawn):
 
 
 def launcher():
-    """Each line of its input starts a rank that takes 10 steps, or with `end`, ends them all."""
+    """Each line of its input starts a rank that takes 10 steps, but for `step` and `end`."""
     import os
     import subprocess
     import sys
 
-    code = "import sidetrace, sys\nfor _ in range(11): sidetrace.step()\nsys.stdin.read()"
+    code = "import sidetrace, sys\nfor _ in range(11): sidetrace.step()\n"
+    code += "for _ in sys.stdin: sidetrace.step()"
     ranks = []
     for line in sys.stdin:
         if line.strip() == "end":
             while ranks:
                 ranks.pop().communicate()
+        elif line.strip() == "step":
+            for rank in ranks:
+                os.write(rank.stdin.fileno(), b"\n")
         else:
             env = os.environ | {"RANK": line.strip(), "WORLD_SIZE": "4"}
             ranks.append(
@@ -144,14 +148,16 @@ class TestValues:
         job = serve(launcher)
         for rank in (0, 1, 1):
             tell(job, rank)
-        scrape_when(job, STEPS, 10)
-        found = scrape_when(job, 'step_seconds_count{rank="1"}', 20)
-        assert (found['processes{rank="0"}'], found['processes{rank="1"}']) == (1, 2)
-        tell(job, "end")
-        assert scrape_when(job, 'processes{rank="1"}', 0)['resident_memory_bytes{rank="1"}'] == 0
-        tell(job, 1)
-        assert scrape_when(job, 'step_seconds_count{rank="1"}', 30)['processes{rank="1"}'] == 1
+        steps, processes = 'step_seconds_count{rank="1"}', 'processes{rank="1"}'
+        # The second becomes a rank only a moment after its first step.
+        wait_until(lambda: tell(job, "step") or scrape(job).get(processes) == 2)
+        scrape_when(job, 'processes{rank="0"}', 1)
         check_with_promtool(job)
+        tell(job, "end")
+        ended = scrape_when(job, processes, 0)
+        assert ended['resident_memory_bytes{rank="1"}'] == 0
+        tell(job, 1)
+        assert scrape_when(job, steps, ended[steps] + 10)[processes] == 1
 
     def test_a_stopped_monitor_loses_steps_and_counts_them(self, serve):
         job = serve(obedient_job)
@@ -226,6 +232,14 @@ class TestPort:
     def test_a_bad_address(self, address):
         result = cli("run", "--metrics", address, "--", "true", status=2)
         assert "--metrics" in result.stderr
+
+    def test_it_is_only_on_the_named_host(self, spawn):
+        with socket.socket() as other:
+            other.bind(("127.0.0.1", 0))  # which would be in the way of any wider address
+            port = other.getsockname()[1]
+            job = spawn(SIDETRACE, "run", "--metrics", f"127.0.0.2:{port}", *script(obedient_job))
+            tell(job, "pass")
+            assert WITHOUT_PROXY.open(f"http://127.0.0.2:{port}/metrics").status == 200
 
     def test_the_job_does_not_inherit_it(self):
         command = ["--", "ls", "-l", "/proc/self/fd"]

@@ -24,7 +24,7 @@ bool take_metrics_option(struct arguments *arguments, struct monitor_options *op
     if (options->kept_fd >= 0)
         refuse_usage(arguments, "--metrics can be given only once");
     if (address_parse(text_of(value), &address, &error) != 0 || !names_port(value, &address))
-        refuse_usage(arguments, "--metrics: '%s' is not an address such as 9400 or 0.0.0.0:9400",
+        refuse_usage(arguments, "--metrics: '%s' is not an address such as 9013 or 0.0.0.0:9013",
                      value);
     bool is_any_port = address.port == 0;
     if (metrics_open(options, &address, &error) != 0) {
