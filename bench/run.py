@@ -21,6 +21,7 @@ BENCHMARKS = (
     "reduce",
     "summary",
     "flight",
+    "monitor",
 )
 
 
