@@ -51,7 +51,7 @@ include(cmake/vendors.cmake)
 # A target for each directory. A file may include only from its own and those before it.
 set(library_layers base record model xspace journal request runtime memory timeline writers capture ring stacks
                    children sources protocol client flight dispatch cuda_profiler server dynolog)
-set(tool_layers readers analysis findings rewrite web render tables monitor)
+set(tool_layers readers analysis findings history rewrite web render tables monitor)
 set(command_layers sidecar unwind cli)
 
 add_library(sidetrace_tool_headers INTERFACE)

@@ -20,6 +20,7 @@ BENCHMARKS = (
     "ranks",
     "summary",
     "flight",
+    "history",
 )
 
 

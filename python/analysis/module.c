@@ -5,6 +5,7 @@
 
 #include "analysis/summary.h"
 #include "errors.h"
+#include "history.h"
 #include "readers/read.h"
 #include "rows.h"
 #include "tables.h"
@@ -104,6 +105,7 @@ static PyMethodDef functions[] = {
     {"calls", calls, METH_VARARGS, NULL},
     {"convert", convert, METH_VARARGS, NULL},
     {"summarise", summarise, METH_VARARGS, NULL},
+    {"summarise_history", summarise_history, METH_VARARGS, NULL},
     {"table_stream", table_stream, METH_VARARGS, NULL},
     {"table_rows", table_rows, METH_VARARGS, NULL},
     {0},

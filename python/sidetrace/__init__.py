@@ -4,7 +4,7 @@ from sidetrace import _native, _startup  # noqa: F401
 from sidetrace._capture import Capture, CaptureError, capture, record
 from sidetrace._dynolog import start_dynolog
 from sidetrace._flight import snapshot, start_flight, stop_flight
-from sidetrace._load import Table, Trace, View, load
+from sidetrace._load import History, Table, Trace, View, load
 from sidetrace._native import counter, instant, span, step
 from sidetrace._process import load_plugin, on_log, on_stage, paused, start_server, toggle
 from sidetrace._remote import trace, trace_detached
@@ -16,6 +16,7 @@ __all__ = [
     "Capture",
     "CaptureError",
     "FlightReport",
+    "History",
     "Report",
     "SourceReport",
     "StageReport",

@@ -135,14 +135,44 @@ class Trace:
         return preformatted(self._text)
 
 
-def load(paths: StrPath | Iterable[StrPath], *, mine: str | Iterable[str] = ()) -> Trace:
+class History:
+    """The directory of `sidetrace run --history`. `load` makes it."""
+
+    def __init__(self, path: str, text: str, summary: Row) -> None:
+        self._text = text
+        self.steps = View(_joined([path]), b"", "history")
+        self.ranks: list[Row] = summary["ranks"]
+        self.changes: list[Row] = summary["changes"]
+        self.captures: list[Row] = summary["captures"]
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def _repr_html_(self) -> str:
+        return preformatted(self._text)
+
+
+def _load_history(path: str) -> History | None:
+    found = _analysis().summarise_history(os.fsencode(path))
+    if found is None:
+        return None
+    summary = json.loads(found[1])
+    for warning in summary["warnings"]:
+        warnings.warn(warning, stacklevel=3)
+    return History(os.path.join(os.getcwd(), path), found[0].decode().rstrip(), summary)
+
+
+def load(paths: StrPath | Iterable[StrPath], *, mine: str | Iterable[str] = ()) -> Trace | History:
     """Open a file, a directory or several, in any format that `sidetrace summary` reads.
 
+    The directory of `sidetrace run --history` gives a History.
     `mine` is as its --mine. Raises OSError if no trace can be read, and warns of any other problem.
     """
     given = _joined([paths] if isinstance(paths, (str, os.PathLike)) else paths)
     if not given:
         raise ValueError("a trace is needed")
+    if given.count(b"\0") == 1 and (history := _load_history(_split(given)[0])):
+        return history
     patterns = _joined([mine] if isinstance(mine, str) else mine)
     found, text, findings, notes = _analysis().summarise(given, patterns)
     for note in _split(notes):

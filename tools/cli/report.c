@@ -4,6 +4,8 @@
 #include "cli/mine_option.h"
 #include "cli/trace_output.h"
 #include "findings/findings.h"
+#include "history/directory.h"
+#include "render/history_json.h"
 #include "render/page.h"
 #include "tables/inputs.h"
 
@@ -12,7 +14,8 @@ static void print_help(void)
     puts("Usage: sidetrace report TRACE... -o PAGE.html [--json]\n\n"
          "Writes one page, under 5 MB, that works offline: findings, step times and phases,\n"
          "a flame graph, timelines of a typical step and of the slowest, and operators.\n"
-         "A directory stands for the traces in it, or for the newest of several sets.\n\n"
+         "A directory stands for the traces in it, or for the newest of several sets.\n"
+         "Of the directory of `run --history`, it plots the whole run and marks its changes.\n\n"
          "  --output PATH, -o     the page to write\n" MINE_HELP "\n"
          "Example:\n"
          "  sidetrace report traces/ -o page.html");
@@ -47,11 +50,32 @@ static bool write_report(struct job *job, const char *path, bool wants_json)
     return error.code == 0;
 }
 
+static int report_history(const char *directory, const char *path, bool wants_json)
+{
+    struct history history;
+    struct buffer page = {0};
+    struct error error = {0};
+    if (history_read(&history, directory, SIDETRACE_UNSET, &error) == 0)
+        history_add_page(&page, &history);
+    if (page.failed)
+        error_system(&error, -ENOMEM, "cannot make the page");
+    complain_of_notes(&history.notes);
+    if (error.code == 0 && save_text(path, buffer_text(&page), &error) == 0)
+        announce(path, page.length, wants_json);
+    else
+        complain("%s", error.text);
+    buffer_free(&page);
+    history_free(&history);
+    return error.code == 0 ? EXIT_COMPLETE : EXIT_FAILED;
+}
+
 static int run(struct arguments *arguments)
 {
     struct inputs inputs = {0};
     struct error error = {0};
     const char *output = NULL;
+    const char *history = NULL;
+    size_t operands = 0;
     struct mine_option mine = {0};
     while (arguments_left(arguments)) {
         const char *input;
@@ -60,16 +84,23 @@ static int run(struct arguments *arguments)
             continue;
         if (!take_operand(arguments, &input))
             refuse_argument(arguments);
-        if (inputs_add(&inputs, input, &error) != 0)
+        operands++;
+        if (is_history_directory(input))
+            history = input;
+        else if (inputs_add(&inputs, input, &error) != 0)
             complain("%s", error.text);
     }
-    if (!output || (inputs.paths.count == 0 && error.code == 0))
+    if (history && operands > 1)
+        refuse_usage(arguments, "%s is a history, which gets a page of its own", history);
+    if (!output || operands == 0)
         refuse_usage(arguments, "a trace and -o PAGE.html are needed");
     /* Else "-o *.json" would replace a trace. */
     char path[PATH_MAX];
     if ((!ends_with(output, ".html") && !ends_with(output, ".htm")) ||
         path_absolute(path, output) != 0)
         refuse_usage(arguments, "-o needs a path that ends in .html");
+    if (history)
+        return report_history(history, path, arguments->wants_json);
 
     struct job job;
     bool has_read = inputs_analyse(

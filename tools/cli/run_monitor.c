@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/number.h"
 #include "flight/options.h"
+#include "monitor/history_recorder.h"
 #include "request/units.h"
 #include "writers/format.h"
 
@@ -47,6 +48,18 @@ static void set_keep(struct arguments *arguments, struct monitor_options *option
     setenv(FLIGHT_VARIABLE "_MAX_BYTES", "1000000GiB", 0);
 }
 
+static void add_history(struct arguments *arguments, struct monitor_options *options,
+                        const char *directory)
+{
+    static struct step_consumer *history;
+    struct error error = {0};
+    if (history)
+        refuse_usage(arguments, "--history can be given once");
+    if (!(history = history_as_consumer(directory, &error)))
+        refuse_usage(arguments, "--history: %s", error.text);
+    options->consumers[options->consumer_count++] = history;
+}
+
 bool take_monitor_option(struct arguments *arguments, struct monitor_options *options)
 {
     const char *value;
@@ -54,6 +67,8 @@ bool take_monitor_option(struct arguments *arguments, struct monitor_options *op
         if (parse_duration(value, &options->capture_every_ns) != 0 ||
             options->capture_every_ns <= 0 || options->capture_every_ns > NEVER / 2)
             refuse_usage(arguments, "--capture-every: '%s' is not a time such as 1h", value);
+    } else if (take_value(arguments, "--history", &value)) {
+        add_history(arguments, options, value);
     } else if (take_value(arguments, "--keep", &value)) {
         set_keep(arguments, options, value);
     } else if (take_value(arguments, "--capture-output", &value)) {

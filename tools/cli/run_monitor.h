@@ -6,6 +6,7 @@
 
 #define MONITOR_HELP                                                                      \
     "For long jobs:\n"                                                                    \
+    "  --history DIR         keep each step's times there, for summary and report\n"      \
     "  --capture-every TIME  capture all ranks this often\n"                              \
     "  --on-slowdown 10%     capture when steps stay so much slower, and say what grew\n" \
     "  --on-late-rank 10%    capture when ranks keep waiting so much of a step for one\n" \

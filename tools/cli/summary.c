@@ -3,7 +3,10 @@
 #include "cli/commands.h"
 #include "cli/mine_option.h"
 #include "findings/findings.h"
+#include "history/directory.h"
 #include "render/findings_text.h"
+#include "render/history_json.h"
+#include "render/history_text.h"
 #include "render/memory_text.h"
 #include "render/summary_csv.h"
 #include "render/summary_json.h"
@@ -20,6 +23,7 @@ struct name_filter {
 
 struct options {
     struct inputs inputs;
+    const char *history;
     int64_t top;
     int64_t rank; /* or SIDETRACE_UNSET */
     enum total_order order;
@@ -38,7 +42,8 @@ static void print_help(void)
          "Says what is slow or stuck and at which line, and then gives step times, the top lines,\n"
          "operators and kernels, and which rank the others waited for. A trace is a journal, JSON\n"
          "from sidetrace or Kineto (plain or gzipped), an .xplane.pb file or our own .pftrace.\n"
-         "A directory stands for the traces in it.\n\n"
+         "A directory stands for the traces in it. Of the directory of `run --history`, it says\n"
+         "when the step time changed, on which rank, and which part of the step did.\n\n"
          "  --by VIEW             only one table:\n"
          "                          phase, line, function   the training thread's time\n"
          "                          operator, module        host and GPU time, and FLOP/s\n"
@@ -135,7 +140,11 @@ static bool take_input(struct arguments *arguments, struct options *options)
     struct error error = {0};
     if (!take_operand(arguments, &path))
         return false;
-    if (inputs_add(&options->inputs, path, &error) != 0) {
+    if (is_history_directory(path)) {
+        if (options->history)
+            refuse_usage(arguments, "one history is read at a time");
+        options->history = path;
+    } else if (inputs_add(&options->inputs, path, &error) != 0) {
         complain("%s", error.text);
         options->lacks_input = true;
     }
@@ -155,7 +164,13 @@ static void read_options(struct arguments *arguments, struct options *options)
             refuse_argument(arguments);
     }
     options->wants_json = arguments->wants_json;
-    if (options->inputs.paths.count == 0 && !options->lacks_input)
+    if (options->history &&
+        (options->inputs.paths.count > 0 || options->lacks_input || options->csv ||
+         options->view != VIEWS || options->by_shape || options->mine.count > 0 ||
+         options->filters.count > 0 || options->order != BY_SELF_TIME))
+        refuse_usage(arguments, "%s is a history, which takes only --rank, --top and --json",
+                     options->history);
+    if (options->inputs.paths.count == 0 && !options->lacks_input && !options->history)
         refuse_usage(arguments, "a trace is needed");
     if (options->wants_json && options->csv)
         refuse_usage(arguments, "give --json or --csv, not both");
@@ -326,10 +341,32 @@ static bool print_job(struct job *job, const struct options *options)
     return true;
 }
 
+static int print_history(const struct options *options)
+{
+    struct history history;
+    struct error error = {0};
+    struct buffer out = {0};
+    int err = history_read(&history, options->history, options->rank, &error);
+    if (err == 0 && options->wants_json) {
+        history_add_json(&out, &history);
+        buffer_add_byte(&out, '\n');
+    } else if (err == 0) {
+        history_add_text(&out, &history, (size_t)options->top);
+    }
+    complain_of_notes(&history.notes);
+    if (err)
+        complain("%s", error.text);
+    print_buffer(&out);
+    history_free(&history);
+    return err ? EXIT_FAILED : EXIT_COMPLETE;
+}
+
 static int run(struct arguments *arguments)
 {
     struct options options = {.rank = SIDETRACE_UNSET, .view = VIEWS};
     read_options(arguments, &options);
+    if (options.history)
+        return print_history(&options);
     struct job job;
     struct model_options how = {options.view < VIEWS ? 1U << options.view : 0, options.by_shape,
                                 .mine = options.mine.patterns};

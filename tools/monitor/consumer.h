@@ -26,4 +26,5 @@ struct step_consumer {
     void (*end)(struct step_consumer *self);
     /* Called after each reading of the ranks, about ten times a second. */
     void (*tick)(struct step_consumer *self);
+    bool has_failed; /* it has given up, and has said why in the log */
 };

@@ -4,6 +4,7 @@
 
 #include "findings/finding.h"
 #include "render/page_data.h"
+#include "render/page_template.h"
 #include "web/files.h"
 
 /* Where the limits start. They are halved together until the page fits. */
@@ -99,46 +100,14 @@ static int read_timelines(struct page_content *content, struct error *error)
                                : err;
 }
 
-static void add_text(struct buffer *out, struct text text)
-{
-    buffer_add(out, text.bytes, text.length);
-}
-
-/* Copies the template up to its next slot, and moves past that. */
-static void advance_to_slot(struct buffer *out, struct text *rest, const char *slot)
-{
-    const char *found = memmem(rest->bytes, rest->length, slot, strlen(slot));
-    size_t before = found ? (size_t)(found - rest->bytes) : rest->length;
-    size_t passed = found ? before + strlen(slot) : before;
-    buffer_add(out, rest->bytes, before);
-    *rest = (struct text){rest->bytes + passed, rest->length - passed};
-}
-
-/* With no "<" in it, no name can end the script element or open a comment. */
-static void add_inert_data(struct buffer *out, const struct page_content *content)
-{
-    struct buffer data = {0};
-    page_add_data(&data, content);
-    for (size_t at = 0; at < data.length; at++)
-        add_text(out, data.bytes[at] == '<' ? TEXT("\\u003c") : (struct text){data.bytes + at, 1});
-    out->failed |= data.failed;
-    buffer_free(&data);
-}
-
 static void fill_template(struct buffer *out, const struct page_content *content)
 {
     const struct text scripts[] = {web_elements_js, web_charts_js, web_tables_js, web_timeline_js,
                                    web_flame_js,    web_memory_js, web_report_js};
-    struct text rest = web_report_html;
-    out->length = 0;
-    advance_to_slot(out, &rest, "{{style}}");
-    add_text(out, web_report_css);
-    advance_to_slot(out, &rest, "{{data}}");
-    add_inert_data(out, content);
-    advance_to_slot(out, &rest, "{{script}}");
-    for (size_t at = 0; at < COUNT_OF(scripts); at++)
-        add_text(out, scripts[at]);
-    add_text(out, rest);
+    struct buffer data = {0};
+    page_add_data(&data, content);
+    page_fill_template(out, web_report_html, &data, scripts, COUNT_OF(scripts));
+    buffer_free(&data);
 }
 
 static void halve_limits(struct page_content *content)

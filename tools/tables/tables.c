@@ -3,12 +3,13 @@
 #include "findings/findings.h"
 #include "render/view_cells.h"
 #include "tables/event_tables.h"
+#include "tables/history_table.h"
 #include "tables/job_tables.h"
 
 static const struct table_kind *kind_named(const char *name)
 {
-    static const struct table_kind *const kinds[] = {&spans_table, &samples_table, &counters_table,
-                                                     &steps_table, &findings_table};
+    static const struct table_kind *const kinds[] = {&spans_table, &samples_table,  &counters_table,
+                                                     &steps_table, &findings_table, &history_table};
     for (size_t at = 0; at < COUNT_OF(kinds); at++)
         if (strcmp(name, kinds[at]->name) == 0)
             return kinds[at];
@@ -41,6 +42,15 @@ static void list_columns(struct table *table)
         *next++ = *own;
 }
 
+static int add_input(struct table *table, const char *path, struct error *error)
+{
+    if (table->kind != &history_table)
+        return inputs_add(&table->inputs, path, error);
+    char **added = ARRAY_PUSH(&table->inputs.paths);
+    return added && (*added = strdup(path)) ? 0
+                                            : error_system(error, -ENOMEM, "cannot load %s", path);
+}
+
 struct table *table_open(const char *name, struct text paths, struct text mine, bool by_shape,
                          struct error *error)
 {
@@ -57,7 +67,7 @@ struct table *table_open(const char *name, struct text paths, struct text mine, 
     list_columns(table);
     int err = keep_patterns(table, mine) ? 0 : error_system(error, -ENOMEM, "cannot load traces");
     for (size_t at = 0; err == 0 && at < paths.length; at += strlen(paths.bytes + at) + 1)
-        err = inputs_add(&table->inputs, paths.bytes + at, error);
+        err = add_input(table, paths.bytes + at, error);
     if (err)
         table_close(table);
     return err ? NULL : table;

@@ -5,5 +5,6 @@
 
 extern const struct text web_view_html;
 extern const struct text web_report_html, web_report_css;
+extern const struct text web_history_html, web_history_js;
 extern const struct text web_elements_js, web_charts_js, web_flame_js, web_memory_js, web_tables_js,
     web_timeline_js, web_report_js;
