@@ -3,13 +3,14 @@
 
 #include "history/file.h"
 #include "history/shifts.h"
+#include "journal/format.h"
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+static void check_file(struct text input)
 {
     struct history_file file, again;
     struct shift shifts[MAX_SHIFTS];
-    if (history_file_decode(&file, input_text(data, size)) == 0 && file.rows.count > 0) {
-        CHECK(file.whole_size <= size);
+    if (history_file_decode(&file, input) == 0 && file.rows.count > 0) {
+        CHECK(file.whole_size <= input.length);
         CHECK(shifts_find(&file.rows, shifts) >= 0);
         size_t count = rows_thin(file.rows.items, file.rows.count, 16);
         struct buffer bytes = {0};
@@ -22,5 +23,21 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         buffer_free(&bytes);
     }
     history_file_free(&file);
+}
+
+/* Also as one block with the right checksums, whose type is the first byte. */
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    check_file(input_text(data, size));
+    if (size == 0)
+        return 0;
+    struct block_header header = {data[0], (uint32_t)size - 1, journal_crc(data + 1, size - 1), 0};
+    header.header_crc = block_header_crc(&header);
+    struct buffer bytes = {0};
+    history_add_header(&bytes, 0, "host");
+    buffer_add(&bytes, &header, sizeof header);
+    buffer_add(&bytes, data + 1, size - 1);
+    check_file(buffer_text(&bytes));
+    buffer_free(&bytes);
     return 0;
 }

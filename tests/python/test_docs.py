@@ -83,6 +83,9 @@ def test_commands(page, spawn):
     def start_job(*options):
         job = spawn(SIDETRACE, *options, "--", *script(stepping_job))
         wait_until(lambda: any((each["step"] or 0) > 10 for each in cli_json("ls", status=None)))
+        if "--history" in options:
+            history = options[options.index("--history") + 1]
+            wait_until(lambda: cli_json("summary", history, status=None))
         return job
 
     job = start_job("run")

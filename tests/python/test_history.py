@@ -185,6 +185,28 @@ def test_a_real_slowdown_is_found_with_its_cause_and_captures(spawn):
     assert before not in [each["path"] for each in summary()["captures"]]
 
 
+def test_the_snapshot_of_a_crash_is_listed(start):
+    job = start("--flight")
+    step_through(job, 1, 20)
+    wait_until(lambda: last_steps() == [20])
+    job.kill()
+    finish(job, -signal.SIGKILL)
+    [capture] = summary()["captures"]
+    assert Path(capture["path"]).exists() and capture["trigger"]
+    assert len(os.listdir("h")) == 1
+
+
+def test_a_change_at_a_restart_is_called_that(start):
+    for first, seconds in [(1, 0), (201, 0.005)]:
+        job = start()
+        tell(
+            job, f"for n in range({first}, {first + 201}): sidetrace.step(n); time.sleep({seconds})"
+        )
+        finish(job)
+    [change] = [each for each in summary()["changes"] if each["at_restart"]]
+    assert (change["step"], change["part"]) == (201, "other")
+
+
 def test_a_planted_change_is_found_at_its_step_and_rank(generate):
     generate(5000, slow_step=3217, slow_rank=2, ranks=4)
     [change] = summary()["changes"]

@@ -176,6 +176,16 @@ static enum shift_part part_that_changed(const struct shift *shift)
     return share_of_part(shift, best) >= MIN_SHARE_OF_PART ? best : SHIFT_OTHER;
 }
 
+/* Without the longest, or one checkpoint would put a whole aggregate at a slower level. */
+static int64_t usual_step_ns(const struct history_row *row)
+{
+    const int64_t *of = row->of;
+    if (of[ROW_STEPS] == 1)
+        return row_step_ns(row);
+    int64_t left_out_ns = MAX(of[ROW_LONGEST_NS], of[ROW_EXCUSED_NS]);
+    return MAX(of[ROW_DURATION_NS] - left_out_ns, 0) / (of[ROW_STEPS] - 1);
+}
+
 /* The row near the edge that best parts the steps at the old level from those at the new. */
 static void locate(const struct search *search, size_t edge, struct shift *shift)
 {
@@ -185,7 +195,7 @@ static void locate(const struct search *search, size_t edge, struct shift *shift
     double rise = (double)(shift->after.step_ns - shift->before.step_ns);
     double sum = 0, least = INFINITY;
     for (size_t at = from + 1; at < to; at++) {
-        double progress = (double)(row_step_ns(&rows[at - 1]) - shift->before.step_ns) / rise;
+        double progress = (double)(usual_step_ns(&rows[at - 1]) - shift->before.step_ns) / rise;
         sum += (double)rows[at - 1].of[ROW_STEPS] * (MIN(MAX(progress, 0), 1) - 0.5);
         if (sum < least) {
             least = sum;
