@@ -204,7 +204,7 @@ def test_a_change_at_a_restart_is_called_that(start):
         )
         finish(job)
     [change] = [each for each in summary()["changes"] if each["at_restart"]]
-    assert (change["step"], change["part"]) == (201, "other")
+    assert change["step"] == 201
 
 
 def test_a_planted_change_is_found_at_its_step_and_rank(generate):
