@@ -192,7 +192,8 @@ def test_the_snapshot_of_a_crash_is_listed(start):
     job.kill()
     finish(job, -signal.SIGKILL)
     [capture] = summary()["captures"]
-    assert Path(capture["path"]).exists() and capture["trigger"]
+    assert Path(capture["path"]).exists()
+    assert capture["trigger"]
     assert len(os.listdir("h")) == 1
 
 
