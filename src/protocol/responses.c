@@ -1,8 +1,8 @@
 #include "model/report.h"
 #include "protocol/protocol.h"
 
-static const char *const type_names[ANSWER_TYPES] = {"ok",    "error", "status",  "news",
-                                                     "clock", "file",  "process", "thread"};
+static const char *const type_names[ANSWER_TYPES] = {"ok",   "error",   "status", "news",   "clock",
+                                                     "file", "process", "thread", "summary"};
 static const char *const origin_names[] = {"none", "environment", "program"};
 static const char *const role_names[] = {"rank", "worker", "bystander"};
 
@@ -58,6 +58,7 @@ void job_status_emit_members(struct json_emitter *json, const struct job_status 
         json_emit_fixed(json, "step_seconds", status->step_ns, 9);
     else
         json_emit_null(json, "step_seconds");
+    vitals_emit_members(json, &status->vitals);
     json_emit_string_or_null(json, "step_source", status->step_source);
     json_emit_string(json, "stage", job_status_stage(status));
     json_emit_string_or_null(json, "paused", status->paused);
@@ -110,6 +111,9 @@ void answer_encode(struct buffer *out, const struct answer *answer)
         job_status_emit(&json, "status", &answer->status);
     } else if (answer->type == ANSWER_PROGRESS) {
         emit_progress(&json, &answer->progress);
+    } else if (answer->type == ANSWER_SUMMARY) {
+        report_emit_json(&json, "report", &answer->progress.report);
+        rank_summary_emit(&json, "summary", &answer->summary);
     } else if (answer->type != ANSWER_OK) {
         json_emit_integer(&json, answer->type == ANSWER_CLOCK ? "unix_ns" : "size", answer->number);
     }
@@ -217,7 +221,7 @@ static void read_status(struct json *json, struct job_status *status)
             read_threads(json, status);
         else if (json_key_is(json, "capture") && json_peek(json) == JSON_OBJECT)
             report_read_json(json, &status->capture);
-        else
+        else if (!vitals_read_member(json, &status->vitals))
             read_position_or_skip(json, &status->position);
     }
     status->position.number = MIN(MAX(status->step, 0), MAX_STEP);
@@ -263,6 +267,8 @@ int answer_decode(struct text line, struct answer *answer, struct error *error)
             JSON_COPY_STRING(&json, progress->journal);
         else if (json_key_is(&json, "report"))
             report_read_json(&json, &progress->report);
+        else if (json_key_is(&json, "summary"))
+            rank_summary_read(&json, &answer->summary);
         else
             read_position_or_skip(&json, &progress->step);
     }
@@ -272,5 +278,7 @@ int answer_decode(struct text line, struct answer *answer, struct error *error)
                          json.error ? json.error : "an unknown type");
     if (answer->type == ANSWER_PROGRESS && progress->report.size == 0)
         return error_set(error, -EPROTO, "its answer is malformed: progress without a report");
+    if (answer->type == ANSWER_SUMMARY && !outcome_has_trace(progress->report.outcome))
+        return error_set(error, -EPROTO, "its answer is malformed: a summary of no trace");
     return 0;
 }
