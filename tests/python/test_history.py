@@ -16,6 +16,7 @@ import browser
 import jobs
 import sidetrace
 from jobs import SIDETRACE, cli, cli_json, finish, script, tell, wait_until
+from test_metrics import scrape_when
 
 SAMPLE = jobs.ROOT / "tests/histories/v1"
 HOSTILE = "</script><img src=x onerror=alert(1)>\x1b[2J\"'"
@@ -98,13 +99,17 @@ def test_jobs_share_a_directory_even_with_one_rank(start):
     assert "no step of rank 7" in cli("summary", "h", "--rank", 7, status=1).stderr
 
 
-def test_a_removed_directory_ends_it_with_one_line(start):
-    job = start()
+def test_a_removed_directory_ends_it_with_one_line_and_a_metric(start):
+    port = jobs.free_port()
+    job = start("--metrics", f"127.0.0.1:{port}")
+    job.port = port
     step_through(job, 1, 10)
     wait_until(lambda: last_steps() == [10])
+    scrape_when(job, "history_failed", 0)
     shutil.rmtree("h")
     step_through(job, 12, 20)
     assert "was removed" in job.stderr.readline()
+    scrape_when(job, "history_failed", 1)
     step_through(job, 22, 30)
     assert finish(job)[1] == ""
     assert not Path("h").exists()
