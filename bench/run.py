@@ -22,6 +22,7 @@ BENCHMARKS = (
     "summary",
     "flight",
     "monitor",
+    "history",
 )
 
 
