@@ -30,6 +30,7 @@ struct capture_options {
     struct clock_offset clock;
     void (*log)(const struct sidetrace_report *report); /* ahead of the outcome's line, or NULL */
     bool hold;            /* the sources start, but the window waits for capture_commit */
+    bool yields;          /* any other request stops it */
     bool add_rank;        /* several ranks answer this request */
     bool client_converts; /* the requester will write the trace, and reads the report */
     bool wants_version_1; /* of the journal, since the requester reads no other */

@@ -193,7 +193,9 @@ int capture_submit(const struct sidetrace_request *request, struct capture_optio
     enum reason refusal = !pool                     ? REASON_NO_BUFFER
                           : controller_start() != 0 ? REASON_NO_THREAD
                                                     : options.refusal;
-    if (admit(capture, waits_of(capture), refusal))
+    struct window_waits waits = waits_of(capture);
+    waits.yields = options.yields;
+    if (admit(capture, waits, refusal))
         eventcount_notify(&controller_wakeup);
     else if (pool && !options.pool)
         pool_destroy(pool);

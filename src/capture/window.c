@@ -205,12 +205,14 @@ bool window_admit(struct window *window, enum window_kind kind,
                   struct window_waits waits)
 {
     HOLD(&lock);
+    struct moment moment = moment_now();
+    if (kind == WINDOW_REQUESTED && requested && requested->yields && !waits.yields)
+        advance(requested, &moment, 0, END_STOPPED); /* the submitter wakes the controller */
     if (kind == WINDOW_REQUESTED ? requested != NULL
                                  : kind == WINDOW_BACKGROUND &&
                                        (background || (requested && requested->schedule.is_due)))
         return false;
-    struct moment moment = moment_now();
-    *window = (struct window){.pool = pool};
+    *window = (struct window){.pool = pool, .yields = waits.yields};
     schedule_init(&window->schedule, request, &moment, clock_ns(CLOCK_REALTIME));
     if (kind == WINDOW_PAST) {
         window->schedule.entered_ns[WINDOW_OPEN] = moment.now_ns;
@@ -397,10 +399,11 @@ void sidetrace_private_step(enum sidetrace_private_stepper stepper, const char *
     bool is_first = counter.began_ns == 0;
     bool was_open = is_any_open();
     int64_t now_ns = monotonic_ns();
+    bool has_request = requested && (requested->schedule.is_due || requested->opened_ticks != 0);
     struct step_record record = {ended,
                                  .duration_ns = is_first ? 0 : MAX(now_ns - counter.began_ns, 1),
-                                 .was_captured = requested || has_had_request};
-    has_had_request = requested != NULL;
+                                 .was_captured = has_request || has_had_request};
+    has_had_request = has_request;
     step_log_advance(&record, step.tid);
     counter.excused_ns = record.parts_ns[STEP_EXCUSED];
     steps_advance(&counter, number, now_ns);

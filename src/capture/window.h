@@ -19,6 +19,7 @@ struct window {
     uint64_t closed_ticks;
     uint64_t step_began_ticks;
     bool step_is_clipped;
+    bool yields;
     struct step_rusage usage; /* at the last boundary */
     uint64_t recorded;        /* the requested activities that are neither off nor paused */
     struct {
@@ -55,6 +56,7 @@ struct window_waits {
     bool for_sources;
     bool for_ranks;
     bool for_drain;
+    bool yields; /* to any other requested window */
 };
 
 /* False if another of its kind is in the way. A requested one resets the toggles. */

@@ -1,6 +1,5 @@
 #include "flight/monitor_link.h"
 
-#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -8,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/escape.h"
+#include "base/files.h"
 #include "flight/handoff.h"
 #include "model/report.h"
 #include "protocol/sockets.h"
@@ -33,12 +33,11 @@ void monitor_link_start_for_rank(void)
     if (!name[0] || atomic_exchange(&started_in, getpid()) == getpid())
         return;
     KEEP_ERRNO();
-    int fd = memfd_create("sidetrace-steps", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    bool is_made = fd >= 0 && ftruncate(fd, sizeof(struct step_log)) == 0 &&
-                   fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0;
-    struct step_log *log = !is_made ? MAP_FAILED
-                                    : mmap(NULL, sizeof *log, PROT_READ | PROT_WRITE,
-                                           MAP_SHARED | MAP_POPULATE, fd, 0);
+    errno = EFBIG; /* if it is the limit on files' sizes */
+    int fd = memory_file_create("sidetrace-steps", sizeof(struct step_log));
+    struct step_log *log =
+        fd < 0 ? MAP_FAILED
+               : mmap(NULL, sizeof *log, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
     if (log == MAP_FAILED) {
         notify_log(SIDETRACE_LOG_ERROR, "this rank's steps are not monitored: %s", strerror(errno));
     } else {

@@ -66,6 +66,7 @@ struct command {
     struct sidetrace_request request; /* capture; of commit, the start */
     char output[PATH_MAX];            /* where a decoded request keeps its output */
     bool add_rank;                    /* capture */
+    bool yields;                      /* capture */
     bool detach;                      /* capture */
     bool hold;                        /* capture */
     bool reduce;                      /* capture, through a port */

@@ -14,6 +14,8 @@ static void emit_members(struct json_emitter *json, const struct command *comman
     switch (command->operation) {
     case OP_CAPTURE:
         json_emit_bool(json, "add_rank", command->add_rank);
+        if (command->yields)
+            json_emit_bool(json, "yields", true);
         json_emit_bool(json, "detach", command->detach);
         json_emit_bool(json, "hold", command->hold);
         if (command->reduce)
@@ -117,6 +119,8 @@ static void read_member(struct json *json, struct command *command, struct error
         read_request(json, command, error);
     else if (json_key_is(json, "add_rank"))
         command->add_rank = json_bool(json);
+    else if (json_key_is(json, "yields"))
+        command->yields = json_bool(json);
     else if (json_key_is(json, "detach"))
         command->detach = json_bool(json);
     else if (json_key_is(json, "workers"))

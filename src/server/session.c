@@ -107,6 +107,7 @@ static void begin_capture(struct session *session, const struct command *command
                                       .hold = command->hold,
 
                                       .add_rank = command->add_rank,
+                                      .yields = command->yields,
                                       .client_converts = !command->detach,
                                       .wants_version_1 =
                                           !command->detach && command->journal_version < 2};

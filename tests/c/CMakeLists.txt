@@ -64,6 +64,8 @@ endif()
 file(GLOB bench_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bench/*.c)
 add_library(bench_programs OBJECT ${bench_sources})
 target_link_libraries(bench_programs PRIVATE sidetrace)
+target_include_directories(bench_programs PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tools)
+target_compile_definitions(bench_programs PRIVATE _GNU_SOURCE)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 string(JOIN "," layers ${library_layers} startup ${tool_layers} ${command_layers})

@@ -58,6 +58,30 @@ static void a_lasting_slowdown_is_told_once_within_200_steps(void **state)
     assert_true(outcome.last.since_step >= 10000 && outcome.last.since_step <= 10025);
 }
 
+static void evaluate_in_quick_steps(struct step_record *step)
+{
+    step->duration_ns /= step->number % 1000 >= 300 ? 10 : 1;
+}
+
+static void slow_down_gradually(struct step_record *step)
+{
+    step->duration_ns += step->duration_ns * step->number / 100000;
+}
+
+static void warm_up_then_slow_down(struct step_record *step)
+{
+    step->duration_ns *= step->number < 150 ? 2 : 1;
+    slow_down(step);
+}
+
+static void the_usual_time_follows_only_a_lasting_gain(void **state)
+{
+    (void)state;
+    assert_int_equal(run(20000, evaluate_in_quick_steps).slowdowns, 0);
+    assert_int_equal(run(20000, slow_down_gradually).slowdowns, 1);
+    assert_int_equal(run(20000, warm_up_then_slow_down).slowdowns, 1);
+}
+
 static int count_late(const int64_t waits_ms[3], int64_t *rank)
 {
     struct drift drifts[3];
@@ -91,6 +115,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bursts_captures_and_evaluations_trigger_nothing),
         cmocka_unit_test(a_lasting_slowdown_is_told_once_within_200_steps),
+        cmocka_unit_test(the_usual_time_follows_only_a_lasting_gain),
         cmocka_unit_test(only_a_rank_that_all_others_wait_for_is_late),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from jobs import SIDETRACE, cli, cli_json, finish, script, wait_until
+from jobs import PACKAGE, SIDETRACE, cli, cli_json, finish, script, wait_until
 from traces import load
 
 APPEND = "--on-trigger", "cat >> triggers.jsonl"
@@ -121,6 +121,29 @@ def test_a_stopped_monitor_never_holds_the_job(spawn):
     assert process.stdout.readline() == "done\n"
     os.kill(monitor, signal.SIGCONT)
     finish(process)
+
+
+def test_the_monitors_capture_gives_way_to_the_jobs_own(spawn):
+    def job():
+        import select
+        import sys
+
+        import sidetrace
+
+        while not select.select([sys.stdin], [], [], 0.2)[0]:
+            sidetrace.step()
+        with sidetrace.record(output="own.json") as capture:
+            sidetrace.instant("own")
+        print(capture.wait().outcome)
+
+    process = monitored(spawn, ("--capture-every", "100ms"), job)
+    wait_until(lambda: [each for each in cli_json("status", status=None) if each.get("capture")])
+    assert finish(process) == ("complete\n", "")
+
+
+def test_a_limit_on_file_sizes_does_not_kill_the_job():
+    job = f"ulimit -f 100; LD_PRELOAD={PACKAGE}/libsidetrace.so.0 exec sleep 0.2"
+    cli("run", "--capture-every", "1h", "sh", "-c", job)
 
 
 def is_monitor_of(name, process):

@@ -275,6 +275,7 @@ static enum exit_status capture_targets(struct capture_run *run, bool wants_json
         config_catch_up(&run->config.config, &run->coordinator.command.request,
                         run->targets.items[at].status.step);
     run->coordinator.targets = &run->targets;
+    run->coordinator.command.yields = run->options.wants_tree; /* the monitor's */
     run->coordinator.check = check_interrupts;
     run->coordinator.shows_progress = progress_is_shown();
     interrupts_catch();

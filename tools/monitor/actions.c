@@ -2,9 +2,11 @@
 
 #include <inttypes.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "analysis/duration_text.h"
 #include "base/escape.h"
@@ -16,37 +18,47 @@
 #include "runtime/thread.h"
 
 #define COMMAND_TIMEOUT_NS (60 * SECOND)
-enum { MAX_WAITING = 1024, PERIODIC_STEPS = 3, MAX_COMPARED_STEPS = 100 };
+enum { MAX_WAITING = 1024, PERIODIC_STEPS = 3, MAX_COMPARED_STEPS = 100, EXIT_NOTICED_US = 300000 };
 
 static const char *const triggers[] = {"periodic", "healthy", "slowdown", "late_rank"};
 
-/* Only the thread uses these. */
 static struct {
     const struct monitor_options *options;
     pid_t job;
     void (*on_trace)(const struct sidetrace_report *report);
-    struct rotation periodic, snapshots;
-    report_list healthy; /* which is not rotated until another replaces it */
+    _Atomic int64_t job_ended_ns; /* orders nothing */
+    /* Only the thread that captures uses these. */
+    struct rotation periodic, baselines;
+    report_list healthy;
+    /* Only the other. */
+    struct rotation snapshots;
 } own;
 
-/* Guards what follows. */
+/* Guards the queues. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static ARRAY(struct action) queue; /* the first is under way */
-static bool has_thread;
+static struct queue {
+    ARRAY(struct action) actions; /* the first is under way */
+    bool has_thread;
+} captures, snapshots;
 
-static void read_reports(struct text lines, report_list *reports)
+/* Gives the last line that is no report, which is the command's complaint. */
+static struct text read_reports(struct text lines, report_list *reports)
 {
-    for (const char *end; (end = memchr(lines.bytes, '\n', lines.length));) {
+    struct text complaint = {"", 0};
+    for (const char *end; lines.length > 0 && (end = memchr(lines.bytes, '\n', lines.length));) {
         struct text line = {lines.bytes, (size_t)(end - lines.bytes)};
         struct sidetrace_report *report = ARRAY_PUSH(reports);
         if (report && !report_decode(line, report)) {
+            complaint = line;
             reports->count--;
         } else if (report && !outcome_has_trace(report->outcome)) {
-            complain_of_outcome("the monitor's capture", report);
-            reports->count--;
+            if (report->outcome == SIDETRACE_OUTCOME_FAILED)
+                complain_of_outcome("the monitor's capture", report);
+            reports->count--; /* or the job was ending, or had a capture of its own */
         }
         lines = text_from(lines, line.length + 1);
     }
+    return complaint;
 }
 
 /* Those that are to be compared take about a second, for enough samples. */
@@ -69,11 +81,15 @@ static report_list capture(const struct action *action)
                      NULL};
     struct buffer output = {0};
     report_list reports = {0};
-    int status = child_run(&(struct child){words, own.options->environment, "/", .output = &output,
-                                           .timeout_ns = NEVER});
+    int status = child_run(&(struct child){words, own.options->environment, own.options->directory,
+                                           .output = &output, .timeout_ns = NEVER});
     if (status < 0)
         complain("the monitor cannot capture the job: %s", strerror(-status));
-    read_reports(buffer_text(&output), &reports);
+    struct text complaint = read_reports(buffer_text(&output), &reports);
+    bool found_none = status > 0 && output.length > 0 && !memchr(output.bytes, '{', output.length);
+    if (found_none && usleep(EXIT_NOTICED_US) == 0 && own.job_ended_ns == 0)
+        complain("the monitor cannot capture the job: %.*s", (int)complaint.length,
+                 complaint.bytes);
     buffer_free(&output);
     return reports;
 }
@@ -82,14 +98,20 @@ static void run_users_command(const struct sidetrace_report *report)
 {
     if (!own.options->on_trigger)
         return;
+    int64_t ended_ns = own.job_ended_ns;
+    int64_t timeout_ns = COMMAND_TIMEOUT_NS - (ended_ns ? monotonic_ns() - ended_ns : 0);
+    if (timeout_ns <= 0) {
+        complain("--on-trigger: not run for %s, since the job ended 60 s ago", report->output);
+        return;
+    }
     struct buffer json = {0};
     report_add_json(&json, report, json_add_text);
     buffer_add_byte(&json, '\n');
     char *words[] = {"/bin/sh", "-c", (char *)own.options->on_trigger, NULL};
     int status = child_run(&(struct child){words, own.options->environment, own.options->directory,
-                                           buffer_text(&json), .timeout_ns = COMMAND_TIMEOUT_NS});
+                                           buffer_text(&json), .timeout_ns = timeout_ns});
     if (status == -ETIMEDOUT)
-        complain("--on-trigger: the command was killed after 60 s");
+        complain("--on-trigger: the command was killed at its time limit");
     else if (status < 0)
         complain("--on-trigger: the command could not be run: %s", strerror(-status));
     else if (status != 0)
@@ -128,61 +150,61 @@ static void announce(const struct action *action, report_list *reports)
         COPY_STRING(report->trigger_message, text);
         telling = report->rank == rank ? report : telling;
     }
-    if (reports->count > 0) {
+    if (reports->count > 0)
         complain("%s The monitor saved %s", text, telling->output);
-        run_users_command(telling);
-    } else {
+    else
         complain("%s It could not be captured.", text);
-    }
+    ARRAY_EACH (report, reports)
+        actions_add(
+            &(struct action){ACTION_SNAPSHOT, .report = *report, .is_untold = report != telling});
     buffer_free(&message);
 }
 
-static void rotate(struct rotation *rotation, report_list *reports)
+static void tell_of_snapshot(const struct action *action)
 {
-    ARRAY_EACH (report, reports)
-        rotation_add(rotation, report->output, report->rank);
-    free(reports->items);
+    own.on_trace(&action->report);
+    if (!action->is_untold)
+        run_users_command(&action->report);
+    rotation_add(&own.snapshots, action->report.output, action->report.rank, &action->as_written);
 }
 
-static void perform(const struct action *action)
+static void take_capture(const struct action *action)
 {
-    if (action->kind == ACTION_SNAPSHOT) {
-        own.on_trace(&action->report);
-        run_users_command(&action->report);
-        rotation_add(&own.snapshots, action->report.output, action->report.rank);
-        return;
-    }
-    report_list reports = capture(action);
-    ARRAY_EACH (report, &reports)
+    report_list reports = own.job_ended_ns == 0 ? capture(action) : (report_list){0};
+    ARRAY_EACH (report, &reports) {
         COPY_STRING(report->trigger, triggers[action->kind]);
+        struct stat file;
+        if (action->kind >= ACTION_SLOWDOWN || lstat(report->output, &file) != 0)
+            continue;
+        own.on_trace(report);
+        rotation_add(action->kind == ACTION_PERIODIC ? &own.periodic : &own.baselines,
+                     report->output, report->rank, &file);
+    }
     if (action->kind >= ACTION_SLOWDOWN)
         announce(action, &reports);
-    ARRAY_EACH (report, &reports)
-        own.on_trace(report);
-    if (action->kind != ACTION_HEALTHY || reports.count == 0) {
-        rotate(action->kind == ACTION_PERIODIC ? &own.periodic : &own.snapshots, &reports);
-        return;
+    if (action->kind == ACTION_HEALTHY && reports.count > 0) {
+        free(own.healthy.items);
+        own.healthy = reports;
+    } else {
+        free(reports.items);
     }
-    static struct rotation replaced;
-    replaced.keep = own.options->keep;
-    rotate(&replaced, &own.healthy);
-    own.healthy = reports;
 }
 
-static void *work(void *unused)
+static void *work(void *context)
 {
-    static struct action action;
+    struct queue *queue = context;
     pthread_mutex_lock(&lock);
-    while (queue.count > 0) {
-        action = queue.items[0];
+    while (queue->actions.count > 0) {
+        struct action action = queue->actions.items[0];
         pthread_mutex_unlock(&lock);
-        perform(&action);
+        (queue == &snapshots ? tell_of_snapshot : take_capture)(&action);
         pthread_mutex_lock(&lock);
-        memmove(queue.items, queue.items + 1, --queue.count * sizeof *queue.items);
+        memmove(queue->actions.items, queue->actions.items + 1,
+                --queue->actions.count * sizeof action);
     }
-    has_thread = false;
+    queue->has_thread = false;
     pthread_mutex_unlock(&lock);
-    return unused;
+    return NULL;
 }
 
 void actions_begin(const struct monitor_options *options, pid_t job,
@@ -191,17 +213,28 @@ void actions_begin(const struct monitor_options *options, pid_t job,
     own.options = options;
     own.job = job;
     own.on_trace = on_trace;
-    own.periodic.keep = own.snapshots.keep = options->keep;
+    own.periodic.keep = own.snapshots.keep = own.baselines.keep = options->keep;
+}
+
+void actions_note_end_of_job(void)
+{
+    own.job_ended_ns = monotonic_ns();
 }
 
 void actions_add(const struct action *action)
 {
+    struct queue *queue = action->kind == ACTION_SNAPSHOT ? &snapshots : &captures;
+    struct stat file = {0};
+    if (queue == &snapshots)
+        lstat(action->report.output, &file);
     pthread_mutex_lock(&lock);
-    struct action *place = queue.count < MAX_WAITING ? ARRAY_PUSH(&queue) : NULL;
-    if (place)
+    struct action *place = queue->actions.count < MAX_WAITING ? ARRAY_PUSH(&queue->actions) : NULL;
+    if (place) {
         *place = *action;
-    has_thread = has_thread || thread_start(work, NULL) == 0;
-    bool is_taken = place && has_thread;
+        place->as_written = file;
+    }
+    queue->has_thread = queue->has_thread || thread_start(work, queue) == 0;
+    bool is_taken = place && queue->has_thread;
     pthread_mutex_unlock(&lock);
     if (!is_taken)
         complain("the monitor is too busy, or has no resources, to act on a trigger now");
@@ -211,7 +244,7 @@ bool actions_include(enum action_kind kind)
 {
     bool is_there = false;
     pthread_mutex_lock(&lock);
-    ARRAY_EACH (action, &queue)
+    ARRAY_EACH (action, &captures.actions)
         is_there |= action->kind == kind;
     pthread_mutex_unlock(&lock);
     return is_there;
@@ -220,7 +253,7 @@ bool actions_include(enum action_kind kind)
 bool actions_are_done(void)
 {
     pthread_mutex_lock(&lock);
-    bool are_done = !has_thread;
+    bool are_done = !captures.has_thread && !snapshots.has_thread;
     pthread_mutex_unlock(&lock);
     return are_done;
 }

@@ -1,8 +1,8 @@
-/* The monitor's slow work, on a thread of its own: captures, comparisons, rotation and the user's
- * command. */
+/* The monitor's slow work, on two threads: captures and comparisons on one, and the user's command
+ * on the other. */
 #pragma once
 
-#include <sys/types.h>
+#include <sys/stat.h>
 
 #include "monitor/drift.h"
 #include "monitor/options.h"
@@ -20,14 +20,19 @@ struct action {
     int64_t step_ns;
     struct slowdown slowdown;
     int64_t rank, late_ns;
-    struct sidetrace_report report; /* of a snapshot */
+    /* Of a snapshot. */
+    struct sidetrace_report report;
+    bool is_untold;         /* another rank's report tells the user's command of it */
+    struct stat as_written; /* `actions_add` sets it */
 };
 
-/* `on_trace` runs on that thread. */
+/* `on_trace` runs on either thread. */
 void actions_begin(const struct monitor_options *options, pid_t job,
                    void (*on_trace)(const struct sidetrace_report *report));
 /* Never waits. */
 void actions_add(const struct action *action);
 /* Whether a capture of that kind is waiting or under way. */
 bool actions_include(enum action_kind kind);
+/* No more is captured, and the commands that wait share one time limit. */
+void actions_note_end_of_job(void);
 bool actions_are_done(void);

@@ -5,6 +5,9 @@
 enum { IGNORED_STEPS = 25 };
 /* Quick steps must stay slow for this long too, or any other program's burst would count. */
 #define LASTING_NS (2 * SECOND)
+/* Faster steps may be an evaluation's. They become the usual ones only after this long, or after
+ * longer than the usual ones have run. */
+#define LASTING_GAIN_NS (600 * SECOND)
 /* The scheduler alone causes shorter waits. */
 #define MIN_LATENESS_NS (2 * MILLISECOND)
 
@@ -24,12 +27,22 @@ static int64_t median_of(const int64_t *values, size_t count)
 
 static enum drift_news add_block(struct drift *drift, double share, struct slowdown *slowdown)
 {
-    size_t known = MIN(drift->healthy_count, (size_t)HEALTHY_BLOCKS);
+    size_t known = drift->healthy_count;
     int64_t usual_ns = known >= LASTING_BLOCKS ? median_of(drift->healthy_ns, known) : 0;
+    if ((1 + share) * (double)drift->step_ns < (double)usual_ns) {
+        drift->slow_blocks = 0;
+        drift->fast_for_ns += drift->block_ns;
+        if (drift->fast_for_ns > MIN(drift->usual_for_ns, LASTING_GAIN_NS))
+            drift->healthy_count = 0;
+        return DRIFT_NONE;
+    }
+    drift->fast_for_ns = 0;
     if (usual_ns == 0 || (double)drift->step_ns < (1 + share) * (double)usual_ns) {
         drift->slow_blocks = 0;
-        drift->healthy_ns[drift->healthy_count++ % HEALTHY_BLOCKS] = drift->step_ns;
-        return drift->healthy_count == LASTING_BLOCKS ? DRIFT_SETTLED : DRIFT_NONE;
+        drift->usual_for_ns = (known > 0 ? drift->usual_for_ns : 0) + drift->block_ns;
+        if (known < HEALTHY_BLOCKS) /* it then stays, so that a gradual slowdown shows too */
+            drift->healthy_ns[drift->healthy_count++] = drift->step_ns;
+        return known + 1 == LASTING_BLOCKS ? DRIFT_SETTLED : DRIFT_NONE;
     }
     if (drift->slow_blocks++ == 0) {
         drift->slow_for_ns = 0;

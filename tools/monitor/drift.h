@@ -15,6 +15,7 @@ struct drift {
     size_t filled;
     int64_t healthy_ns[HEALTHY_BLOCKS];
     size_t healthy_count;
+    int64_t usual_for_ns, fast_for_ns;
     /* The run of slow blocks that goes on. */
     size_t slow_blocks;
     int64_t slow_for_ns;

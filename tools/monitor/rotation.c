@@ -14,11 +14,11 @@ static void delete_if_unchanged(const struct own_file *file)
         unlink(file->path);
 }
 
-void rotation_add(struct rotation *rotation, const char *path, int64_t rank)
+void rotation_add(struct rotation *rotation, const char *path, int64_t rank,
+                  const struct stat *as_written)
 {
-    struct own_file added = {.rank = rank};
-    if (rotation->keep == 0 || lstat(path, &added.as_written) != 0 ||
-        !S_ISREG(added.as_written.st_mode))
+    struct own_file added = {.rank = rank, .as_written = *as_written};
+    if (rotation->keep == 0 || !S_ISREG(as_written->st_mode))
         return;
     added.path = strdup(path);
     struct own_file *place = added.path ? ARRAY_PUSH(&rotation->files) : NULL;

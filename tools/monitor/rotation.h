@@ -17,4 +17,6 @@ struct rotation {
     ARRAY(struct own_file) files; /* oldest first */
 };
 
-void rotation_add(struct rotation *rotation, const char *path, int64_t rank);
+/* `as_written` is from when the trace was new. */
+void rotation_add(struct rotation *rotation, const char *path, int64_t rank,
+                  const struct stat *as_written);

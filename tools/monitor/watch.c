@@ -11,7 +11,7 @@ enum { ECHO_BLOCKS = LASTING_BLOCKS };
 struct watched {
     const struct monitored_rank *rank;
     struct drift drift;
-    int64_t last_step_ns;
+    int64_t last_step_ns, last_end_unix_ns;
     int64_t quiet_until[ACTION_LATE_RANK]; /* the block up to which such news are an echo */
 };
 
@@ -19,7 +19,7 @@ static struct {
     const struct monitor_options *options;
     ARRAY(struct watched) ranks;
     struct lateness_watch lateness;
-    int64_t compared_blocks; /* of the first rank */
+    int64_t compared_blocks; /* of the first rank that still steps */
     int64_t next_capture_ns;
 } watch;
 
@@ -55,6 +55,7 @@ static void add_steps(struct step_consumer *self, const struct monitored_rank *r
     double share = watch.options->slowdown;
     for (const struct step_record *step = records; watched && step < records + count; step++) {
         watched->last_step_ns = step->duration_ns;
+        watched->last_end_unix_ns = step->end_unix_ns;
         enum drift_news news = drift_add(&watched->drift, step, share, &action.slowdown);
         if (news == DRIFT_NONE || share == 0)
             continue;
@@ -75,20 +76,21 @@ static void end_rank(struct step_consumer *self, const struct monitored_rank *ra
 
 static void look_for_late_rank(void)
 {
-    const struct drift *first = &watch.ranks.items[0].drift;
-    struct rank_drift *ranks =
-        first->blocks != watch.compared_blocks ? calloc(watch.ranks.count, sizeof *ranks) : NULL;
-    if (!ranks)
-        return;
-    watch.compared_blocks = first->blocks;
-    for (size_t at = 0; at < watch.ranks.count; at++)
-        ranks[at] =
-            (struct rank_drift){watch.ranks.items[at].rank->rank, &watch.ranks.items[at].drift};
-    int64_t late_ns =
-        lateness_watch_add(&watch.lateness, ranks, watch.ranks.count, watch.options->lateness);
-    if (late_ns > 0)
-        actions_add(&(struct action){ACTION_LATE_RANK, first->step_ns, .rank = watch.lateness.rank,
-                                     .late_ns = late_ns});
+    struct rank_drift *ranks = calloc(watch.ranks.count, sizeof *ranks);
+    size_t count = 0;
+    int64_t now_ns = clock_ns(CLOCK_REALTIME);
+    ARRAY_EACH (watched, &watch.ranks)
+        if (ranks &&
+            now_ns - watched->last_end_unix_ns < SECOND + BLOCK_STEPS * watched->last_step_ns)
+            ranks[count++] = (struct rank_drift){watched->rank->rank, &watched->drift};
+    if (count > 0 && ranks->drift->blocks != watch.compared_blocks) {
+        watch.compared_blocks = ranks->drift->blocks;
+        int64_t late_ns =
+            lateness_watch_add(&watch.lateness, ranks, count, watch.options->lateness);
+        if (late_ns > 0)
+            actions_add(&(struct action){ACTION_LATE_RANK, ranks->drift->step_ns,
+                                         .rank = watch.lateness.rank, .late_ns = late_ns});
+    }
     free(ranks);
 }
 

@@ -150,8 +150,10 @@ static void run(pid_t job)
     TELL(begin, self);
     for (bool is_last = false; !is_last || monitor.peers.count > 0 || !actions_are_done();) {
         poll(&(struct pollfd){ended_ns ? -1 : watch, POLLIN, 0}, 1, LOOK_EVERY_MS);
-        if (ended_ns == 0 && process_is_exiting(job))
+        if (ended_ns == 0 && process_is_exiting(job)) {
             ended_ns = monotonic_ns();
+            actions_note_end_of_job();
+        }
         monitor.options->has_job_ended = ended_ns != 0;
         /* The keeper may yet save a crash, and tell of it. */
         is_last = ended_ns != 0 &&
