@@ -30,7 +30,7 @@ def monitor_seconds() -> float:
 
 
 def cost_job() -> None:
-    """The record is published inside `sidetrace.step`, which is timed with the job's cold caches."""
+    """The record is published inside `sidetrace.step`, which is timed with cold caches."""
     import sidetrace
     from workload import make_step
 

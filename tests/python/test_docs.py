@@ -93,6 +93,7 @@ def test_commands(page, spawn):
     address = f"127.0.0.1:{free_port()}"
     for line in commands(page):
         line = re.sub(r"0\.0\.0\.0:9012|'node\[01-16]'", address, line)
+        line = line.replace("--step-on train_step", "--step-on work")
         words = shlex.split(line, comments=True)[1:]
         if words[0] == "run":
             finish(job)
