@@ -44,7 +44,9 @@ def test_a_full_buffer_in_the_warmup_marks_the_warmup():
 
 @pytest.mark.parametrize("max_size", [8192, 300_000])
 def test_the_journal_stays_within_max_size(max_size):
-    report = flood_until_done(sidetrace.capture(max_size=max_size, output="t.sidetrace"))
+    report = flood_until_done(
+        sidetrace.capture(max_size=max_size, sample_rate="off", output="t.sidetrace")
+    )
     assert verdict(report) == ("truncated", "collect", "max_size")
     assert statuses(report) == {"pending": "ok", "collect": "error", "write": "ok"}
     assert max_size - 4096 < os.path.getsize("t.sidetrace") <= max_size
