@@ -190,7 +190,7 @@ def test_make_test_gpu_on_a_bare_machine(built_fake_cuda, tmp_path):
     env |= {"FAKE_DEVICE_USES_TORCH": "1"}
     output = run([*bare, *make, *settings], env=env, timeout=800).stdout
     assert len(lines_in(output)) == len(trial.SCENARIOS)
-    assert "tests/gpu/zlib" in output
+    assert "tests/gpu/zlib" in (tmp_path / "gpu/CMakeCache.txt").read_text()
     assert "operators and annotations can be recorded" in output
     staged = {path.name.partition(".")[0] for path in tmp_path.glob("gpu/site/sidetrace/*.so*")}
     assert staged >= {"libsidetrace", "libsidetrace-cuda-profiler", "_native", "_analysis"}

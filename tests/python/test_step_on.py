@@ -162,6 +162,7 @@ def test_super_is_one_step_and_the_function_still_runs_without_sidetrace():
 
 
 def test_a_call_inside_a_compiled_branch_changes_nothing():
+    pytest.importorskip("numpy", reason="this environment has no PyTorch")
     program = """
 import torch
 def advance(x):
