@@ -59,7 +59,16 @@ static PyObject *share_profiler_flag(PyObject *Py_UNUSED(module), PyObject *give
     Py_RETURN_NONE;
 }
 
+/* It stays on if torch.profiler runs too. */
+static PyObject *lower_profiler_flag(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    profiler_flag_want(false);
+    profiler_flag_catch_up();
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
+    {"lower_profiler_flag", lower_profiler_flag, METH_NOARGS, NULL},
     {"share_profiler_flag", share_profiler_flag, METH_VARARGS, NULL},
     {0},
 };

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from sidetrace import _native
+
 _autograd: Any = torch.autograd
 _real: Callable[[], bool] = _autograd._profiler_enabled
 
@@ -23,5 +25,4 @@ def set_enabled(is_on: bool) -> None:
 
 def lower_flag() -> None:
     """The source does so when it stops, but the job does not wait for that."""
-    if not _real():  # or torch.profiler runs too
-        _autograd.profiler._is_profiler_enabled = False
+    _native.lower_profiler_flag()
