@@ -68,8 +68,11 @@ static void note_round(void *state, bool is_last)
 
 static void note_end(void *state, const struct drain *drain, const struct sidetrace_report *report)
 {
+    /* The process may end before `join` hears of this, and then it had nothing to save. */
+    bool never_began =
+        report->outcome == SIDETRACE_OUTCOME_REJECTED && report_has_code_of(report, REASON_EXIT);
     /* A journal that has failed cannot hold the report of its own failure. */
-    if (report->output[0] && drain->journal.error == 0 &&
+    if ((report->output[0] || never_began) && drain->journal.error == 0 &&
         ((struct posted *)state)->serial == atomic_load(&unsaved_serial))
         count_as_saved();
 }
