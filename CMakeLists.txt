@@ -107,6 +107,7 @@ if(SIDETRACE_PYTHON OR SKBUILD)
                  src/base/eventcount.c src/base/safe_read.c src/model/metadata.c src/model/code_origin.c
                  src/stacks/line_table.c)
   target_link_libraries(_native PRIVATE sidetrace sidetrace_internal ${CMAKE_DL_LIBS})
+  target_compile_options(_native PRIVATE -fno-plt) # each operator makes several calls into libraries
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN")
 
   file(GLOB analysis_sources CONFIGURE_DEPENDS python/analysis/*.c)

@@ -30,6 +30,9 @@ RUNS = 3
 MANY_RUNS = {"idle": 60, "flight": 30, "plain": 15}
 # With the step that refills the caches, a run has 800,000 events.
 STEPS_PER_TURN, TURNS, IDLE_TURNS = 4, 40, 12
+# Thawing a job wakes each of its threads, which in short turns would cost more than their work.
+STEPS_PER_FLIGHT_TURN, FLIGHT_TURNS = 32, 8
+STEPS_TO_FILL_THE_RING = 400
 # sidetrace's request, and torch.profiler's arguments.
 OPTIONS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "plain": ({}, {}),
@@ -67,10 +70,12 @@ def with_idle_sidetrace(step: Step, has_captured: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def with_flight_recorder(options: dict[str, Any], _: Step) -> Iterator[None]:
+def with_flight_recorder(options: dict[str, Any], step: Step) -> Iterator[None]:
     import sidetrace
 
     sidetrace.start_flight(**options)
+    for _ in range(0 if options else STEPS_TO_FILL_THE_RING):  # its first round also takes pages
+        step()
     yield
     sidetrace.stop_flight()
 
@@ -123,11 +128,14 @@ def main(row: str) -> None:
 
     step = make_step()
     runs = int(os.environ.get("RUNS", MANY_RUNS.get(row, RUNS)))
-    turns = IDLE_TURNS if row == "idle" else TURNS
+    steps, turns = {
+        "idle": (STEPS_PER_TURN, IDLE_TURNS),
+        "flight": (STEPS_PER_FLIGHT_TURN, FLIGHT_TURNS),
+    }.get(row, (STEPS_PER_TURN, TURNS))
     cases = cases_of(row)
     figures: Samples = {}
     for _ in range(runs):
-        run = take_turns(step, cases | {"step": contextlib.nullcontext}, STEPS_PER_TURN, turns)
+        run = take_turns(step, cases | {"step": contextlib.nullcontext}, steps, turns)
         for name in cases:
             run[name] = [own - base for own, base in zip(run[name], run["step"], strict=True)]
         for name, values in run.items():

@@ -16,6 +16,7 @@ BENCHMARKS = (
     "ends",
     "xla",
     "latency",
+    "startup",
     "gpu_decoding",
     "ranks",
     "reduce",

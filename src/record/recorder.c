@@ -229,16 +229,22 @@ add_named_slowly(enum record_kind kind, uint64_t activity, sidetrace_name name,
 }
 
 __attribute__((always_inline)) static inline sidetrace_span
-add_named(enum record_kind kind, uint64_t activity, sidetrace_name name,
-          const struct sidetrace_private_arg *args, size_t count)
+add_named_on(struct recording_thread *self, enum record_kind kind, uint64_t activity,
+             sidetrace_name name, const struct sidetrace_private_arg *args, size_t count)
 {
-    if (UNLIKELY(!sidetrace_is_recording(activity)))
-        return no_span;
-    struct recording_thread *self = own_thread();
     if (UNLIKELY(name == 0 ||
                  !enter_quickly(self, current_epoch(), 1 + count + SLOTS_KEPT_FOR_ENDS)))
         return add_named_slowly(kind, activity, name, args, count);
     return put_named(self, kind, activity, name, args, count);
+}
+
+__attribute__((always_inline)) static inline sidetrace_span
+add_named(enum record_kind kind, uint64_t activity, sidetrace_name name,
+          const struct sidetrace_private_arg *args, size_t count)
+{
+    return UNLIKELY(!sidetrace_is_recording(activity))
+               ? no_span
+               : add_named_on(own_thread(), kind, activity, name, args, count);
 }
 
 sidetrace_span(sidetrace_begin)(sidetrace_name name)
@@ -251,11 +257,20 @@ sidetrace_span sidetrace_private_begin_call(sidetrace_name name)
     return add_named(RECORD_BEGIN, SIDETRACE_PYTHON_FUNCTION, name, NULL, 0);
 }
 
-sidetrace_span sidetrace_private_begin_operator(uint64_t activity, sidetrace_name name,
+struct sidetrace_private_thread *sidetrace_private_this_thread(void)
+{
+    return (struct sidetrace_private_thread *)&this_thread;
+}
+
+sidetrace_span sidetrace_private_begin_operator(struct sidetrace_private_thread *thread,
+                                                sidetrace_name name,
                                                 const struct sidetrace_private_arg *args,
                                                 size_t count)
 {
-    return add_named(RECORD_BEGIN, activity, name, args, count);
+    return UNLIKELY(!sidetrace_is_recording(SIDETRACE_CPU_OP))
+               ? no_span
+               : add_named_on((struct recording_thread *)thread, RECORD_BEGIN, SIDETRACE_CPU_OP,
+                              name, args, count);
 }
 
 void recorder_add_named(enum record_kind kind, uint64_t activity, sidetrace_name name,
@@ -325,18 +340,27 @@ __attribute__((noinline)) static void end_slowly(sidetrace_span span)
     leave(self);
 }
 
-void(sidetrace_end)(sidetrace_span span)
+static inline void end_on(struct recording_thread *self, sidetrace_span span)
 {
-    /* The mask has no say here: a span that was begun gets its true end. */
-    if (UNLIKELY(span.private_epoch != current_epoch()))
-        return;
-    struct recording_thread *self = own_thread();
     if (UNLIKELY(!is_own(self, span) || !enter_quickly(self, span.private_epoch, 1))) {
         end_slowly(span);
         return;
     }
     put_end(self, span, clock_ticks());
     leave(self);
+}
+
+/* The mask has no say in these two: a span that was begun gets its true end. */
+void(sidetrace_end)(sidetrace_span span)
+{
+    if (!UNLIKELY(span.private_epoch != current_epoch()))
+        end_on(own_thread(), span);
+}
+
+void sidetrace_private_end_operator(struct sidetrace_private_thread *thread, sidetrace_span span)
+{
+    if (!UNLIKELY(span.private_epoch != current_epoch() || span.private_epoch == 0))
+        end_on((struct recording_thread *)thread, span);
 }
 
 bool recorder_is_current(sidetrace_span span)

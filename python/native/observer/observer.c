@@ -15,15 +15,25 @@
 
 enum { MAX_SPARES = 32 };
 
+/* Tells a thread from all others, also from one that had its address before. */
+struct thread_mark {
+    const void *address;
+    uint64_t exits;
+};
+
 struct operation {
     struct aten_context context;
     sidetrace_span span;
+    /* On the thread that made it, these spare a look-up of that thread's storage. */
+    struct thread_mark maker;
+    struct thread *thread;
     enum { PLAIN, OPTIMIZER_STEP, COLLECTIVE } role;
-    struct allocating_operator *allocating; /* its thread's, if it has changed that */
-    struct allocating_operator outer;       /* and what that was before */
+    bool has_changed_allocating;
+    struct allocating_operator outer; /* what its thread's was before */
 };
 
 static _Thread_local struct thread {
+    struct sidetrace_private_thread *recorder; /* set before it has an operation */
     size_t spare_count;
     struct operation *spares[MAX_SPARES];
     bool is_freed_at_exit;
@@ -40,6 +50,8 @@ static pthread_key_t exit_key;
 static sidetrace_name sequence_key, forward_thread_key, flow_key, flops_key;
 static struct memo names;
 static _Atomic uint32_t optimizer_steps_begun; /* a count, which orders nothing */
+/* Relaxed: the C library orders a thread's exit before the reuse of its address. */
+static _Atomic uint64_t thread_exits;
 
 /* Relaxed: they are stored before the window opens. */
 static _Atomic bool wants_shapes, wants_flops, follows_allocations;
@@ -57,9 +69,33 @@ static uint64_t callback; /* or 0 */
 
 /* ---- A thread's memory ---- */
 
+static inline struct thread_mark own_mark(void)
+{
+#ifdef __x86_64__
+    const void *address;
+    __asm__("mov %%fs:0, %0" : "=r"(address)); /* the built-in needs GCC 11 here */
+#else
+    const void *address = __builtin_thread_pointer();
+#endif
+    return (struct thread_mark){address, RELAXED(thread_exits)};
+}
+
+/* It can be wrong only by saying no, for an operator during which another thread has exited. */
+static inline bool is_surely_own(const struct operation *operation)
+{
+    struct thread_mark mark = own_mark();
+    return operation->maker.address == mark.address && operation->maker.exits == mark.exits;
+}
+
+static void note_thread_exit(void)
+{
+    atomic_fetch_add_explicit(&thread_exits, 1, memory_order_relaxed);
+}
+
 static void free_thread(void *argument)
 {
     struct thread *self = argument;
+    note_thread_exit();
     while (self->spare_count > 0)
         free(self->spares[--self->spare_count]);
     shapes_free(&self->texts);
@@ -68,18 +104,23 @@ static void free_thread(void *argument)
 
 static void keep_operation(struct aten_context *context)
 {
-    struct thread *self = &this_thread;
-    if (self->is_freed_at_exit && self->spare_count < MAX_SPARES)
-        self->spares[self->spare_count++] = (struct operation *)context;
+    struct operation *operation = (struct operation *)context;
+    if (is_surely_own(operation) && operation->thread->spare_count < MAX_SPARES)
+        operation->thread->spares[operation->thread->spare_count++] = operation;
     else
-        free(context);
+        free(operation);
 }
 
 NOT_INLINED static struct operation *allocate_operation(struct thread *self)
 {
+    static const struct aten_destructors destructors = {.destroy_and_free = keep_operation};
     if (!self->is_freed_at_exit)
         self->is_freed_at_exit = pthread_setspecific(exit_key, self) == 0;
-    return self->is_freed_at_exit ? malloc(sizeof(struct operation)) : NULL;
+    self->recorder = sidetrace_private_this_thread();
+    struct operation *operation = self->is_freed_at_exit ? malloc(sizeof *operation) : NULL;
+    if (operation)
+        *operation = (struct operation){.context = {&destructors}, .maker = own_mark(), .thread = self};
+    return operation;
 }
 
 /* ---- Arguments ---- */
@@ -155,6 +196,7 @@ NOT_INLINED static void begin_annotation(const struct aten_function *function, s
     char renamed[64];
     struct thread *self = &this_thread;
     if (self->described) {
+        operation->span = (sidetrace_span){0};
         self->described_count = shapes_write(aten_inputs(function), &self->texts, self->described);
         return;
     }
@@ -192,7 +234,7 @@ static void name_allocations(const struct aten_function *function, struct text n
         return;
     if (interned == 0)
         interned = sidetrace_private_intern_if_room(name.bytes, name.length);
-    operation->allocating = current;
+    operation->has_changed_allocating = true;
     operation->outer = *current;
     *current = (struct allocating_operator){is_engine ? 0 : interned, text_starts(name, "aten::"),
                                             current->is_backward || is_engine};
@@ -212,7 +254,7 @@ static void begin_operator(struct thread *self, const struct aten_function *func
         is_interned = shapes_recall(aten_inputs(function), self->optimizer_step, &self->texts,
                                     &args[count++]);
     if (is_interned)
-        operation->span = sidetrace_private_begin_operator(SIDETRACE_CPU_OP, interned, args, count);
+        operation->span = sidetrace_private_begin_operator(self->recorder, interned, args, count);
     else
         begin_other_operator(function, name, operation);
     if (RELAXED(follows_allocations))
@@ -221,7 +263,6 @@ static void begin_operator(struct thread *self, const struct aten_function *func
 
 static inline struct aten_context *begin_operation(const struct aten_function *function)
 {
-    static const struct aten_destructors destructors = {.destroy_and_free = keep_operation};
     bool is_annotation = aten_scope(function) == SCOPE_USER;
     if (!is_annotation && !sidetrace_is_recording(SIDETRACE_CPU_OP))
         return NULL;
@@ -234,7 +275,9 @@ static inline struct aten_context *begin_operation(const struct aten_function *f
                              NULL, 0);
         return NULL;
     }
-    *operation = (struct operation){.context = {&destructors}};
+    operation->maker.exits = RELAXED(thread_exits);
+    operation->role = PLAIN;
+    operation->has_changed_allocating = false;
     struct text name = text_of(aten.name(function));
     if (is_annotation)
         begin_annotation(function, name, operation);
@@ -258,25 +301,34 @@ static void end_optimizer_step(struct thread *self)
     }
 }
 
-static void end_operation(const struct aten_function *function, struct aten_context *context)
+NOT_INLINED static void end_other_operation(const struct operation *operation)
 {
-    (void)function;
-    const struct operation *operation = (const struct operation *)context;
-    if (!operation)
-        return;
     sidetrace_end(operation->span);
-    if (operation->allocating && operation->allocating == &this_thread.allocating)
-        *operation->allocating = operation->outer;
+    if (operation->has_changed_allocating && operation->thread == &this_thread)
+        this_thread.allocating = operation->outer;
     if (operation->role == COLLECTIVE)
         atomic_load(&addon)->end_call();
     else if (operation->role == OPTIMIZER_STEP)
         end_optimizer_step(&this_thread);
 }
 
+static void end_operation(const struct aten_function *function, struct aten_context *context)
+{
+    (void)function;
+    const struct operation *operation = (const struct operation *)context;
+    if (!operation)
+        return;
+    if (operation->role == PLAIN && !operation->has_changed_allocating && is_surely_own(operation))
+        sidetrace_private_end_operator(operation->thread->recorder, operation->span);
+    else
+        end_other_operation(operation);
+}
+
 /* ---- Switches ---- */
 
 /* Autograd goes through every callback and each of its scopes twice for each node, even through one
  * that is disabled. So there is none between captures, and it has no scope of mobile builds.
+ * Without operators it has only the scope of annotations, and they keep PyTorch's fast path.
  * Adding and removing take the same lock of PyTorch's as disabling does. */
 void observer_configure(const struct sidetrace_request *request)
 {
@@ -297,7 +349,8 @@ void observer_configure(const struct sidetrace_request *request)
     padded.callback.probability = 1;
     padded.callback.needs_inputs = request->shapes || request->flops;
     for (size_t at = 0; at < COUNT_OF(scopes); at++)
-        padded.callback.scopes[scopes[at]] = true;
+        padded.callback.scopes[scopes[at]] =
+            scopes[at] == SCOPE_USER || (request->activities & SIDETRACE_CPU_OP);
     callback = aten.add_callback(padded);
 }
 
@@ -311,6 +364,12 @@ static void after_fork(void)
     lock_give(&switch_lock);
 }
 
+static void after_fork_in_child(void)
+{
+    note_thread_exit(); /* of all the others */
+    after_fork();
+}
+
 bool observer_prepare(void)
 {
     sequence_key = sidetrace_intern("Sequence number");
@@ -319,7 +378,7 @@ bool observer_prepare(void)
     flops_key = sidetrace_intern("flops");
     shapes_prepare();
     return pthread_key_create(&exit_key, free_thread) == 0 &&
-           pthread_atfork(before_fork, after_fork, after_fork) == 0;
+           pthread_atfork(before_fork, after_fork, after_fork_in_child) == 0;
 }
 
 void observer_use_addon(const struct addon *loaded)
