@@ -9,6 +9,8 @@
 enum { EXITED = 0 };
 /* Of a full ring, samples keep an eighth. */
 enum { SAMPLES_DIVISOR = 8 };
+/* Room is made for this part of the ring at a time, since each look sorts all its chunks. */
+enum { BATCH_DIVISOR = 128 };
 
 struct shares {
     struct map positions; /* from a living thread's tid to its place in `counts` */
@@ -126,11 +128,18 @@ void ring_make_room(struct ring *ring)
 {
     size_t usable = ring->pool->chunk_count - ring->pool->lent_chunks;
     size_t most_held = usable - ring->pool->chunk_count / 4;
+    uint32_t takes = atomic_load(&ring->pool->takes);
+    size_t held_at_most = ring->held_at_look + (takes - ring->takes_at_look);
+    if (held_at_most <= most_held + ring->pool->chunk_count / BATCH_DIVISOR &&
+        atomic_load(&ring->pool->dryness) == POOL_NOT_DRY)
+        return;
     chunk_list list = {0};
     struct shares shares = {0};
     bool is_listed = ring_list(ring, &list);
     if (is_listed)
         evict_samples(ring, &list, most_held);
+    ring->takes_at_look = takes;
+    ring->held_at_look = is_listed ? list.count : usable;
     if (is_listed && list.count > most_held && count_shares(&shares, &list)) {
         /* Each keeps one, even if idle threads' open chunks leave no room for that. */
         size_t share = fair_share(&shares, list.count - most_held, list.count);
@@ -140,6 +149,7 @@ void ring_make_room(struct ring *ring)
             if (held->is_sealed && *count > share) {
                 evict(ring, held);
                 --*count;
+                ring->held_at_look--;
             }
         }
     }

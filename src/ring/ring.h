@@ -66,6 +66,9 @@ struct ring {
     struct block_table *blocks;
     struct pool *pool;
     const struct slot *slots; /* the pool's own pointers hold only in the process that made it */
+    /* As ring_make_room last saw them, so that it looks again only when the ring may be too full. */
+    uint32_t takes_at_look;
+    size_t held_at_look;
 };
 
 /* Returns the descriptor, or -ENOENT for a ring in plain memory. On an error `fault` is set. A ring
@@ -90,7 +93,7 @@ bool ring_list(const struct ring *ring, chunk_list *list);
 int64_t ring_resident_bytes(const struct ring *ring);
 /* The number of the step that began last. */
 int64_t ring_last_step(const struct ring *ring);
-/* Keeps a quarter of it free, at the cost of the threads that hold most. */
+/* Keeps about a quarter of it free, at the cost of the threads that hold most. */
 void ring_make_room(struct ring *ring);
 void ring_add_gap(struct ring *ring, struct ring_gap gap);
 /* Call it about once a second. */

@@ -4,6 +4,7 @@
 
 #include "record/names.h"
 #include "ring/diagnosis.h"
+#include "ring/slow_line.h"
 
 enum { MAX_NAMED = 3, LONGEST_NAME = 80 };
 
@@ -15,10 +16,7 @@ struct cause {
 
 struct ledger {
     const struct excerpt *excerpt;
-    uint64_t slow_from, slow_until;
-    uint64_t steps_from, steps_until;
-    size_t other_steps;
-    int32_t stepping_tid;
+    struct slow_step_times times;
     struct open_spans *threads; /* one for each of the excerpt's */
     struct map positions;       /* from a cause to its position plus one */
     ARRAY(struct cause) causes;
@@ -45,15 +43,15 @@ static void note_step(struct ledger *ledger, size_t thread, const struct slot *h
     if (!fields || !(fields[STEP_FLAGS].value & STEP_ENDED_INSIDE))
         return;
     uint64_t began = fields[STEP_ENDED_BEGAN_TICKS].value;
-    ledger->steps_from = MIN(ledger->steps_from, began);
-    ledger->steps_until = MAX(ledger->steps_until, head->value);
+    ledger->times.steps_from = MIN(ledger->times.steps_from, began);
+    ledger->times.steps_until = MAX(ledger->times.steps_until, head->value);
     if ((int64_t)fields[STEP_INDEX].value != step) {
-        ledger->other_steps++;
+        ledger->times.other_steps++;
         return;
     }
-    ledger->slow_from = began;
-    ledger->slow_until = head->value;
-    ledger->stepping_tid = ledger->excerpt->threads.items[thread].identity.tid;
+    ledger->times.slow_from = began;
+    ledger->times.slow_until = head->value;
+    ledger->times.tid = ledger->excerpt->threads.items[thread].identity.tid;
 }
 
 static double overlap(uint64_t from, uint64_t until, uint64_t other_from, uint64_t other_until)
@@ -64,8 +62,8 @@ static double overlap(uint64_t from, uint64_t until, uint64_t other_from, uint64
 
 static void charge(struct ledger *ledger, struct cause cause, uint64_t from, uint64_t until)
 {
-    double slow = overlap(from, until, ledger->slow_from, ledger->slow_until);
-    double usual = overlap(from, until, ledger->steps_from, ledger->steps_until) - slow;
+    double slow = overlap(from, until, ledger->times.slow_from, ledger->times.slow_until);
+    double usual = overlap(from, until, ledger->times.steps_from, ledger->times.steps_until) - slow;
     uint64_t key = (uint64_t)cause.name << 1 | cause.is_gap;
     uint64_t position = map_get(&ledger->positions, key);
     if (position == 0) {
@@ -76,7 +74,7 @@ static void charge(struct ledger *ledger, struct cause cause, uint64_t from, uin
         *added = cause;
     }
     ledger->causes.items[position - 1].extra_ticks +=
-        slow - usual / (double)MAX(ledger->other_steps, 1);
+        slow - usual / (double)MAX(ledger->times.other_steps, 1);
 }
 
 static struct open_spans *spans_of(void *context, uint32_t serial)
@@ -91,10 +89,10 @@ static void account(struct ledger *ledger, size_t thread, const struct slot *hea
     (void)step;
     struct open_spans *spans = &ledger->threads[thread];
     const struct open_entry *innermost = open_spans_innermost(spans);
-    bool steps = ledger->excerpt->threads.items[thread].identity.tid == ledger->stepping_tid;
+    bool steps = ledger->excerpt->threads.items[thread].identity.tid == ledger->times.tid;
     /* Other threads idle, and wait for the step, in their gaps and long spans. */
     if (innermost &&
-        (steps || innermost->ticks >= ledger->slow_from || head->value <= ledger->slow_from))
+        (steps || innermost->ticks >= ledger->times.slow_from || head->value <= ledger->times.slow_from))
         charge(ledger, (struct cause){.name = innermost->name}, spans->ticks, head->value);
     else if (steps && spans->ticks != 0)
         charge(ledger, (struct cause){.name = spans->last_ended, .is_gap = true}, spans->ticks,
@@ -120,7 +118,7 @@ static void name_causes(struct ledger *ledger, struct buffer *out)
         buffer_add_string(out, at == 0 ? " Its extra time: " : "; ");
         /* Several threads may have been in spans of that name at once. */
         double ticks =
-            MIN(causes[at].extra_ticks, (double)(ledger->slow_until - ledger->slow_from));
+            MIN(causes[at].extra_ticks, (double)(ledger->times.slow_until - ledger->times.slow_from));
         buffer_add_fixed(out, (int64_t)(ticks * ledger->excerpt->range.ns_per_tick / 1e5), 1);
         buffer_add_string(out, !causes[at].is_gap ? " ms in "
                                : name.length > 0  ? " ms in a gap after "
@@ -132,15 +130,16 @@ static void name_causes(struct ledger *ledger, struct buffer *out)
 
 void explain_slow_step(const struct excerpt *excerpt, int64_t step, struct buffer *out)
 {
-    struct ledger ledger = {.excerpt = excerpt, .steps_from = UINT64_MAX};
+    struct ledger ledger = {.excerpt = excerpt, .times.steps_from = UINT64_MAX};
     visit_records(&ledger, step, note_step);
-    if (ledger.slow_until == 0)
+    if (ledger.times.slow_until == 0)
         return;
     ledger.threads = calloc(excerpt->threads.count, sizeof *ledger.threads);
     if (ledger.threads)
         visit_records(&ledger, step, account);
     if (ledger.causes.count > 0)
         name_causes(&ledger, out);
+    explain_slow_line(excerpt, &ledger.times, out);
     free(ledger.threads);
     free(ledger.causes.items);
     map_free(&ledger.positions);

@@ -1,6 +1,7 @@
 """The flight recorder: looking back, its triggers, and what outlives a crash."""
 
 import os
+import platform
 import re
 import shlex
 import signal
@@ -214,6 +215,52 @@ def test_one_slow_step_among_2000_is_saved_and_explained(limit, in_a_gap, cause)
     assert first_cause.startswith(cause)
     assert float(milliseconds) > 590
     assert message in result.stderr
+
+
+def slow_once_among_operators():
+    import ctypes
+    import json
+    import time
+
+    import torch
+
+    def has_callback(scope):
+        """An optional<StepCallbacks>, which comes back through a pointer, ends with its flag."""
+        result = ctypes.create_string_buffer(256)
+        ctypes.CDLL(torch._C.__file__)._ZN2at27getStepCallbacksUnlessEmptyENS_11RecordScopeE(
+            result, scope
+        )
+        return any(result.raw)
+
+    model = torch.nn.Linear(8, 8)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    while not has_callback(7):
+        time.sleep(0.01)
+    for step in range(40):
+        model(torch.ones(8)).sum().backward()
+        began = time.monotonic()
+        while step == 30 and time.monotonic() < began + 1.5:
+            json.dumps([list(range(1000))] * 100)  # the slow line
+        optimizer.step()
+    print("operators" if has_callback(0) else "annotations")
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the job calls C++ as x86-64 does")
+@pytest.mark.parametrize(
+    ("activities", "observed"),
+    [("user_annotation", "annotations"), ("cpu_op,user_annotation", "operators")],
+)
+def test_the_light_recorder_leaves_operators_alone_and_names_the_line(activities, observed):
+    flags = ["--on-slow-step", "1400ms", "--flight-activities", activities]
+    assert fly(slow_once_among_operators, flags=flags).stdout.strip() == observed
+    (trace,) = saved()
+    path = Path(script(slow_once_among_operators)[1])
+    lines = path.read_text().splitlines()
+    number = next(at for at, line in enumerate(lines, 1) if line.endswith("the slow line"))
+    place = f"{path.name}:{number} in slow_once_among_operators"
+    assert trace.report["flight"]["message"].endswith(f"Most of it is at {place}.")
+    (finding,) = (line for line in cli("summary", ".").stdout.splitlines() if "Step 30 takes" in line)
+    assert place in finding
 
 
 def steady():
