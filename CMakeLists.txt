@@ -27,6 +27,14 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Werror=implicit-function-declaration
                     -fno-semantic-interposition)
+# GCC joins two fields that were just stored into one load, and on x86-64 it zeroes a small structure
+# with `rep stos`. Both stall the loops over events.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+  add_compile_options(-fno-tree-slp-vectorize)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    add_compile_options(-mmemset-strategy=unrolled_loop:256:noalign,libcall:-1:noalign)
+  endif()
+endif()
 if(SIDETRACE_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/digits.h"
+
 bool buffer_grow(struct buffer *buffer, size_t extra)
 {
     size_t capacity = MAX(2 * buffer->capacity, buffer->length + extra + 256);
@@ -40,20 +42,9 @@ void buffer_printf(struct buffer *buffer, const char *format, ...)
 
 void buffer_add_fixed(struct buffer *buffer, int64_t value, int decimals)
 {
-    char digits[48];
-    char *end = digits + sizeof digits;
-    char *at = end;
-    uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
-    for (int place = 0; place < decimals; place++, rest /= 10)
-        *--at = (char)('0' + rest % 10);
-    if (decimals > 0)
-        *--at = '.';
-    do
-        *--at = (char)('0' + rest % 10);
-    while ((rest /= 10) > 0);
-    if (value < 0)
-        *--at = '-';
-    buffer_add(buffer, at, (size_t)(end - at));
+    if (buffer_reserve(buffer, DIGITS_ROOM))
+        buffer->length =
+            (size_t)(put_fixed(buffer->bytes + buffer->length, value, decimals) - buffer->bytes);
 }
 
 void buffer_add_integer(struct buffer *buffer, int64_t value)

@@ -15,7 +15,7 @@ bool buffer_grow(struct buffer *buffer, size_t extra);
 void buffer_free(struct buffer *buffer);
 void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2);
 void buffer_add_integer(struct buffer *buffer, int64_t value);
-/* Writes value / 10^decimals exactly, whatever the locale. */
+/* Writes value / 10^decimals exactly, whatever the locale. At most 9 decimals. */
 void buffer_add_fixed(struct buffer *buffer, int64_t value, int decimals);
 /* As printf's %g does, whatever the locale. */
 void buffer_add_real(struct buffer *buffer, double value, int precision);

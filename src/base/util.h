@@ -139,6 +139,16 @@ static inline uint64_t hash_text(struct text text)
     return hash ^ hash >> 32;
 }
 
+/* For memory that another core has read, and so holds in its cache. Any address may be given. */
+static inline void claim_for_writing(const void *address)
+{
+#ifdef __x86_64__
+    __asm__("prefetchw (%0)" : : "r"(address)); /* the built-in would claim it only for reading */
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 /* A hash of several numbers, one at a time. */
 static inline uint64_t hash_add(uint64_t hash, int64_t number)
 {

@@ -12,7 +12,7 @@ static void fail(struct decoder *decoder, int error)
     decoder->at = decoder->end;
 }
 
-static inline uint64_t read_varint(struct decoder *decoder)
+__attribute__((noinline)) static uint64_t read_long_varint(struct decoder *decoder)
 {
     uint64_t value = 0;
     for (int shift = 0; shift < 64 && decoder->at < decoder->end; shift += 7) {
@@ -25,7 +25,31 @@ static inline uint64_t read_varint(struct decoder *decoder)
     return 0;
 }
 
-static uint64_t read_up_to(struct decoder *decoder, uint64_t limit)
+static inline uint64_t read_varint(struct decoder *decoder)
+{
+    if (UNLIKELY(decoder->at == decoder->end || *decoder->at >= 0x80))
+        return read_long_varint(decoder);
+    return *decoder->at++;
+}
+
+/* The same for values that take one byte or more at random, which a branch would guess wrongly. */
+static inline uint64_t read_uneven(struct decoder *decoder)
+{
+    uint64_t bytes = ~UINT64_C(0);
+    if (decoder->end - decoder->at >= (ptrdiff_t)sizeof bytes)
+        memcpy(&bytes, decoder->at, sizeof bytes);
+    uint64_t stops = ~bytes & UINT64_C(0x8080808080808080);
+    if (UNLIKELY(stops == 0))
+        return read_long_varint(decoder);
+    decoder->at += (unsigned)__builtin_ctzll(stops) / 8 + 1;
+    bytes &= (stops ^ (stops - 1)) & UINT64_C(0x7f7f7f7f7f7f7f7f);
+    /* Close the gaps between neighbours, then between pairs, then between fours. */
+    bytes = (bytes & UINT64_C(0x007f007f007f007f)) | (bytes & UINT64_C(0x7f007f007f007f00)) >> 1;
+    bytes = (bytes & UINT64_C(0x00003fff00003fff)) | (bytes & UINT64_C(0x3fff00003fff0000)) >> 2;
+    return (bytes & 0x0fffffff) | bytes >> 32 << 28;
+}
+
+static inline uint64_t read_up_to(struct decoder *decoder, uint64_t limit)
 {
     uint64_t value = read_varint(decoder);
     if (value <= limit)
@@ -58,14 +82,20 @@ static struct text define(struct decoder *decoder, struct text text)
     return *definition;
 }
 
-static struct text read_text(struct decoder *decoder, bool *lasts)
+__attribute__((noinline)) static struct text read_new_text(struct decoder *decoder,
+                                                           uint64_t reference)
+{
+    struct text text = read_bytes(decoder, read_varint(decoder));
+    return reference == TEXT_DEFINITION ? define(decoder, text) : text;
+}
+
+static inline struct text read_text(struct decoder *decoder, bool *lasts)
 {
     uint64_t reference = read_up_to(decoder, TEXT_FIRST_REFERENCE + decoder->definitions.count - 1);
     *lasts = reference != TEXT_INLINE;
-    if (reference >= TEXT_FIRST_REFERENCE)
-        return decoder->definitions.items[reference - TEXT_FIRST_REFERENCE];
-    struct text text = read_bytes(decoder, read_varint(decoder));
-    return reference == TEXT_DEFINITION ? define(decoder, text) : text;
+    return reference >= TEXT_FIRST_REFERENCE
+               ? decoder->definitions.items[reference - TEXT_FIRST_REFERENCE]
+               : read_new_text(decoder, reference);
 }
 
 static void read_arg(struct decoder *decoder, struct trace_arg *arg, bool *text_lasts)
@@ -82,7 +112,7 @@ static void read_arg(struct decoder *decoder, struct trace_arg *arg, bool *text_
         struct text bytes = read_bytes(decoder, sizeof arg->real);
         memcpy(&arg->real, bytes.bytes, bytes.length);
     } else if (arg->type != SIDETRACE_ARG_NULL) {
-        arg->integer = (int64_t)unzigzag(read_varint(decoder));
+        arg->integer = (int64_t)unzigzag(read_uneven(decoder));
     }
 }
 
@@ -201,7 +231,7 @@ static enum record_kind read_kind(struct decoder *decoder, unsigned bits)
 
 static void read_record(struct decoder *decoder, struct journal_record *record)
 {
-    uint64_t head = read_varint(decoder);
+    uint64_t head = read_uneven(decoder);
     decoder->ticks += unzigzag(head >> RECORD_KIND_BITS);
     record->ticks = decoder->ticks;
     record->kind = read_kind(decoder, head & ((1 << RECORD_KIND_BITS) - 1));
@@ -216,6 +246,8 @@ static void read_record(struct decoder *decoder, struct journal_record *record)
     record->args = decoder->args;
     record->texts_last = decoder->texts_last;
     record->arg_count = activity_and_flag & 1 ? read_args(decoder) : 0;
+    if (record->kind == RECORD_BEGIN) /* most are, and it has no fields */
+        return;
     if (decoder->version == 1)
         take_v1_fields(decoder, record);
     else
@@ -237,7 +269,43 @@ bool decoder_begin_block(struct decoder *decoder, uint32_t version, struct text 
     return decoder->error == 0;
 }
 
-bool decoder_next(struct decoder *decoder, struct journal_record *record)
+/* Most records are an end, or a begin with no arguments, and each of their numbers is short. This
+ * reads such a record from one load. False, with nothing changed, for any other. */
+static inline bool read_short_record(struct decoder *decoder, struct journal_record *record)
+{
+    uint64_t bytes;
+    if (UNLIKELY(decoder->end - decoder->at < (ptrdiff_t)sizeof bytes))
+        return false;
+    memcpy(&bytes, decoder->at, sizeof bytes);
+    unsigned kind = bytes & RECORD_ESCAPE; /* these two have their numbers in every version */
+    unsigned head_size = (unsigned)__builtin_ctzll((~bytes & 0x808080) | UINT64_C(1) << 31) / 8 + 1;
+    uint64_t rest = bytes >> 8 * head_size;
+    uint64_t reference = (rest >> 8 & 0xff) - TEXT_FIRST_REFERENCE;
+    if (head_size > 3)
+        return false;
+    if (kind == RECORD_END && !(rest & 0x80)) {
+        record->activity = 0;
+        record->begins_ago = rest & 0x7f;
+    } else if (kind == RECORD_BEGIN && !(rest & 0x8081) && reference < decoder->definitions.count) {
+        record->activity = (rest & 0x7f) >> 1;
+        record->name = decoder->definitions.items[reference];
+        record->name_lasts = true;
+        record->args = decoder->args;
+        record->texts_last = decoder->texts_last;
+        record->arg_count = 0;
+    } else {
+        return false;
+    }
+    bytes &= (UINT64_C(1) << 8 * head_size) - 1;
+    uint64_t head = (bytes & 0x7f) | (bytes & 0x7f00) >> 1 | (bytes & 0x7f0000) >> 2;
+    decoder->at += head_size + 1 + (kind == RECORD_BEGIN);
+    record->ticks = decoder->ticks += unzigzag(head >> RECORD_KIND_BITS);
+    record->kind = (enum record_kind)kind;
+    return true;
+}
+
+__attribute__((noinline)) static bool read_any_record(struct decoder *decoder,
+                                                      struct journal_record *record)
 {
     while (decoder->at != decoder->end) {
         /* An unknown record is read in full, since later ones may use the names that it defines. */
@@ -246,6 +314,11 @@ bool decoder_next(struct decoder *decoder, struct journal_record *record)
             return decoder->error == 0;
     }
     return false;
+}
+
+bool decoder_next(struct decoder *decoder, struct journal_record *record)
+{
+    return read_short_record(decoder, record) || read_any_record(decoder, record);
 }
 
 void decoder_reset(struct decoder *decoder)

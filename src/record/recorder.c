@@ -188,23 +188,13 @@ sidetrace_span recorder_add(const struct record_draft *draft, uint64_t ticks)
 
 enum { SLOTS_AHEAD = 16 };
 
-/* A chunk that is used again lies in the cache of the drain's core. Any address may be given. */
-static inline void claim_for_writing(const void *address)
-{
-#ifdef __x86_64__
-    __asm__("prefetchw (%0)" : : "r"(address)); /* the built-in would claim it only for reading */
-#else
-    __builtin_prefetch(address, 1);
-#endif
-}
-
 /* The fast path's records have only interned texts, so each argument is one slot. */
 static inline sidetrace_span put_named(struct recording_thread *self, enum record_kind kind,
                                        uint64_t activity, sidetrace_name name,
                                        const struct sidetrace_private_arg *args, size_t count)
 {
     struct slot *head = appender_next(&self->appender);
-    claim_for_writing(head + SLOTS_AHEAD);
+    claim_for_writing(head + SLOTS_AHEAD); /* the drain has read the chunk */
     *head = (struct slot){clock_ticks(), name, kind, __builtin_ctzll(activity), (uint16_t)count};
     for (size_t at = 0; at < count; at++)
         head[1 + at] = (struct slot){args[at].value, args[at].key, (uint8_t)args[at].type, 0, 0};

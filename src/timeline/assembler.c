@@ -244,7 +244,8 @@ void assembler_add(struct assembler *assembler, struct thread_row *thread,
     switch (record->kind) {
     case RECORD_BEGIN:
         spans_begin(&assembler->spans, thread, record, time_ns);
-        add_flows(assembler, record, &anchor);
+        if (record->arg_count > 0)
+            add_flows(assembler, record, &anchor);
         break;
     case RECORD_LAUNCH:
         add_flows(assembler, record, &anchor);

@@ -45,7 +45,7 @@ static void choose_line(struct clock_map *clock_map, uint64_t ticks)
     }
     uint64_t length = points[high].ticks - points[low].ticks;
     clock_map->origin = points[ticks < points[high].ticks ? low : high];
-    clock_map->length = is_inside ? length : 0;
+    clock_map->length = is_inside && length <= INT64_MAX ? length : 0;
     if (length > 0)
         clock_map->ns_per_tick =
             (double)(points[high].monotonic_ns - points[low].monotonic_ns) / (double)length;
@@ -56,10 +56,9 @@ int64_t clock_map_from_monotonic(const struct clock_map *clock_map, int64_t mono
     return clock_map->unix_offset_ns + MAX(MIN(monotonic, MAX_UPTIME_NS), 0);
 }
 
-int64_t clock_map_unix_ns(struct clock_map *clock_map, uint64_t ticks)
+int64_t clock_map_unix_ns_on_new_line(struct clock_map *clock_map, uint64_t ticks)
 {
-    if (UNLIKELY(ticks - clock_map->origin.ticks >= clock_map->length))
-        choose_line(clock_map, ticks);
+    choose_line(clock_map, ticks);
     double offset = (double)(int64_t)(ticks - clock_map->origin.ticks) * clock_map->ns_per_tick;
     offset = MAX(MIN(offset, (double)MAX_UPTIME_NS), -(double)MAX_UPTIME_NS);
     return clock_map_from_monotonic(clock_map, clock_map->origin.monotonic_ns + (int64_t)offset);

@@ -26,6 +26,16 @@ struct clock_map {
 
 /* 0, -ENOMEM or -EBADMSG. */
 int clock_map_add(struct clock_map *clock_map, const struct checkpoint *checkpoint);
-int64_t clock_map_unix_ns(struct clock_map *clock_map, uint64_t ticks);
+int64_t clock_map_unix_ns_on_new_line(struct clock_map *clock_map, uint64_t ticks);
 int64_t clock_map_from_monotonic(const struct clock_map *clock_map, int64_t monotonic);
 void clock_map_free(struct clock_map *clock_map);
+
+/* Between two checkpoints the result lies between theirs, and so needs no bounds. */
+static inline int64_t clock_map_unix_ns(struct clock_map *clock_map, uint64_t ticks)
+{
+    uint64_t since = ticks - clock_map->origin.ticks;
+    if (UNLIKELY(since >= clock_map->length))
+        return clock_map_unix_ns_on_new_line(clock_map, ticks);
+    return clock_map->unix_offset_ns + clock_map->origin.monotonic_ns +
+           (int64_t)((double)(int64_t)since * clock_map->ns_per_tick);
+}

@@ -4,21 +4,6 @@
 
 enum { TABLE_SIZE = 1 << 18 };
 
-bool launch_correlation_of(const struct journal_record *record, uint64_t *correlation)
-{
-    if (record->kind == RECORD_LAUNCH) {
-        *correlation = (uint64_t)record->fields[LAUNCH_CORRELATION];
-        return true;
-    }
-    if ((record->kind != RECORD_BEGIN && record->kind != RECORD_TIMED) || record->arg_count == 0)
-        return false;
-    const struct trace_arg *last = &record->args[record->arg_count - 1];
-    if (last->type != SIDETRACE_ARG_FLOW_FROM || !text_is(last->key, LAUNCH_FLOW))
-        return false;
-    *correlation = (uint64_t)last->integer;
-    return true;
-}
-
 bool launches_add(struct launches *launches, const struct launch *launch)
 {
     if (!launches->table)

@@ -43,6 +43,8 @@ static struct text category_of(unsigned activity)
 {
     if (activity == ACTIVITY_GC)
         return TEXT("gc");
+    if (UINT64_C(1) << activity == SIDETRACE_CPU_OP) /* nearly all are */
+        return TEXT("cpu_op");
     return activity == ACTIVITY_PAUSE ? TEXT("paused") : text_of(activity_name(activity));
 }
 

@@ -85,7 +85,8 @@ static int read_block(struct reader *reader, struct block_header *header)
     reader->payload.length = header->length;
     err = read_exactly(reader, reader->payload.bytes, header->length,
                        reader->offset + (int64_t)sizeof *header);
-    return err == 0 && header->payload_crc != journal_crc(reader->payload.bytes, header->length)
+    bool is_checked = reader->offset < reader->good_end; /* by the first pass */
+    return err == 0 && !is_checked && header->payload_crc != journal_crc(reader->payload.bytes, header->length)
                ? -EBADMSG
                : err;
 }
@@ -128,7 +129,8 @@ static int survey_records(struct reader *reader)
     struct journal_record record;
     decoder_begin_block(&reader->decoder, reader->version, buffer_text(&reader->payload), &thread);
     while (decoder_next(&reader->decoder, &record)) {
-        if (clock_shift_add(&reader->clock_shift, &reader->clock_map, &record) != 0)
+        if (record.kind != RECORD_END &&
+            clock_shift_add(&reader->clock_shift, &reader->clock_map, &record) != 0)
             return -ENOMEM;
         event_counts_record(&event_counts, record.kind, record.activity, record.ticks);
         if (record.kind == RECORD_STEP) {

@@ -42,12 +42,6 @@ struct thread_row *spans_thread(struct spans *spans, const struct journal_thread
     return map_put(&spans->positions, thread->serial, spans->threads.count) ? row : NULL;
 }
 
-int64_t thread_row_stamp(struct thread_row *thread, int64_t time_ns)
-{
-    thread->last_ns = MAX(time_ns, thread->last_ns + TIME_GAP_NS);
-    return thread->last_ns;
-}
-
 uint64_t thread_row_innermost(const struct thread_row *thread)
 {
     for (size_t at = thread->stack.count; at > 0; at--) {

@@ -12,7 +12,12 @@
 /* NULL without memory. */
 struct thread_row *spans_thread(struct spans *spans, const struct journal_thread *thread);
 /* Moves a time just enough that the times on a row keep increasing. */
-int64_t thread_row_stamp(struct thread_row *thread, int64_t time_ns);
+static inline int64_t thread_row_stamp(struct thread_row *thread, int64_t time_ns)
+{
+    thread->last_ns = MAX(time_ns, thread->last_ns + TIME_GAP_NS);
+    return thread->last_ns;
+}
+
 /* Tells apart the spans that can be innermost on the thread, Python calls aside; 0 if none is
  * open. */
 uint64_t thread_row_innermost(const struct thread_row *thread);

@@ -1,23 +1,27 @@
 #include "writers/json_writer.h"
 
+#include "base/digits.h"
 #include "model/report.h"
 #include "writers/writer.h"
 
 /* Kineto's base is a multiple of this. Ranks then share a base, as HolisticTraceAnalysis needs. */
 #define BASE_PERIOD_NS (7889238 * SECOND)
 
-enum { FLUSH_SIZE = 256 * KIB, ARGUMENT_DEPTH = 4, DEVICE_SORT_OFFSET = 5000000 };
+/* Each flush wakes the file's thread, which is slow in a virtual machine. */
+enum { FLUSH_SIZE = 768 * KIB, LONG_EVENT_SIZE = 128 * KIB };
+enum { MAX_DEVICES_SIZE = 256 * KIB, ARGUMENT_DEPTH = 4, DEVICE_SORT_OFFSET = 5000000 };
+/* For all of an event that comes between two strings. `pending` has this much from the start. */
+enum { EVENT_ROOM = 320, CLAIM_AHEAD = 2 * KIB };
 
 static int flush(struct json_writer *writer)
 {
-    int err = writer->pending.failed ? -ENOMEM
-                                     : outfile_write(writer->file, buffer_text(&writer->pending));
+    int err = writer->pending.failed ? -ENOMEM : outfile_take(writer->file, &writer->pending);
     writer->pending.length = 0;
     return err;
 }
 
-/* Each entry of traceEvents has a line, and an emitter whose state the compiler can follow. */
-static inline struct json_emitter begin_entry(struct json_writer *writer)
+/* Each entry of traceEvents has a line. */
+static struct json_emitter begin_entry(struct json_writer *writer)
 {
     if (writer->has_entries)
         buffer_add_string(&writer->pending, ",\n");
@@ -96,6 +100,8 @@ static void add_report(struct json_writer *writer, const struct sidetrace_report
 
 int json_writer_begin(struct json_writer *writer, const struct trace_info *info)
 {
+    if (!buffer_reserve(&writer->pending, EVENT_ROOM))
+        return -ENOMEM;
     writer->start_ns = info->start_ns;
     writer->job = info->job;
     int64_t requesters_ns = MAX(info->start_ns - info->report.clock_offset_ns, 0);
@@ -164,46 +170,92 @@ static inline void add_arg(struct json_emitter *json, const struct trace_arg *ar
 /* They wait for the end of the events. */
 int json_add_device(struct buffer *out, const struct trace_event *device)
 {
-    if (out->length >= FLUSH_SIZE)
+    if (out->length >= MAX_DEVICES_SIZE)
         return 0; /* far more than any machine has */
     struct json_emitter json = json_compact(out, json_add_text);
     json.needs_comma = out->length > 0;
     json_break_line(&json);
     json_emit_object(&json, NULL);
-    for (size_t at = 0; at < device->arg_count && out->length + json.needs_comma < FLUSH_SIZE; at++)
+    for (size_t at = 0; at < device->arg_count && out->length + json.needs_comma < MAX_DEVICES_SIZE; at++)
         add_arg(&json, &device->args[at]);
     json_emit_text(&json, "name", device->name);
     json_end_object(&json);
     return out->failed ? -ENOMEM : 0;
 }
 
-static inline void add_args(struct json_writer *writer, struct json_emitter *json,
-                            const struct trace_event *event)
+/* ---- Events. Nearly all of a trace is these, so they go through a plain pointer. ---- */
+
+#define PUT(at, literal) ((char *)memcpy(at, literal, sizeof(literal) - 1) + sizeof(literal) - 1)
+
+/* Without memory the buffer has failed, and its old bytes may be written over. */
+static inline char *take_room(struct buffer *out)
 {
-    json_emit_object(json, "args");
+    return buffer_reserve(out, EVENT_ROOM) ? out->bytes + out->length : out->bytes;
+}
+
+static inline struct buffer *end_room(struct buffer *out, const char *at)
+{
+    out->length = (size_t)(at - out->bytes);
+    return out;
+}
+
+__attribute__((always_inline)) static inline char *put_text(struct buffer *out, char *at,
+                                                            struct text text)
+{
+    bool fits = text.length + EVENT_ROOM < (size_t)(out->bytes + out->capacity - at);
+    char *end = fits ? json_put_plain_text(at, text) : NULL;
+    if (end)
+        return end;
+    json_add_text(end_room(out, at), text);
+    return take_room(out);
+}
+
+static inline char *put_args(struct json_writer *writer, char *at, const struct trace_event *event)
+{
+    struct buffer *out = &writer->pending;
+    at = PUT(at, ",\"args\":{");
     if (event->id != 0)
-        buffer_add_integer(json_begin_value(json, "External id"), event->id);
+        at = PUT(put_fixed(PUT(at, "\"External id\":"), event->id, 0), ",");
     if (event->is_clipped)
-        buffer_add_string(json_begin_value(json, "clipped"), "true");
+        at = PUT(at, "\"clipped\":true,");
     if (event->is_unfinished)
-        buffer_add_string(json_begin_value(json, "unfinished"), "true");
-    for (size_t at = 0; at < event->arg_count; at++) {
-        const struct trace_arg *arg = &event->args[at];
+        at = PUT(at, "\"unfinished\":true,");
+    bool has_comma = event->id != 0 || event->is_clipped || event->is_unfinished;
+    for (size_t index = 0; index < event->arg_count; index++) {
+        const struct trace_arg *arg = &event->args[index];
         if (arg->type == SIDETRACE_ARG_FLOW_FROM || arg->type == SIDETRACE_ARG_FLOW_TO)
             continue;
-        if (writer->pending.length >= FLUSH_SIZE)
+        if (UNLIKELY(at - out->bytes >= FLUSH_SIZE + LONG_EVENT_SIZE)) {
+            end_room(out, at);
             flush(writer); /* an event may repeat a long string; the file keeps any error */
-        add_arg(json, arg);
+            at = take_room(out);
+        }
+        at = PUT(put_text(out, at, arg->key), ":");
+        if (arg->type == SIDETRACE_ARG_INT) {
+            at = put_fixed(at, arg->integer, 0);
+        } else {
+            add_arg_value(end_room(out, at), arg);
+            at = take_room(out);
+        }
+        *at++ = ',';
+        has_comma = true;
     }
-    json_end_object(json);
+    return PUT(at - has_comma, "}");
 }
 
-static inline void add_letter(struct buffer *out, char letter)
+/* Events come in runs on one row. */
+static inline char *put_row(struct json_row *row, char *at, const struct trace_event *event)
 {
-    buffer_add(out, (char[]){'"', letter, '"'}, 3);
+    if (UNLIKELY(row->length == 0 || row->pid != event->pid || row->tid != event->tid)) {
+        char *end = put_fixed(PUT(row->text, ",\"pid\":"), event->pid, 0);
+        end = PUT(put_fixed(PUT(end, ",\"tid\":"), event->tid, 0), ",\"ts\":");
+        row->pid = event->pid;
+        row->tid = event->tid;
+        row->length = (size_t)(end - row->text);
+    }
+    return (char *)memcpy(at, row->text, JSON_LONGEST_ROW) + row->length;
 }
 
-/* It uses only the emitter's inline functions, so that the emitter itself is compiled away. */
 static void add_event(struct json_writer *writer, const struct trace_event *event)
 {
     static const char phases[] = {[EVENT_SPAN] = 'X',
@@ -211,24 +263,27 @@ static void add_event(struct json_writer *writer, const struct trace_event *even
                                   [EVENT_COUNTER] = 'C',
                                   [EVENT_FLOW_START] = 's',
                                   [EVENT_FLOW_END] = 'f'};
-    struct json_emitter json = begin_entry(writer);
-    add_letter(json_begin_value(&json, "ph"), event->flow_goes_on ? 't' : phases[event->kind]);
+    struct buffer *out = &writer->pending;
+    char *at = take_room(out);
+    for (size_t line = 0; line < 4; line++) /* the file's thread has read this buffer */
+        claim_for_writing(at + CLAIM_AHEAD + 64 * line);
+    at = PUT(writer->has_entries ? PUT(at, ",\n") : at, "{\"ph\":\"");
+    writer->has_entries = true;
+    *at++ = (char)(event->flow_goes_on ? 't' : phases[event->kind]);
     if (event->kind == EVENT_INSTANT)
-        add_letter(json_begin_value(&json, "s"), 't'); /* its scope is the thread */
+        at = PUT(at, "\",\"s\":\"t"); /* its scope is the thread */
     else if (event->kind == EVENT_FLOW_END)
-        add_letter(json_begin_value(&json, "bp"), 'e'); /* it binds to the enclosing slice */
-    json_add_text(json_begin_value(&json, "cat"), event->category);
-    json_add_text(json_begin_value(&json, "name"), event->name);
-    buffer_add_integer(json_begin_value(&json, "pid"), event->pid);
-    buffer_add_integer(json_begin_value(&json, "tid"), event->tid);
-    buffer_add_fixed(json_begin_value(&json, "ts"), event->start_ns - writer->base_ns, 3);
+        at = PUT(at, "\",\"bp\":\"e"); /* it binds to the enclosing slice */
+    at = put_text(out, PUT(at, "\",\"cat\":"), event->category);
+    at = put_text(out, PUT(at, ",\"name\":"), event->name);
+    at = put_fixed(put_row(&writer->row, at, event), event->start_ns - writer->base_ns, 3);
     if (event->kind == EVENT_SPAN)
-        buffer_add_fixed(json_begin_value(&json, "dur"), event->duration_ns, 3);
+        at = put_fixed(PUT(at, ",\"dur\":"), event->duration_ns, 3);
     if (event->kind == EVENT_FLOW_START || event->kind == EVENT_FLOW_END)
-        buffer_add_integer(json_begin_value(&json, "id"), event->id);
+        at = put_fixed(PUT(at, ",\"id\":"), event->id, 0);
     else
-        add_args(writer, &json, event);
-    json_end_object(&json);
+        at = put_args(writer, at, event);
+    end_room(out, PUT(at, "}"));
 }
 
 static int add_program_key(struct json_writer *writer, const struct trace_event *event)

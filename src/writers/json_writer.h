@@ -6,6 +6,16 @@
 #include "writers/json_metadata.h"
 #include "writers/outfile.h"
 
+enum { JSON_LONGEST_ROW = 64 };
+
+/* The last event's pid and tid, as they are written. */
+struct json_row {
+    int64_t pid;
+    int64_t tid;
+    size_t length;
+    char text[JSON_LONGEST_ROW];
+};
+
 /* Set the file and zero the rest. */
 struct json_writer {
     struct outfile *file;
@@ -14,6 +24,7 @@ struct json_writer {
     struct buffer devices;
     struct json_metadata metadata;
     struct job_facts job;
+    struct json_row row;
     int64_t base_ns;
     int64_t start_ns;
     bool has_entries;

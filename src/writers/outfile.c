@@ -59,13 +59,30 @@ static void deflate_out(struct outfile *file, struct text bytes, int flush)
     deflater->next_out = NULL;
 }
 
-int outfile_write(struct outfile *file, struct text bytes)
+static void pass_on(void *context, struct text bytes)
 {
+    struct outfile *file = context;
     if (file->compresses)
         deflate_out(file, bytes, Z_NO_FLUSH);
     else
         write_out(file, bytes.bytes, bytes.length);
+}
+
+int outfile_write(struct outfile *file, struct text bytes)
+{
+    write_behind_wait(&file->behind);
+    pass_on(file, bytes);
     return file->error;
+}
+
+int outfile_take(struct outfile *file, struct buffer *bytes)
+{
+    write_behind_wait(&file->behind);
+    int err = file->error;
+    if (err == 0)
+        write_behind_give(&file->behind, bytes, pass_on, file);
+    bytes->length = 0;
+    return err;
 }
 
 static void seek(struct outfile *file, int64_t offset, int whence)
@@ -78,6 +95,7 @@ static void seek(struct outfile *file, int64_t offset, int whence)
 
 int outfile_overwrite(struct outfile *file, int64_t offset, struct text bytes)
 {
+    write_behind_wait(&file->behind);
     seek(file, offset, SEEK_SET);
     write_out(file, bytes.bytes, bytes.length);
     seek(file, 0, SEEK_END);
@@ -86,6 +104,7 @@ int outfile_overwrite(struct outfile *file, int64_t offset, struct text bytes)
 
 int outfile_close(struct outfile *file, bool keep, struct error *error)
 {
+    write_behind_end(&file->behind);
     if (keep && file->compresses)
         deflate_out(file, TEXT(""), Z_FINISH);
     deflateEnd(&file->deflater);
