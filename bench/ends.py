@@ -52,7 +52,7 @@ def measure() -> bool:
     theirs, ours, _, their_gzip, our_gzip, *_ = show_cases(
         "Until the file is whole", "written", 1, "s"
     )
-    met &= judge(f"JSON 10 times faster ({theirs / ours:.1f})", theirs >= 10 * ours)
+    met &= judge(f"JSON 30 times faster ({theirs / ours:.1f})", theirs >= 30 * ours)
     met &= judge(
         f"gzipped 10 times faster ({their_gzip / our_gzip:.1f})", their_gzip >= 10 * our_gzip
     )

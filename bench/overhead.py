@@ -160,7 +160,9 @@ def judge_plain(figures: Samples, theirs: float) -> bool:
     show(f"{SAMPLED}, own threads", figures[f"{SAMPLED}, others"], 1e3, "ms")
     over_floor = statistics.median(figures["sidetrace"]) / statistics.median(figures[FLOOR])
     sampled = with_threads(figures, SAMPLED) / theirs
-    met = judge(f"at most 1.2 of the floor on the job's thread ({over_floor:.2f})", over_floor <= 1.2)
+    met = judge(
+        f"at most 1.2 of the floor on the job's thread ({over_floor:.2f})", over_floor <= 1.2
+    )
     return met & judge(f"with samples, at most 0.5 of the peer's ({sampled:.2f})", sampled <= 0.5)
 
 
@@ -189,7 +191,9 @@ def measure_flight() -> bool:
     operators = workload("probe", "trace.json")["events_per_step"]
     light, full = (with_threads(figures, name) for name in (LIGHT, FULL))
     print(f"  with operators: {full / step:.1%}, or {1e9 * full / operators:.0f} ns an operator")
-    return judge(f"the light recorder adds at most 1.5% ({light / step:.2%})", light <= 0.015 * step)
+    return judge(
+        f"the light recorder adds at most 1.5% ({light / step:.2%})", light <= 0.015 * step
+    )
 
 
 def measure_idle() -> bool:

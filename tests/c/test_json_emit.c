@@ -1,6 +1,8 @@
 #include "support.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "base/json_emit.h"
 
@@ -110,12 +112,62 @@ static void a_key_stays_within_a_buffer_that_cannot_grow(void **state)
     }
 }
 
+static void assert_fixed(int64_t value)
+{
+    uint64_t size = value < 0 ? -(uint64_t)value : (uint64_t)value;
+    uint64_t scale = 1;
+    for (int decimals = 0; decimals <= 9; decimals++, scale *= 10) {
+        char expected[64];
+        struct buffer out = {0};
+        int whole =
+            snprintf(expected, sizeof expected, "%s%" PRIu64, value < 0 ? "-" : "", size / scale);
+        if (decimals > 0)
+            snprintf(expected + whole, 32, ".%0*" PRIu64, decimals, size % scale);
+        buffer_add_fixed(&out, value, decimals);
+        assert_string_equal(buffer_string(&out), expected);
+        buffer_free(&out);
+    }
+}
+
+static void numbers_of_every_length_are_as_printf_writes_them(void **state)
+{
+    (void)state;
+    for (int64_t power = INT64_C(1000000000000000000); power > 0; power /= 10) {
+        const int64_t values[] = {power - 1, power, power + 1, INT64_C(1234567890123456789) / power};
+        for (size_t at = 0; at < COUNT_OF(values); at++) {
+            assert_fixed(values[at]);
+            assert_fixed(-values[at]);
+        }
+    }
+    assert_fixed(INT64_MAX);
+    assert_fixed(INT64_MIN);
+}
+
+static void a_text_is_copied_exactly_when_it_needs_no_escape(void **state)
+{
+    (void)state;
+    for (size_t length = 4; length <= 25; length++) {
+        for (size_t each = 0; each < 256 * length; each++) {
+            char text[25], copy[27];
+            int byte = (int)(each % 256);
+            memset(text, 'a', sizeof text);
+            text[each / 256] = (char)byte;
+            const char *end = json_put_plain_text(copy, (struct text){text, length});
+            bool is_plain = byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\';
+            assert_ptr_equal(end, is_plain ? copy + length + 2 : NULL);
+            assert_memory_equal(copy + 1, text, length);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(separators_follow_the_style),
         cmocka_unit_test(each_kind_of_value_is_written),
         cmocka_unit_test(the_escaper_serves_keys_and_values),
+        cmocka_unit_test(numbers_of_every_length_are_as_printf_writes_them),
+        cmocka_unit_test(a_text_is_copied_exactly_when_it_needs_no_escape),
         cmocka_unit_test(a_value_stays_on_its_line),
         cmocka_unit_test(a_line_breaks_after_the_comma),
         cmocka_unit_test(a_key_stays_within_a_buffer_that_cannot_grow),

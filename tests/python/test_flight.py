@@ -259,7 +259,9 @@ def test_the_light_recorder_leaves_operators_alone_and_names_the_line(activities
     number = next(at for at, line in enumerate(lines, 1) if line.endswith("the slow line"))
     place = f"{path.name}:{number} in slow_once_among_operators"
     assert trace.report["flight"]["message"].endswith(f"Most of it is at {place}.")
-    (finding,) = (line for line in cli("summary", ".").stdout.splitlines() if "Step 30 takes" in line)
+    (finding,) = (
+        line for line in cli("summary", ".").stdout.splitlines() if "Step 30 takes" in line
+    )
     assert place in finding
 
 
