@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-MANUAL = Path(__file__).parents[2] / "docs" / "torch-profiler.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "testing.md"
 SOURCE = "pool/main/p/pytorch/pytorch_2.6.0+dfsg.orig.tar.xz"  # Debian 13's
 SHA256 = "099a9601bc40d67656e75735c44abedb0fbe92d08817852ab7472eebb7e6ddff"
 # The first compiles an extension for tests that need a GPU. The second makes no profiler.
