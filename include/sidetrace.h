@@ -208,7 +208,7 @@ static inline void sidetrace_request_init(struct sidetrace_request *request)
  */
 SIDETRACE_API int sidetrace_request_set(struct sidetrace_request *request, const char *field,
                                         const char *value, char *message, size_t message_size);
-/* Fills in what the request leaves unset from Kineto's configuration text (docs/kineto.md), and
+/* Fills in what the request leaves unset from Kineto's configuration text (docs/migrating.md), and
  * logs the keys that have no effect. On -EINVAL, `message` (which may be NULL) has the line and
  * cause. */
 SIDETRACE_API int sidetrace_request_configure(struct sidetrace_request *request, const char *text,

@@ -1,4 +1,4 @@
-/* The layout of a journal. docs/journal.md describes it; numbers are little-endian. */
+/* The layout of a journal. docs/formats.md describes it; numbers are little-endian. */
 #pragma once
 
 #include <zlib.h>

@@ -1,4 +1,4 @@
-/* The messages between a job and its clients: one JSON object a line. docs/protocol.md lists them.
+/* The messages between a job and its clients: one JSON object a line. docs/formats.md lists them.
  */
 #pragma once
 
