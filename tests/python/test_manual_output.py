@@ -5,8 +5,10 @@ function in a module manual_*.py. It takes fixtures by name, sets things up in t
 directory, and yields once. Each `$` line of its blocks then runs in a shell, in page order.
 
 - A bare `yield` asks for an exact comparison. With `yield {"live": True}`, numbers, their units
-  and white space may differ, except the line numbers of the examples.
+  and white space may differ, except the line numbers of the examples. So may a capture's id, and
+  the list of a step's phases.
 - A yielded "before" is called with each command line before it runs, to wait for a condition.
+- A yielded "port" takes the place of 9012 or 9013, so that tests can run side by side.
 - A line that is only `...` stands for any lines, or none. A command that ends in `&` runs in the
   background, and its output goes to job.log.
 - The test's directory reads as /home/me, and the host's name as node1. It holds `examples`.
@@ -24,7 +26,8 @@ import pytest
 
 from jobs import ROOT, SIDETRACE, run
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The guide is last, since it repairs the jobs that other pages show.
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"), key=lambda p: (p.stem == "guide", p))]
 BLOCKS = [
     (name.strip(), text)
     for page in PAGES
@@ -41,6 +44,8 @@ NUMBER = r"[-+]?\d+(?:[.,]\d+)*(?: ?(?:[nuµm]?s|min|h|[kKMGT]?i?B|bytes)\b)?"
 
 
 def masked(text):
+    text = re.sub(r"^(Step: .*?\.) (?:GPU: )?[a-z]+ \d+%.*", r"\1", text, flags=re.M)
+    text = re.sub(r"(?<=capture )[0-9a-f]{8}\b", "#", text)
     text = re.sub(rf"(\b(?:{EXAMPLES}):\d+)|{NUMBER}", lambda found: found[1] or "#", text)
     return "".join(f"{word}\n" for word in text.split())
 
@@ -81,14 +86,16 @@ def test_output(name, request, spawn, monkeypatch):
     scenario = SCENARIOS[name](*fixtures)
     options = next(scenario) or {}
     wrong = []
-    for line, shown in commands_of(name):
-        if "before" in options:
-            options["before"](line)
-        printed = output_of(line, spawn)
-        if not matches(shown, printed, masked if options.get("live") else trimmed):
-            wrong.append(f"$ {line}\n{printed}")
-    if wrong:
-        pytest.fail("The manual shows something else than:\n" + "".join(wrong), pytrace=False)
+    try:
+        for line, shown in commands_of(name):
+            if "before" in options:
+                options["before"](line)
+            printed = output_of(re.sub(r"\b901[23]\b", options.get("port", r"\g<0>"), line), spawn)
+            if not matches(shown, printed, masked if options.get("live") else trimmed):
+                wrong.append(f"$ {line}\n{printed}")
+    finally:  # also if the scenario skips its last commands
+        if wrong:
+            pytest.fail("The manual shows something else than:\n" + "".join(wrong), pytrace=False)
     next(scenario, None)
 
 

@@ -318,7 +318,7 @@ class TestPrometheus:
             return {re.sub("_(sum|count|bucket)$", "", name) for name in names}
 
         assert named_in(ALERTS) <= served
-        assert named_in(ROOT / "docs/metrics.md") == served
+        assert named_in(ROOT / "docs/long-jobs.md") == served
 
     def test_it_scrapes_every_rank(self, serve, spawn):
         prometheus = tool("prometheus")

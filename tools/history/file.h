@@ -1,4 +1,4 @@
-/* The bytes of one rank's history file, in the journal's blocks. docs/history.md describes them. */
+/* The bytes of one rank's history file, in the journal's blocks. docs/formats.md describes them. */
 #pragma once
 
 #include "history/row.h"
