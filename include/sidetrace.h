@@ -153,7 +153,7 @@ SIDETRACE_API int sidetrace_set_rank(int rank, int world_size, const char *backe
 /* As a sample_rate. */
 #define SIDETRACE_OFF (-1)
 
-/* 0 leaves a member unset, except in start_step. docs/requests.md gives the meanings. */
+/* 0 leaves a member unset, except in start_step. docs/captures.md gives the meanings. */
 struct sidetrace_request {
     size_t size;
     int64_t steps;
@@ -259,7 +259,7 @@ struct sidetrace_source_report {
     char message[384];
 };
 
-/* An empty text or SIDETRACE_UNSET stands for JSON's null. docs/reports.md gives the meanings. */
+/* An empty text or SIDETRACE_UNSET stands for JSON's null. docs/captures.md gives the meanings. */
 struct sidetrace_report {
     size_t size;
     char id[40];

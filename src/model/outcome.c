@@ -26,7 +26,7 @@ enum {
     FAILED_OR_REJECTED = FAILED | REJECTED_IF_PENDING,
 };
 
-/* A message has at most one %s, for the detail. docs/reports.md lists the codes. */
+/* A message has at most one %s, for the detail. docs/captures.md lists the codes. */
 static const struct {
     const char *code;
     int outcome;
