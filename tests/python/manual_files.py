@@ -25,7 +25,8 @@ def view(monkeypatch):
     wrapper.parent.mkdir()
     wrapper.write_text(rf"""#!/bin/bash
 exec 3< <(exec '{SIDETRACE}' "$@")
-sed -E 's|/[0-9a-f]{{32}}/|/{secret}/|; s/(\.1:|-L )[0-9]+/\19013/g; s/ [^ ]+@/ me@/; /^Ctrl-C/q' <&3
+sed -E 's|/[0-9a-f]{{32}}/|/{secret}/|; s/(\.1:|-L )[0-9]+/\19013/g
+        s/ [^ ]+@/ me@/; /^Ctrl-C/q' <&3
 kill $!
 """)
     wrapper.chmod(0o755)
