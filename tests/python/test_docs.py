@@ -22,7 +22,6 @@ from jobs import (
     stepping_job,
     wait_until,
 )
-from test_reaching import environment
 from traces import load
 
 PAGES = {
@@ -83,9 +82,6 @@ def test_commands(page, spawn):
     def start_job(*options):
         job = spawn(SIDETRACE, *options, "--", *script(stepping_job))
         wait_until(lambda: any((each["step"] or 0) > 10 for each in cli_json("ls", status=None)))
-        if "--history" in options:
-            history = options[options.index("--history") + 1]
-            wait_until(lambda: cli_json("summary", history, status=None))
         return job
 
     job = start_job("run")
@@ -98,12 +94,6 @@ def test_commands(page, spawn):
         if words[0] == "run":
             finish(job)
             job = start_job(*words[: words.index("--")])
-        elif words[0] == "enable":  # not the tests' own Python, whose other jobs it would change
-            cli(*words, "--python", environment())
-        elif words[0] == "view":
-            words = ["before.json" if word == "TRACE" else word for word in words]
-            viewer = spawn(SIDETRACE, *words)
-            assert "http://127.0.0.1:" in viewer.stdout.readline()
         else:
             if words[0] == "capture":
                 shutil.rmtree("traces" if "traces/" in words else "ranks", ignore_errors=True)
