@@ -153,7 +153,7 @@ SIDETRACE_API int sidetrace_set_rank(int rank, int world_size, const char *backe
 /* As a sample_rate. */
 #define SIDETRACE_OFF (-1)
 
-/* 0 leaves a member unset, except in start_step. docs/requests.md gives the meanings. */
+/* 0 leaves a member unset, except in start_step. docs/captures.md gives the meanings. */
 struct sidetrace_request {
     size_t size;
     int64_t steps;
@@ -208,7 +208,7 @@ static inline void sidetrace_request_init(struct sidetrace_request *request)
  */
 SIDETRACE_API int sidetrace_request_set(struct sidetrace_request *request, const char *field,
                                         const char *value, char *message, size_t message_size);
-/* Fills in what the request leaves unset from Kineto's configuration text (docs/kineto.md), and
+/* Fills in what the request leaves unset from Kineto's configuration text (docs/migrating.md), and
  * logs the keys that have no effect. On -EINVAL, `message` (which may be NULL) has the line and
  * cause. */
 SIDETRACE_API int sidetrace_request_configure(struct sidetrace_request *request, const char *text,
@@ -259,7 +259,7 @@ struct sidetrace_source_report {
     char message[384];
 };
 
-/* An empty text or SIDETRACE_UNSET stands for JSON's null. docs/reports.md gives the meanings. */
+/* An empty text or SIDETRACE_UNSET stands for JSON's null. docs/captures.md gives the meanings. */
 struct sidetrace_report {
     size_t size;
     char id[40];
