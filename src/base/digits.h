@@ -10,7 +10,8 @@ enum { DIGITS_ROOM = 32 };
 __attribute__((always_inline)) static inline char *put_digits(char *at, uint64_t value,
                                                               unsigned count)
 {
-#define TEN_PAIRS(tens) tens "0" tens "1" tens "2" tens "3" tens "4" tens "5" tens "6" tens "7" tens "8" tens "9"
+#define TEN_PAIRS(tens) \
+    tens "0" tens "1" tens "2" tens "3" tens "4" tens "5" tens "6" tens "7" tens "8" tens "9"
     static const char pairs[] = TEN_PAIRS("0") TEN_PAIRS("1") TEN_PAIRS("2") TEN_PAIRS("3")
         TEN_PAIRS("4") TEN_PAIRS("5") TEN_PAIRS("6") TEN_PAIRS("7") TEN_PAIRS("8") TEN_PAIRS("9");
 #undef TEN_PAIRS

@@ -43,8 +43,8 @@ static inline char *json_put_plain_text(char *at, struct text text)
     return unplain & UINT64_C(0x8080808080808080) ? NULL : at + text.length + 2;
 }
 
-/* As json_add_text, but such a byte becomes the escape \udcNN, which json_pull and Python's file functions
- * turn back into the byte. For messages and paths; trace viewers may refuse it. */
+/* As json_add_text, but such a byte becomes the escape \udcNN, which json_pull and Python's file
+ * functions turn back into the byte. For messages and paths; trace viewers may refuse it. */
 void json_add_bytes(struct buffer *out, struct text text);
 
 /* As json_add_text, with escapes for all that is not ASCII. */

@@ -24,6 +24,6 @@ struct thread_places {
 void explain_places(const struct excerpt *excerpt, struct thread_places *places);
 /* "inside a > b for 3.000 s, last ended c". */
 void place_add_text(struct buffer *out, const struct thread_place *place);
-/* Appends which spans, gaps and line took longer in the step with that index than in the excerpt's other
- * steps. */
+/* Appends which spans, gaps and line took longer in the step with that index than in the excerpt's
+ * other steps. */
 void explain_slow_step(const struct excerpt *excerpt, int64_t step, struct buffer *out);

@@ -66,7 +66,8 @@ struct ring {
     struct block_table *blocks;
     struct pool *pool;
     const struct slot *slots; /* the pool's own pointers hold only in the process that made it */
-    /* As ring_make_room last saw them, so that it looks again only when the ring may be too full. */
+    /* As ring_make_room last saw them, so that it looks again only when the ring may be too full.
+     */
     uint32_t takes_at_look;
     size_t held_at_look;
 };

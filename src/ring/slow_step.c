@@ -91,8 +91,8 @@ static void account(struct ledger *ledger, size_t thread, const struct slot *hea
     const struct open_entry *innermost = open_spans_innermost(spans);
     bool steps = ledger->excerpt->threads.items[thread].identity.tid == ledger->times.tid;
     /* Other threads idle, and wait for the step, in their gaps and long spans. */
-    if (innermost &&
-        (steps || innermost->ticks >= ledger->times.slow_from || head->value <= ledger->times.slow_from))
+    if (innermost && (steps || innermost->ticks >= ledger->times.slow_from ||
+                      head->value <= ledger->times.slow_from))
         charge(ledger, (struct cause){.name = innermost->name}, spans->ticks, head->value);
     else if (steps && spans->ticks != 0)
         charge(ledger, (struct cause){.name = spans->last_ended, .is_gap = true}, spans->ticks,
@@ -117,8 +117,8 @@ static void name_causes(struct ledger *ledger, struct buffer *out)
         struct text name = names_text(causes[at].name);
         buffer_add_string(out, at == 0 ? " Its extra time: " : "; ");
         /* Several threads may have been in spans of that name at once. */
-        double ticks =
-            MIN(causes[at].extra_ticks, (double)(ledger->times.slow_until - ledger->times.slow_from));
+        double ticks = MIN(causes[at].extra_ticks,
+                           (double)(ledger->times.slow_until - ledger->times.slow_from));
         buffer_add_fixed(out, (int64_t)(ticks * ledger->excerpt->range.ns_per_tick / 1e5), 1);
         buffer_add_string(out, !causes[at].is_gap ? " ms in "
                                : name.length > 0  ? " ms in a gap after "

@@ -1,11 +1,12 @@
 /* What each thread is inside. */
+#include "base/escape.h"
 #include "record/names.h"
 #include "record/recorder.h"
 #include "record/thread_names.h"
 #include "ring/diagnosis.h"
 #include "runtime/thread.h"
 
-enum { LONGEST_NAME = 60, SHOWN_SPANS = 4 };
+enum { LONGEST_NAME = 64, SHOWN_SPANS = 4 };
 
 /* The outermost and the innermost few. */
 static void list_spans(const struct open_spans *spans, struct thread_place *place)
@@ -16,7 +17,8 @@ static void list_spans(const struct open_spans *spans, struct thread_place *plac
         if (spans->entries[at].is_end || (at > 0 && at + SHOWN_SPANS <= spans->count))
             continue;
         buffer_add_string(&text, text.length > 0 ? " > " : "");
-        buffer_add(&text, name.bytes, MIN(name.length, LONGEST_NAME));
+        buffer_add(&text, name.bytes, utf8_start(name, LONGEST_NAME).length);
+        buffer_add_string(&text, name.length > LONGEST_NAME ? "..." : "");
     }
     copy_text(place->inside, sizeof place->inside, buffer_text(&text));
     buffer_free(&text);

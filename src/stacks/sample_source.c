@@ -92,8 +92,9 @@ static int release(void *context, struct sidetrace_source_call *call)
         return 0;
     if (sampling.rounds > 0)
         snprintf(call->message, sizeof call->message,
-                 "%" PRId64 " samples, at %.0f Hz; %" PRId64 " more were discarded.",
-                 sampler->taken, (double)sampling.rounds * SECOND / (double)sampling.sampled_ns,
+                 "%" PRId64 " sample%s, at %.0f Hz; %" PRId64 " more were discarded.",
+                 sampler->taken, sampler->taken == 1 ? "" : "s",
+                 (double)sampling.rounds * SECOND / (double)sampling.sampled_ns,
                  sampler->discarded);
     sampler_free(sampler);
     free(sampler);

@@ -86,7 +86,8 @@ static int read_block(struct reader *reader, struct block_header *header)
     err = read_exactly(reader, reader->payload.bytes, header->length,
                        reader->offset + (int64_t)sizeof *header);
     bool is_checked = reader->offset < reader->good_end; /* by the first pass */
-    return err == 0 && !is_checked && header->payload_crc != journal_crc(reader->payload.bytes, header->length)
+    return err == 0 && !is_checked &&
+                   header->payload_crc != journal_crc(reader->payload.bytes, header->length)
                ? -EBADMSG
                : err;
 }

@@ -176,7 +176,8 @@ int json_add_device(struct buffer *out, const struct trace_event *device)
     json.needs_comma = out->length > 0;
     json_break_line(&json);
     json_emit_object(&json, NULL);
-    for (size_t at = 0; at < device->arg_count && out->length + json.needs_comma < MAX_DEVICES_SIZE; at++)
+    for (size_t at = 0; at < device->arg_count && out->length + json.needs_comma < MAX_DEVICES_SIZE;
+         at++)
         add_arg(&json, &device->args[at]);
     json_emit_text(&json, "name", device->name);
     json_end_object(&json);

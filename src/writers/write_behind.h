@@ -1,4 +1,5 @@
-/* A thread that writes one buffer while its owner fills the next. A zeroed one has no thread yet. */
+/* A thread that writes one buffer while its owner fills the next. A zeroed one has no thread yet.
+ */
 #pragma once
 
 #include <semaphore.h>

@@ -133,7 +133,8 @@ static void numbers_of_every_length_are_as_printf_writes_them(void **state)
 {
     (void)state;
     for (int64_t power = INT64_C(1000000000000000000); power > 0; power /= 10) {
-        const int64_t values[] = {power - 1, power, power + 1, INT64_C(1234567890123456789) / power};
+        const int64_t values[] = {power - 1, power, power + 1,
+                                  INT64_C(1234567890123456789) / power};
         for (size_t at = 0; at < COUNT_OF(values); at++) {
             assert_fixed(values[at]);
             assert_fixed(-values[at]);

@@ -70,6 +70,18 @@ def test_a_set_ends_where_the_next_older_begins(older, newest):
     assert (paths, len(notes)) == (expected, 1)
 
 
+@pytest.mark.parametrize(("killed_at", "trigger"), [(8, "hang"), (900, "crash")])
+def test_a_hang_is_read_rather_than_the_kill_that_ended_it(killed_at, trigger):
+    write(0, 0, ".hang.step3")
+    sets = {
+        "hang": [write(rank, 60 + rank, ".hang.step8") for rank in (0, 1)],
+        "crash": [write(rank, 300 + rank, f".crash.step{killed_at}") for rank in (0, 1)],
+    }
+    paths, (note,) = summarised("out")
+    assert paths == sets[trigger]
+    assert ("before the job was killed: hang at step 8" in note) == (trigger == "hang")
+
+
 def test_one_file_for_each_rank_is_one_set_whatever_the_times():
     paths = [write(0, 0), write(1, 9000, ".hang.step3"), write(0, 50, host="other")]
     assert summarised("out") == (sorted(paths), [])

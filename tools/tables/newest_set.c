@@ -51,8 +51,26 @@ static size_t size_of_newest(const struct named_file *files, size_t repeat)
     return size;
 }
 
+static size_t size_of_set(const struct named_file *files, size_t count)
+{
+    size_t repeat = find_repeat(files, count);
+    return repeat < count ? size_of_newest(files, repeat) : count;
+}
+
+/* Whether the newest set only shows that a hung job was killed. The hang's own set says why. */
+static bool ends_a_hang(const struct named_file *files, size_t size, size_t count)
+{
+    if (size == count || !text_is(files[0].name.trigger, "crash") ||
+        !text_is(files[size].name.trigger, "hang"))
+        return false;
+    for (size_t at = 0; at < size; at++)
+        if (files[at].name.step == files[size].name.step)
+            return true;
+    return false;
+}
+
 static void announce(struct buffer *notes, const char *directory, const struct named_file *files,
-                     size_t size)
+                     size_t size, const struct named_file *other)
 {
     const struct trace_name *name = &files[0].name;
     char event[80] = "a capture";
@@ -64,9 +82,10 @@ static void announce(struct buffer *notes, const char *directory, const struct n
     if (localtime_r(&(time_t){name->unix_ns / SECOND}, &local))
         strftime(time, sizeof time, "%Y-%m-%d %H:%M:%S", &local);
     note_add(notes,
-             "%s holds several sets of traces; took the newest: %s (%s, %zu file%s). For "
+             "%s holds several sets of traces; took %s: %s (%s, %zu file%s). For "
              "another, name its files, such as %s",
-             directory, event, time, size, size == 1 ? "" : "s", *files[size].path);
+             directory, other < files ? "the one before the job was killed" : "the newest", event,
+             time, size, size == 1 ? "" : "s", *other->path);
 }
 
 int keep_newest_set(const char *directory, char **paths, size_t *count, struct buffer *notes)
@@ -81,11 +100,19 @@ int keep_newest_set(const char *directory, char **paths, size_t *count, struct b
         named += trace_name_parse(slash ? slash + 1 : paths[at], &files[named].name);
     }
     qsort(files, named, sizeof *files, newest_first);
-    size_t repeat = find_repeat(files, named);
-    size_t size = repeat < named ? size_of_newest(files, repeat) : named;
+    size_t size = size_of_set(files, named);
+    size_t first = ends_a_hang(files, size, named) ? size : 0;
+    if (first > 0) {
+        size_t hangs = 0;
+        while (first + hangs < named && text_is(files[first + hangs].name.trigger, "hang"))
+            hangs++;
+        size = size_of_set(files + first, hangs);
+    }
     if (size < named)
-        announce(notes, directory, files, size);
-    for (size_t at = size; at < named; at++) {
+        announce(notes, directory, files + first, size, first > 0 ? files : files + size);
+    for (size_t at = 0; at < named; at++) {
+        if (at >= first && at < first + size)
+            continue;
         free(*files[at].path);
         *files[at].path = NULL;
     }

@@ -119,7 +119,8 @@ NOT_INLINED static struct operation *allocate_operation(struct thread *self)
     self->recorder = sidetrace_private_this_thread();
     struct operation *operation = self->is_freed_at_exit ? malloc(sizeof *operation) : NULL;
     if (operation)
-        *operation = (struct operation){.context = {&destructors}, .maker = own_mark(), .thread = self};
+        *operation =
+            (struct operation){.context = {&destructors}, .maker = own_mark(), .thread = self};
     return operation;
 }
 
