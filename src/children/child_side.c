@@ -39,6 +39,10 @@ static struct post *_Atomic unsaved_post; /* until this process is counted as sa
 static _Atomic uint64_t unsaved_serial;
 static _Atomic bool has_saved_all;
 static struct eventcount rounds_saved;
+/* `join` stores the first and loads the second, and `watch_the_rest` does the reverse. */
+static _Atomic int joins_under_way;
+static _Atomic bool is_exiting;
+static struct eventcount joins_ended;
 static _Atomic uint64_t
     posts_missed; /* the page's `posts_made`, when it last counted itself absent */
 static const struct membership *_Atomic missing_member; /* stored before the hook that reads it */
@@ -58,6 +62,13 @@ static void count_as_saved(void)
         count((struct posted){post, atomic_load(&unsaved_serial)}, COUNT_SAVED);
 }
 
+static void raise_to(_Atomic int64_t *time_ns, int64_t later_ns)
+{
+    for (int64_t known = 0; known < later_ns;)
+        if (atomic_compare_exchange_strong(time_ns, &known, later_ns))
+            return;
+}
+
 static void note_round(void *state, bool is_last)
 {
     if (((struct posted *)state)->serial != atomic_load(&unsaved_serial))
@@ -68,12 +79,16 @@ static void note_round(void *state, bool is_last)
 
 static void note_end(void *state, const struct drain *drain, const struct sidetrace_report *report)
 {
-    /* The process may end before `join` hears of this, and then it had nothing to save. */
+    const struct posted *posted = state;
+    if (posted->serial != atomic_load(&unsaved_serial))
+        return;
+    /* It had nothing to save, but it ran unrecorded until its exit. */
     bool never_began =
         report->outcome == SIDETRACE_OUTCOME_REJECTED && report_has_code_of(report, REASON_EXIT);
+    if (never_began && atomic_load(&posted->post->serial) == posted->serial)
+        raise_to(&posted->post->last_start_ns, drain->seen.schedule.entered_ns[WINDOW_CLOSED]);
     /* A journal that has failed cannot hold the report of its own failure. */
-    if ((report->output[0] || never_began) && drain->journal.error == 0 &&
-        ((struct posted *)state)->serial == atomic_load(&unsaved_serial))
+    if ((report->output[0] || never_began) && drain->journal.error == 0)
         count_as_saved();
 }
 
@@ -136,16 +151,8 @@ static void report_later_events(const struct membership *self)
     window_replace_idle_hook(wake_for_event, SIDETRACE_ALL, note_missed_event);
 }
 
-static void raise_to_now(_Atomic int64_t *time_ns)
-{
-    int64_t now_ns = monotonic_ns();
-    for (int64_t known = 0; known < now_ns;)
-        if (atomic_compare_exchange_strong(time_ns, &known, now_ns))
-            return;
-}
-
 /* A process that `is_new` has had no event yet, and cannot wait for its sources. */
-static void join(struct posted posted, bool is_new)
+static void submit(struct posted posted, bool is_new)
 {
     struct post *post = posted.post;
     char output[PATH_MAX];
@@ -159,22 +166,31 @@ static void join(struct posted posted, bool is_new)
             count(posted, COUNT_ABSENT);
         return;
     }
-    count(posted, COUNT_JOINED);
     follower.joined = posted;
     atomic_store(&has_saved_all, false);
+    replace_termination(SIG_DFL, save_and_die); /* from the count on, a death is a loss */
+    count(posted, COUNT_JOINED);
     atomic_store(&unsaved_serial, posted.serial);
     atomic_store(&unsaved_post, post);
     struct capture_options options = {&kinds[is_new], &posted, .gate = &post->activities,
                                       .wants_version_1 = post->wants_version_1};
     if (err || capture_submit(&request, options, &follower.capture, &(struct error){0}) != 0)
-        return;
-    replace_termination(SIG_DFL, save_and_die);
-    if (sidetrace_capture_wait(follower.capture, SIDETRACE_STAGE_COLLECT,
-                               is_new ? 0 : START_TIMEOUT_MS) == -ECANCELED &&
-        captures_are_finishing())
-        count_as_saved();
-    else if (!is_new)
-        raise_to_now(&post->last_start_ns);
+        replace_termination(save_and_die, SIG_DFL);
+}
+
+/* An exit between the count and the capture would find nothing to finish, and pass for a loss. So
+ * either the exit waits until there is a capture, or the worker stays out. */
+static void join(struct posted posted, bool is_new)
+{
+    atomic_store(&joins_under_way, 1);
+    if (!atomic_load(&is_exiting))
+        submit(posted, is_new);
+    atomic_store(&joins_under_way, 0);
+    eventcount_notify(&joins_ended);
+    if (!is_new && follower.capture &&
+        sidetrace_capture_wait(follower.capture, SIDETRACE_STAGE_COLLECT, START_TIMEOUT_MS) !=
+            -ECANCELED)
+        raise_to(&posted.post->last_start_ns, monotonic_ns());
 }
 
 /* A process has one window at a time, so its next post shows that the last is over. */
@@ -266,9 +282,9 @@ static void tell_ancestors(const struct membership *self)
         struct process_slot *above = shared_page_find_slot(self->handle.page, id);
         if (!above || !shared_page_works_for(self->handle.page, &self->ancestry, id))
             continue;
-        raise_to_now(&above->follower_began_ns);
+        raise_to(&above->follower_began_ns, monotonic_ns());
         if (is_instrumented && !role_facts().trains)
-            raise_to_now(&above->recorder_began_ns);
+            raise_to(&above->recorder_began_ns, monotonic_ns());
     }
 }
 
@@ -290,7 +306,7 @@ static bool may_be_in_signal_handler(void)
 static void wake_for_event(void)
 {
     KEEP_ERRNO();
-    if (may_be_in_signal_handler())
+    if (atomic_load(&is_exiting) || may_be_in_signal_handler())
         count_missed_event(membership_of_forked_child());
     else
         child_wake();
@@ -363,6 +379,8 @@ static void become_child(void)
     replace_termination(save_and_die, SIG_DFL);
     follower = (struct follower){0};
     atomic_store(&is_awake, false);
+    atomic_store(&is_exiting, false);
+    atomic_store(&joins_under_way, 0);
     atomic_store(&unsaved_post, NULL);
     atomic_store(&posts_missed, 0);
     pthread_sigmask(SIG_BLOCK, NULL, &blocked_at_fork);
@@ -373,6 +391,8 @@ static void become_child(void)
 /* Threads and later exit handlers may go on after the worker's capture has ended. */
 static void watch_the_rest(void)
 {
+    atomic_store(&is_exiting, true);
+    eventcount_await_zero(&joins_ended, &joins_under_way, monotonic_ns() + SAVE_TIMEOUT_NS);
     if (!atomic_load(&is_awake) || role_of(role_facts()) == PROCESS_RANK)
         return;
     const struct membership *self = membership_get();

@@ -39,7 +39,7 @@ enum fork_hook {
 enum exit_hook {
     EXIT_ROLE,             /* what a new rank is starting has started */
     EXIT_FLIGHT_SNAPSHOTS, /* a slow last step becomes a snapshot */
-    EXIT_CHILDREN,         /* a worker's later events count as lost */
+    EXIT_CHILDREN,         /* a worker joins no more captures; its later events count as lost */
     EXIT_CAPTURES,         /* windows close, later requests are refused, traces are written */
     EXIT_BROADCASTS,       /* triggers reach the other ranks */
     EXIT_FLIGHT,           /* the ring needs no saving after all */

@@ -1,9 +1,13 @@
 /* Preloaded into a job, this stands in for hardware that the tests cannot have: storage that stalls
- * or is over its quota, and a wall clock that is stepped. Files in the working directory switch it.
+ * or is over its quota, a wall clock that is stepped, and a scheduler that neglects one thread.
+ * Files in the working directory switch it.
  * It also lets a thread that replays a trace set its own monotonic clock. */
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/random.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -43,6 +47,20 @@ __attribute__((visibility("default"))) ssize_t write(int fd, const void *buf, si
         return syscall(SYS_write, fd, buf, n);
     errno = EDQUOT;
     return -1;
+}
+
+/* A worker that joins a capture draws an id for it, after it has told its parent. */
+__attribute__((visibility("default"))) ssize_t getrandom(void *buffer, size_t length,
+                                                         unsigned flags)
+{
+    char thread[16] = "";
+    prctl(PR_GET_NAME, thread);
+    if (strcmp(thread, "sidetrace-child") == 0 && is_on("hold-join")) {
+        close(creat("join-is-held", 0600));
+        while (is_on("hold-join"))
+            usleep(1000);
+    }
+    return syscall(SYS_getrandom, buffer, length, flags);
 }
 
 static _Thread_local long thread_clock_ns;

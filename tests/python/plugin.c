@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <sidetrace_source.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #ifndef NAME
 #define NAME "good"
@@ -19,6 +20,10 @@
 static int prepare(void *context, struct sidetrace_source_call *call)
 {
     (void)context;
+#ifdef STUCK
+    fclose(fopen("preparing", "w"));
+    pause();
+#endif
     snprintf(call->message, sizeof call->message, "The sensor is unplugged.");
     return PREPARED;
 }

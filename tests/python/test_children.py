@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from jobs import cli, cli_json, obedient_job, report_from, result_of, status_of, tell, wait_until
+from test_plugins import build as build_plugin
 from traces import load, verdict
 
 COMPLETE = ("complete", "done", None)
@@ -325,3 +326,119 @@ def test_a_worker_that_cannot_write_its_journal_is_reported(fault):
     assert "lost" not in load("t.json").names()
     assert report["outcome"] == "partial"
     assert "could not write its journal" in report["sources"]["children"]["message"]
+
+
+def worker_that_ends_as_it_joins(ending):
+    import multiprocessing
+    import os
+    import signal
+    from pathlib import Path
+
+    import sidetrace
+
+    context = multiprocessing.get_context("fork")
+    is_up = context.Event()
+
+    def work():
+        if ending == "has finished":
+            sidetrace._native.finish()
+        is_up.set()
+        while not Path("join-is-held").exists() and not Path("go").exists():
+            pass  # so that it sleeps only once it is ending
+        while ending.startswith("SIG"):
+            pass
+        if ending in ("_exit", "has finished"):
+            os._exit(0)
+
+    def is_asleep_or_gone():
+        return Path(f"/proc/{worker.pid}/stat").read_text().rpartition(")")[2].split()[0] in "SZ"
+
+    worker = context.Process(target=work)
+    worker.start()
+    is_up.wait()
+    Path("hold-join").touch()
+    capture = sidetrace.capture(output="t.json")
+    while not Path("join-is-held").exists() and capture.report.stage != "collect":
+        pass
+    Path("go").touch()
+    if ending.startswith("SIG"):
+        os.kill(worker.pid, getattr(signal, ending))
+    while not is_asleep_or_gone():
+        pass
+    Path("hold-join").unlink()
+    worker.join()
+    capture.wait_for("collect")
+    capture.stop()
+    return capture.wait()
+
+
+@pytest.mark.parametrize("ending", ["returns", "has finished", "SIGTERM"])
+def test_a_worker_that_ends_in_good_order_as_it_joins_is_no_loss(faults, ending):
+    assert verdict(result_of(worker_that_ends_as_it_joins, ending, env=faults)) == COMPLETE
+
+
+@pytest.mark.parametrize("ending", ["_exit", "SIGKILL"])
+def test_a_worker_that_dies_as_it_joins_is_reported(faults, ending):
+    report = result_of(worker_that_ends_as_it_joins, ending, env=faults)
+    assert report["outcome"] == "partial"
+    assert "did not save their last events" in report["sources"]["children"]["message"]
+
+
+def worker_that_exits_before_its_window(plugin, has_fixed_start):
+    import multiprocessing
+    from pathlib import Path
+
+    import sidetrace
+
+    context = multiprocessing.get_context("fork")
+    is_up, may_go = context.Event(), context.Event()
+
+    def work():
+        sidetrace.load_plugin(plugin)
+        is_up.set()
+        may_go.wait()
+        sidetrace.instant("unrecorded")
+
+    worker = context.Process(target=work)
+    worker.start()
+    is_up.wait()
+    sidetrace.step()
+    start = {"start_step": 2} if has_fixed_start else {}
+    capture = sidetrace.capture(output="t.json", **start)
+    while not Path("preparing").exists():
+        pass
+    if has_fixed_start:  # which waits for no worker
+        sidetrace.step()
+    may_go.set()
+    worker.join()
+    capture.wait_for("collect")
+    capture.stop()
+    return capture.wait()
+
+
+@pytest.mark.parametrize(("has_fixed_start", "reason"), [(False, None), (True, "late")])
+def test_a_worker_that_exits_before_its_window_is_a_loss_only_in_the_parents(
+    has_fixed_start, reason
+):
+    plugin = build_plugin("./stuck.so", "-DSTUCK")
+    report = result_of(worker_that_exits_before_its_window, plugin, has_fixed_start)
+    assert report["sources"]["children"]["reason"] == reason
+    assert report["outcome"] == ("partial" if reason else "complete")
+
+
+def test_a_childs_first_event_after_its_end_is_reported():
+    def job():
+        import os
+
+        import sidetrace
+
+        with sidetrace.record(output="t.json") as capture:
+            if os.fork() == 0:
+                sidetrace._native.finish()
+                sidetrace.instant("lost")
+                os._exit(0)
+            os.wait()
+        return capture.wait()
+
+    assert result_of(job)["outcome"] == "partial"
+    assert load("t.json").names() == []
