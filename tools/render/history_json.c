@@ -153,6 +153,7 @@ void history_add_page(struct buffer *out, const struct history *history)
     json_end_array(&json);
     json_end_object(&json);
     const struct text scripts[] = {web_elements_js, web_history_js};
-    page_fill_template(out, web_history_html, &data, scripts, COUNT_OF(scripts));
+    page_fill_template(out, TEXT("sidetrace history"), web_history_html, &data, scripts,
+                       COUNT_OF(scripts));
     buffer_free(&data);
 }

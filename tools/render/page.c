@@ -106,7 +106,8 @@ static void fill_template(struct buffer *out, const struct page_content *content
                                    web_flame_js,    web_memory_js, web_report_js};
     struct buffer data = {0};
     page_add_data(&data, content);
-    page_fill_template(out, web_report_html, &data, scripts, COUNT_OF(scripts));
+    page_fill_template(out, TEXT("sidetrace report"), web_report_html, &data, scripts,
+                       COUNT_OF(scripts));
     buffer_free(&data);
 }
 

@@ -26,12 +26,19 @@ static void add_inert_data(struct buffer *out, const struct buffer *data)
     out->failed |= data->failed;
 }
 
-void page_fill_template(struct buffer *out, struct text html, const struct buffer *data,
-                        const struct text *scripts, size_t script_count)
+void page_fill_template(struct buffer *out, struct text title, struct text sections,
+                        const struct buffer *data, const struct text *scripts, size_t script_count)
 {
+    struct text html = web_page_html;
     out->length = 0;
+    advance_to_slot(out, &html, "{{title}}");
+    add_text(out, title);
     advance_to_slot(out, &html, "{{style}}");
     add_text(out, web_report_css);
+    advance_to_slot(out, &html, "{{title}}");
+    add_text(out, title);
+    advance_to_slot(out, &html, "{{main}}");
+    add_text(out, sections);
     advance_to_slot(out, &html, "{{data}}");
     add_inert_data(out, data);
     advance_to_slot(out, &html, "{{script}}");

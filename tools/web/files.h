@@ -4,6 +4,7 @@
 #include "base/util.h"
 
 extern const struct text web_view_html;
+extern const struct text web_page_html; /* around the sections of a report or a history */
 extern const struct text web_report_html, web_report_css;
 extern const struct text web_history_html, web_history_js;
 extern const struct text web_elements_js, web_charts_js, web_flame_js, web_memory_js, web_tables_js,
