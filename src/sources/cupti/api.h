@@ -5,6 +5,7 @@
 #include <cupti_callbacks.h>
 #include <cupti_version.h>
 
+#include "sources/cupti/functions.h"
 #include "sources/gpu.h"
 #include "sources/libraries.h"
 
@@ -18,26 +19,6 @@ enum {
     CUPTI_13_1 = 130100,
     CUPTI_14_0 = 140000
 };
-
-#define CUPTI_FUNCTIONS(EACH)                    \
-    EACH(cuptiGetVersion)                        \
-    EACH(cuptiGetResultString)                   \
-    EACH(cuptiGetCallbackName)                   \
-    EACH(cuptiGetDeviceId)                       \
-    EACH(cuptiGetTimestamp)                      \
-    EACH(cuptiSubscribe)                         \
-    EACH(cuptiUnsubscribe)                       \
-    EACH(cuptiEnableCallback)                    \
-    EACH(cuptiEnableDomain)                      \
-    EACH(cuptiActivityRegisterCallbacks)         \
-    EACH(cuptiActivityRegisterTimestampCallback) \
-    EACH(cuptiActivitySetAttribute)              \
-    EACH(cuptiActivityEnable)                    \
-    EACH(cuptiActivityDisable)                   \
-    EACH(cuptiActivityFlushAll)                  \
-    EACH(cuptiActivityGetNextRecord)             \
-    EACH(cuptiActivityGetNumDroppedRecords)      \
-    EACH(cuptiFinalize)
 
 /* Fixed once cupti_open has succeeded. */
 extern struct cupti {
