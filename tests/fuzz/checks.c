@@ -53,6 +53,21 @@ void check_json(struct text text)
     CHECK(json_close(&json) == 0);
 }
 
+void check_round_trip(struct text input, bool (*encode_again)(struct text line, struct buffer *out))
+{
+    struct buffer first = {0};
+    struct buffer second = {0};
+    if (encode_again(input, &first)) {
+        struct text line = buffer_text(&first);
+        check_json(line);
+        CHECK(memchr(line.bytes, '\n', line.length) == line.bytes + line.length - 1);
+        CHECK(encode_again(line, &second));
+        CHECK(text_equals(line, buffer_text(&second)));
+    }
+    buffer_free(&first);
+    buffer_free(&second);
+}
+
 void check_summary(struct summary *summary, const struct trace_info *info)
 {
     struct buffer out = {0};

@@ -14,11 +14,6 @@ static inline struct text input_text(const uint8_t *data, size_t size)
     return (struct text){(const char *)data, size};
 }
 
-static inline bool same_text(struct text one, struct text other)
-{
-    return one.length == other.length && memcmp(one.bytes, other.bytes, one.length) == 0;
-}
-
 /* A descriptor at the start of a file in memory. */
 int file_holding(struct text contents);
 
@@ -26,5 +21,8 @@ int file_holding(struct text contents);
 void check_printable(struct text text);
 /* Printable, and one JSON value. */
 void check_json(struct text text);
+/* If `encode_again` accepts the input, it gives one line of JSON, which it encodes as itself. */
+void check_round_trip(struct text input,
+                      bool (*encode_again)(struct text line, struct buffer *out));
 /* Finishes the summary, checks both of its forms and frees it. */
 void check_summary(struct summary *summary, const struct trace_info *info);

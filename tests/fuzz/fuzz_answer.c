@@ -18,16 +18,6 @@ static bool encode_again(struct text line, struct buffer *out)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct buffer first = {0};
-    struct buffer second = {0};
-    if (encode_again(input_text(data, size), &first)) {
-        struct text line = buffer_text(&first);
-        check_json(line);
-        CHECK(memchr(line.bytes, '\n', line.length) == line.bytes + line.length - 1);
-        CHECK(encode_again(line, &second));
-        CHECK(same_text(line, buffer_text(&second)));
-    }
-    buffer_free(&first);
-    buffer_free(&second);
+    check_round_trip(input_text(data, size), encode_again);
     return 0;
 }

@@ -36,7 +36,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     json_add_bytes(&out, text);
     check_printable(buffer_text(&out));
     json_open_text(&json, buffer_text(&out));
-    CHECK(same_text(json_string(&json), text));
+    CHECK(text_equals(json_string(&json), text));
     CHECK(json_close(&json) == 0);
     buffer_free(&out);
 

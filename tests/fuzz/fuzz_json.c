@@ -68,7 +68,7 @@ static void compare(struct text rest, bool is_lenient)
     struct buffer whole = notes_of(&json, is_lenient);
     json_open_stream(&json, next_piece, &rest);
     struct buffer divided = notes_of(&json, is_lenient);
-    CHECK(same_text(buffer_text(&whole), buffer_text(&divided)));
+    CHECK(text_equals(buffer_text(&whole), buffer_text(&divided)));
     buffer_free(&whole);
     buffer_free(&divided);
 }

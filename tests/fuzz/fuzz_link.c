@@ -45,7 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct text rest = line_stream_take_bytes(&receiver, SIZE_MAX);
     CHECK(!memchr(rest.bytes, '\n', rest.length));
     buffer_add(&taken, rest.bytes, rest.length);
-    CHECK(same_text(buffer_text(&taken), input_text(data, size)));
+    CHECK(text_equals(buffer_text(&taken), input_text(data, size)));
     close(receiver.fd);
     line_stream_free(&sender);
     line_stream_free(&receiver);

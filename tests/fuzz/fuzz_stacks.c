@@ -39,7 +39,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     stack_dump_encode(&lines[0], &dumps[0]);
     CHECK(decode_lines(buffer_text(&lines[0]), &dumps[1]));
     stack_dump_encode(&lines[1], &dumps[1]);
-    CHECK(same_text(buffer_text(&lines[0]), buffer_text(&lines[1])));
+    CHECK(text_equals(buffer_text(&lines[0]), buffer_text(&lines[1])));
     for (size_t at = 0; at < COUNT_OF(dumps); at++) {
         stack_dump_free(&dumps[at]);
         buffer_free(&lines[at]);
