@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/arithmetic.h"
 #include "base/buffer.h"
 #include "base/files.h"
 #include "children/membership.h"
@@ -45,9 +46,8 @@ static bool is_rank(const struct process_slot *slot)
 
 static int by_pid(const void *left, const void *right)
 {
-    int64_t one = ((const struct worker *)left)->reply.pid;
-    int64_t other = ((const struct worker *)right)->reply.pid;
-    return (one > other) - (one < other);
+    return compare_integers(((const struct worker *)left)->reply.pid,
+                            ((const struct worker *)right)->reply.pid);
 }
 
 /* The kernel's letter, or 0. */

@@ -56,9 +56,8 @@ static bool add_block(struct tally *tally, const struct block *block)
 
 static int largest_first(const void *left, const void *right)
 {
-    int64_t one = ((const struct holder *)left)->bytes;
-    int64_t other = ((const struct holder *)right)->bytes;
-    return (one < other) - (one > other);
+    return compare_integers(((const struct holder *)right)->bytes,
+                            ((const struct holder *)left)->bytes);
 }
 
 bool holders_count(struct memory_account *account, const struct block_table *table)

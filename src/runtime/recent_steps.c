@@ -2,14 +2,15 @@
 
 #include <stdlib.h>
 
+#include "base/arithmetic.h"
+
 #define RECENT_NS (10 * SECOND)
 enum { MIN_STEPS = 10 };
 
 static int by_duration(const void *left, const void *right)
 {
-    int64_t one = ((const struct timed_step *)left)->duration_ns;
-    int64_t other = ((const struct timed_step *)right)->duration_ns;
-    return (one > other) - (one < other);
+    return compare_integers(((const struct timed_step *)left)->duration_ns,
+                            ((const struct timed_step *)right)->duration_ns);
 }
 
 struct recent_steps recent_steps_of(struct timed_step *steps, size_t count)

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/arithmetic.h"
 #include "model/xla.h"
 
 static int add_time(time_list *list, int64_t time_ns)
@@ -91,17 +92,10 @@ int executions_add(struct executions *executions, const struct work_window *wind
     return add_launch(executions, window, function_key(function), event->start_ns);
 }
 
-static int earliest_first(const void *left, const void *right)
-{
-    int64_t one = *(const int64_t *)left;
-    int64_t other = *(const int64_t *)right;
-    return (one > other) - (one < other);
-}
-
 static void sort_times(time_list *list)
 {
     if (list->count > 0)
-        qsort(list->items, list->count, sizeof *list->items, earliest_first);
+        sort_integers(list->items, list->count);
 }
 
 /* torch_xla runs its graphs one at a time, so a run has the operations since the last one's end. */
@@ -134,7 +128,7 @@ static int by_function_and_time(const void *left, const void *right)
     const struct execution *one = left;
     const struct execution *other = right;
     return one->function != other->function ? (one->function > other->function) * 2 - 1
-                                            : earliest_first(&one->start_ns, &other->start_ns);
+                                            : compare_integers(one->start_ns, other->start_ns);
 }
 
 struct range {

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/arithmetic.h"
 #include "model/thread_line.h"
 
 bool places_are_equal(const struct code_place *one, const struct code_place *other)
@@ -18,7 +19,8 @@ bool frames_are_equal(const frame_list *one, const frame_list *other)
     return one->count == other->count;
 }
 
-const char *role_of_process(const struct found_process *rank, const struct dumped_process *process)
+static const char *role_of_process(const struct found_process *rank,
+                                   const struct dumped_process *process)
 {
     return role_name(process->is_worker ? PROCESS_WORKER : rank->status.role);
 }
@@ -85,24 +87,19 @@ static int interest_of(const struct job_thread *who)
            (who->thread == leading_thread(who->process));
 }
 
-static int compare(int64_t one, int64_t other)
-{
-    return (one > other) - (one < other);
-}
-
 static int rarest_first(const void *left, const void *right)
 {
     const thread_list *groups[] = {left, right};
     const struct job_thread *one = groups[0]->items;
     const struct job_thread *other = groups[1]->items;
-    int orders[] = {compare((int64_t)groups[0]->count, (int64_t)groups[1]->count),
-                    compare(interest_of(other), interest_of(one)),
-                    compare(one->rank - other->rank, 0),
-                    compare(one->process->is_worker, other->process->is_worker)};
+    int orders[] = {compare_integers((int64_t)groups[0]->count, (int64_t)groups[1]->count),
+                    compare_integers(interest_of(other), interest_of(one)),
+                    compare_integers(one->rank - other->rank, 0),
+                    compare_integers(one->process->is_worker, other->process->is_worker)};
     for (size_t at = 0; at < COUNT_OF(orders); at++)
         if (orders[at] != 0)
             return orders[at];
-    return compare(one->thread->tid, other->thread->tid);
+    return compare_integers(one->thread->tid, other->thread->tid);
 }
 
 int group_stacks(const struct rank_stacks *stacks, size_t count, group_list *groups)

@@ -19,8 +19,6 @@ void group_list_free(group_list *groups);
 
 bool places_are_equal(const struct code_place *one, const struct code_place *other);
 bool frames_are_equal(const frame_list *one, const frame_list *other);
-/* "rank", "worker" or "bystander". */
-const char *role_of_process(const struct found_process *rank, const struct dumped_process *process);
 /* Adds the members that say who it is and what its state is, from `pid` on, to an open object. */
 void job_thread_emit(struct json_emitter *json, struct job_thread who);
 /* The value of `waits_for`, or NULL. */

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/arithmetic.h"
 #include "render/output.h"
 #include "writers/trace_name.h"
 
@@ -14,9 +15,8 @@ struct named_file {
 
 static int newest_first(const void *left, const void *right)
 {
-    int64_t one = ((const struct named_file *)left)->name.unix_ns;
-    int64_t other = ((const struct named_file *)right)->name.unix_ns;
-    return (one < other) - (one > other);
+    return compare_integers(((const struct named_file *)right)->name.unix_ns,
+                            ((const struct named_file *)left)->name.unix_ns);
 }
 
 /* The first whose rank has a newer file too, or `count`. A file that was converted in place has a
