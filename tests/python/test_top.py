@@ -279,6 +279,32 @@ def test_names_stay_text_and_lines_fit(launch, top, columns):
     assert max(sum(map(pyte.screens.wcwidth, line)) for line in lines) <= columns
 
 
+def inside_two_libraries():
+    def from_library(name, code, **names):
+        exec(compile(code, f"/env/site-packages/{name}/core.py", "exec"), names)
+        return names[name]
+
+    inner = from_library("inner", "import time\ndef inner():\n    time.sleep(1000)")
+    outer = from_library("outer", "def outer():\n    inner()", inner=inner)
+    print(flush=True)
+    outer()  # the call
+
+
+def test_mine_moves_the_top_line_into_a_library(launch):
+    launch(inside_two_libraries).stdout.readline()
+
+    def top_line(*patterns):
+        (row,) = cli_json("top", *(f"--mine={each}" for each in patterns))
+        return row["place"]["function"], row["place"]["line"]
+
+    own = ("inside_two_libraries", line_of(inside_two_libraries, "the call"))
+    wait_until(lambda: top_line() == own)
+    assert top_line("elsewhere/") == own
+    assert top_line("outer/") == ("outer", 2)
+    assert top_line("outer/", "in*r/") == ("inner", 3)
+    assert "outer/core.py:2 in outer, sleeping" in cli("top", "--mine", "outer/").stdout
+
+
 def test_without_a_terminal_it_prints_once(job):
     heading, verdict, titles, row = cli("top").stdout.splitlines()
     assert (heading, verdict, titles.split()[:2]) == ("1 rank", "", ["RANK", "PID"])
