@@ -25,6 +25,12 @@ def _own_directories(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.delenv("NVTX_INJECTION64_PATH", raising=False)  # importing sidetrace sets it
 
 
+@pytest.fixture
+def _spools(_own_directories, monkeypatch):
+    Path("spools").mkdir()
+    monkeypatch.setenv("TMPDIR", os.path.abspath("spools"))
+
+
 @pytest.fixture(scope="session")
 def _addon(tmp_path_factory):
     directories = {"SIDETRACE_DIR": str(tmp_path_factory.mktemp("d"))}

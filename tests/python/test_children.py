@@ -9,9 +9,7 @@ import pytest
 
 from jobs import cli, cli_json, obedient_job, report_from, result_of, status_of, tell, wait_until
 from test_plugins import build as build_plugin
-from traces import load, verdict
-
-COMPLETE = ("complete", "done", None)
+from traces import COMPLETE, load, verdict
 
 
 def pool_of_workers(method, is_early, output="t.json", is_joined=False):

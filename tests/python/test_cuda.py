@@ -10,10 +10,9 @@ import fake_cuda
 from fake_cuda import RELEASES
 from jobs import ROOT, cli, cli_json, result_of, status_of, wait_until
 from perfetto_engine import query
-from traces import end, load, start, verdict
+from traces import COMPLETE, end, load, start, verdict
 
 pytestmark = pytest.mark.usefixtures("cuda")
-COMPLETE = ("complete", "done", None)
 CUDA_12_8, CUDA_13_2 = RELEASES["12.8"], RELEASES["13.2"]
 
 

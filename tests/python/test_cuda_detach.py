@@ -4,8 +4,8 @@ import pytest
 
 from fake_cuda import RELEASES
 from jobs import result_of
-from test_cuda import COMPLETE, kernels, with_trouble
-from traces import verdict
+from test_cuda import kernels, with_trouble
+from traces import COMPLETE, verdict
 
 pytestmark = pytest.mark.usefixtures("cuda")
 DETACH = {"SIDETRACE_CUPTI_DETACH": "1"}

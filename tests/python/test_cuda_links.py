@@ -7,9 +7,9 @@ import pytest
 import fake_cuda
 from fake_cuda import RELEASES
 from jobs import result_of
-from test_cuda import COMPLETE, kernels
+from test_cuda import kernels
 from test_pytorch_details import build_announcer
-from traces import end, load, start, verdict
+from traces import COMPLETE, end, load, start, verdict
 
 pytestmark = pytest.mark.usefixtures("cuda")
 # A job that waits in vain then fails its test.

@@ -22,15 +22,9 @@ from jobs import (
     script,
     wait_until,
 )
-from traces import load, verdict
+from traces import COMPLETE, load, verdict
 
-COMPLETE = ("complete", "done", None)
-
-
-@pytest.fixture(autouse=True)
-def _spools(_own_directories, monkeypatch):
-    Path("spools").mkdir()
-    monkeypatch.setenv("TMPDIR", os.path.abspath("spools"))
+pytestmark = pytest.mark.usefixtures("_spools")
 
 
 def ranks_of_a_node(ranks, began, late=(), slow=(), own_port=None):

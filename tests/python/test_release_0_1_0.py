@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 from jobs import ROOT, cli, cli_json, json_lines
-from traces import load, verdict
+from traces import COMPLETE, load, verdict
 
 RECORDED = ROOT / "tests/release-0.1.0"
-COMPLETE = ("complete", "done", None)
 ONE_STEP = ["work", "loss", "mark"]
 # That release refuses any other op.
 OPS = {"status", "capture", "stop", "cancel", "toggle", "commit", "alarm", "news", "written"}

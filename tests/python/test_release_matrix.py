@@ -8,11 +8,10 @@ from pathlib import Path
 import pytest
 
 from jobs import finish, free_port, json_lines, run, script, wait_until
-from traces import load, verdict
+from traces import COMPLETE, load, verdict
 
 OLD = Path(os.environ.get("RELEASE_0_1_0", ""), "bin")
 NEW = Path(sys.executable).parent
-COMPLETE = ("complete", "done", None)
 
 pytestmark = [
     pytest.mark.skipif("RELEASE_0_1_0" not in os.environ, reason="it is in make test-matrix only"),

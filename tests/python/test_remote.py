@@ -29,16 +29,10 @@ from jobs import (
     wait_for_events,
     wait_until,
 )
-from traces import load, verdict
+from traces import COMPLETE, load, verdict
 
-COMPLETE = ("complete", "done", None)
 ONCE = {"num_tracing_attempts": 1, "timeout_s": 0}
-
-
-@pytest.fixture(autouse=True)
-def _spools(_own_directories, monkeypatch):
-    Path("spools").mkdir()
-    monkeypatch.setenv("TMPDIR", os.path.abspath("spools"))
+pytestmark = pytest.mark.usefixtures("_spools")
 
 
 @pytest.fixture

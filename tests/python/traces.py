@@ -132,5 +132,8 @@ def statuses(report):
     return {stage["name"]: stage["status"] for stage in report["stages"]}
 
 
+COMPLETE = ("complete", "done", None)
+
+
 def verdict(report):
     return report["outcome"], report["stage"], report["reason"]
