@@ -81,24 +81,36 @@ static bool runs_since_fork(const sidetrace_capture *capture, unsigned index)
     return capture->kind->opens_at_once && source_at(index)->runs_since_fork;
 }
 
+/* A source that was only late has been whole since its start. Any other error lasts. */
+static void seal_source(const struct visit *visit, unsigned index)
+{
+    sidetrace_capture *capture = visit->capture;
+    const struct source_use *use = &capture->uses[index];
+    const struct sidetrace_source_report *source = &capture->report.sources[use->report_index];
+    int64_t missing_until_ns = visit->window.schedule.entered_ns[WINDOW_CLOSED];
+    bool can_be_late = !source_at(index)->traits.has_no_events;
+    if (can_be_late && use->late_start_ns != 0) {
+        if (source->status == SIDETRACE_STATUS_RUNNING)
+            missing_until_ns = MIN(missing_until_ns, use->late_start_ns);
+        report_source(visit, index, SIDETRACE_STATUS_ERROR, SOURCE_LATE,
+                      "It started after the window had opened, so its first events are "
+                      "missing. Ask again.");
+    } else if (!can_be_late || use->has_started || runs_since_fork(capture, index)) {
+        report_source(visit, index, SIDETRACE_STATUS_OK, "", "");
+    } else {
+        report_source(visit, index, SIDETRACE_STATUS_ERROR, SOURCE_NOT_READY,
+                      "It had not started when the window closed. Ask again.");
+    }
+    if (source->status == SIDETRACE_STATUS_ERROR)
+        capture->missing_until_ns = MAX(capture->missing_until_ns, missing_until_ns);
+}
+
 static void seal(const struct visit *visit)
 {
     sidetrace_capture *capture = visit->capture;
-    for (unsigned index = 0; index < capture->sources_seen; index++) {
-        if (capture->lifecycle.sources[index].state == SOURCE_ABSENT)
-            continue;
-        bool can_be_late = !source_at(index)->traits.has_no_events;
-        if (can_be_late && capture->uses[index].is_late)
-            report_source(visit, index, SIDETRACE_STATUS_ERROR, "late",
-                          "It started after the window had opened, so its first events are "
-                          "missing. Ask again.");
-        else if (!can_be_late || capture->uses[index].has_started ||
-                 runs_since_fork(capture, index))
-            report_source(visit, index, SIDETRACE_STATUS_OK, "", "");
-        else
-            report_source(visit, index, SIDETRACE_STATUS_ERROR, "not_ready",
-                          "It had not started when the window closed. Ask again.");
-    }
+    for (unsigned index = 0; index < capture->sources_seen; index++)
+        if (capture->lifecycle.sources[index].state != SOURCE_ABSENT)
+            seal_source(visit, index);
     atomic_store(&capture->must_seal, true);
     eventcount_notify(&capture->pool->drain_wakeup);
     if (!capture->has_drain) {
@@ -211,9 +223,9 @@ static void collect_call(struct visit *visit, unsigned index)
         report_remark(visit, index);
     if (call == CALL_START && !has_failed) {
         capture->uses[index].has_started = true;
-        capture->uses[index].is_late = visit->window.opened_ticks != 0 &&
-                                       capture->kind->window != WINDOW_BACKGROUND &&
-                                       !runs_since_fork(capture, index);
+        if (visit->window.opened_ticks != 0 && capture->kind->window != WINDOW_BACKGROUND &&
+            !runs_since_fork(capture, index))
+            capture->uses[index].late_start_ns = monotonic_ns();
         source->is_started = true;
     }
     feed(visit, (struct lifecycle_event){

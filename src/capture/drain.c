@@ -284,6 +284,7 @@ static void *run_drain(void *argument)
     start(&thread);
     drain_until_sealed(&thread);
     drain->is_cancelled = atomic_load(&capture->is_cancelled);
+    drain->missing_until_ns = capture->missing_until_ns;
     RUN_HOOKS(&thread, end, drain);
     captures_note_progress();
     settle(&thread);

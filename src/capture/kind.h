@@ -8,6 +8,10 @@
 #include "model/outcome.h"
 #include "record/clock.h"
 
+/* The reasons of a source that was slow to start. */
+#define SOURCE_LATE "late"
+#define SOURCE_NOT_READY "not_ready"
+
 /* What a drain shares with its hooks. Only the drain's thread uses it. */
 struct drain {
     const struct sidetrace_request *request;
@@ -19,7 +23,8 @@ struct drain {
     struct journal_writer journal;
     bool wants_version_1;
     bool has_journal;
-    bool is_cancelled; /* as of `end` */
+    bool is_cancelled;        /* as of `end`, like the next */
+    int64_t missing_until_ns; /* when the last gap in a source's events ended, or 0 */
 
     /* For the hooks to fill in. */
     struct error start_error; /* in `prepare` */

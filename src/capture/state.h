@@ -15,7 +15,7 @@ struct source_use {
     bool is_wanted; /* it has a requested activity, and was registered before the window closed */
     bool is_queued; /* its prepare waits for an earlier capture to release the source */
     bool has_started;
-    bool is_late; /* it started after the window had opened */
+    int64_t late_start_ns; /* if it started after the window had opened; else 0 */
     size_t report_index;
 };
 
@@ -51,6 +51,7 @@ struct sidetrace_capture {
     uint64_t told_activities;
     enum window_phase told_phase;
     struct report_facts facts;
+    int64_t missing_until_ns; /* for the drain; fixed before `must_seal` is set */
     bool has_start_failed;
     char journal[PATH_MAX];
     int64_t stage_began_ns;

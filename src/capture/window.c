@@ -89,7 +89,7 @@ static void apply_toggles(struct window *window)
     }
     window->recorded = recorded;
     if (window->mirror)
-        atomic_store(window->mirror, window->recorded);
+        atomic_store(&window->mirror->recorded, window->recorded);
     if (window != leading() || phase == WINDOW_WAITING)
         return;
     /* In this order, a paused interval never covers the start of an event that was recorded. */
@@ -157,6 +157,8 @@ static void follow_schedule(struct window *window, enum window_phase before,
         recorder_close();
     }
     window->closed_ticks = ticks;
+    if (window->mirror)
+        atomic_store(&window->mirror->has_closed, true);
     note_steps(window, moment);
     *(window == requested ? &requested : &background) = NULL;
 }
@@ -235,11 +237,12 @@ bool window_admit(struct window *window, enum window_kind kind,
     return true;
 }
 
-void window_mirror_activities(struct window *window, _Atomic uint64_t *mirror)
+void window_set_mirror(struct window *window, struct window_mirror *mirror)
 {
     HOLD(&lock);
     window->mirror = mirror;
-    atomic_store(mirror, window->recorded);
+    atomic_store(&mirror->recorded, window->recorded);
+    atomic_store(&mirror->has_closed, window->schedule.phase == WINDOW_CLOSED);
 }
 
 void window_replace_idle_hook(void (*expected)(void), uint64_t activities, void (*hook)(void))

@@ -11,6 +11,12 @@
 
 enum { WINDOW_RECENT_CHANGES = 32 };
 
+/* What other processes see of a window at once. Its atomics are sequentially consistent. */
+struct window_mirror {
+    _Atomic uint64_t recorded;
+    _Atomic bool has_closed; /* stored before any source is stopped */
+};
+
 /* Read it through window_advance_and_copy. */
 struct window {
     struct schedule schedule;
@@ -29,7 +35,7 @@ struct window {
     uint64_t changes;
     struct moment last_moment; /* as of the last look, or of the closing */
     char step_source[64];
-    _Atomic uint64_t *mirror;
+    struct window_mirror *mirror;
 };
 
 struct step_status {
@@ -67,8 +73,8 @@ void window_stop_awaiting_drain(struct window *window);
 /* Gives a past window its place in time. */
 void window_place_past(struct window *window, uint64_t opened_ticks, uint64_t closed_ticks);
 void window_commit(struct window *window, struct agreed_start start);
-/* Keeps `recorded` in that place too, from now until the window closes. */
-void window_mirror_activities(struct window *window, _Atomic uint64_t *mirror);
+/* Keeps the mirror current, from now until the window closes. */
+void window_set_mirror(struct window *window, struct window_mirror *mirror);
 /* recorder_set_idle_hook, if `expected` is the present hook or there is none. */
 void window_replace_idle_hook(void (*expected)(void), uint64_t activities, void (*hook)(void));
 /* Advances the window to the present, and copies it. Returns when to look again. */

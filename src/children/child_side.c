@@ -77,23 +77,28 @@ static void note_round(void *state, bool is_last)
     eventcount_notify(&rounds_saved);
 }
 
-static void note_end(void *state, const struct drain *drain, const struct sidetrace_report *report)
+/* Only the parent knows whether a gap reached into its window, or ended in its warm-up. */
+static void note_gaps(void *state, struct drain *drain)
 {
     const struct posted *posted = state;
-    if (posted->serial != atomic_load(&unsaved_serial))
-        return;
-    /* It had nothing to save, but it ran unrecorded until its exit. */
+    if (atomic_load(&posted->post->serial) == posted->serial)
+        raise_to(&posted->post->last_start_ns,
+                 drain->seen.opened_ticks != 0 ? drain->missing_until_ns
+                                               : drain->seen.schedule.entered_ns[WINDOW_CLOSED]);
+}
+
+static void note_end(void *state, const struct drain *drain, const struct sidetrace_report *report)
+{
     bool never_began =
         report->outcome == SIDETRACE_OUTCOME_REJECTED && report_has_code_of(report, REASON_EXIT);
-    if (never_began && atomic_load(&posted->post->serial) == posted->serial)
-        raise_to(&posted->post->last_start_ns, drain->seen.schedule.entered_ns[WINDOW_CLOSED]);
     /* A journal that has failed cannot hold the report of its own failure. */
-    if ((report->output[0] || never_began) && drain->journal.error == 0)
+    if ((report->output[0] || never_began) && drain->journal.error == 0 &&
+        ((struct posted *)state)->serial == atomic_load(&unsaved_serial))
         count_as_saved();
 }
 
 static const struct drain_hooks hooks = {
-    .state_size = sizeof(struct posted), .saved = note_round, .done = note_end};
+    .state_size = sizeof(struct posted), .saved = note_round, .end = note_gaps, .done = note_end};
 static const struct capture_kind kinds[] = {
     {.is_unlogged = true, .hooks = {&hooks}},
     {.is_unlogged = true, .hooks = {&hooks}, .opens_at_once = true},
@@ -166,13 +171,15 @@ static void submit(struct posted posted, bool is_new)
             count(posted, COUNT_ABSENT);
         return;
     }
+    if (is_new && atomic_load(&post->window.has_closed))
+        return; /* the sources that it has inherited may have been stopped */
     follower.joined = posted;
     atomic_store(&has_saved_all, false);
     replace_termination(SIG_DFL, save_and_die); /* from the count on, a death is a loss */
     count(posted, COUNT_JOINED);
     atomic_store(&unsaved_serial, posted.serial);
     atomic_store(&unsaved_post, post);
-    struct capture_options options = {&kinds[is_new], &posted, .gate = &post->activities,
+    struct capture_options options = {&kinds[is_new], &posted, .gate = &post->window.recorded,
                                       .wants_version_1 = post->wants_version_1};
     if (err || capture_submit(&request, options, &follower.capture, &(struct error){0}) != 0)
         replace_termination(save_and_die, SIG_DFL);

@@ -131,7 +131,7 @@ static void post_request(struct children *children, struct drain *drain)
     post->request = *drain->request;
     post->wants_version_1 = drain->wants_version_1;
     COPY_STRING(post->directory, children->directory);
-    window_mirror_activities(drain->window, &post->activities);
+    window_set_mirror(drain->window, &post->window);
     atomic_store(&post->open, children->serial);
     children->follower_began_ns = atomic_load(&self->slot->follower_began_ns);
     children->posts_made = atomic_fetch_add(&page->posts_made, 1) + 1;
@@ -161,22 +161,33 @@ static void follow(void *state, struct drain *drain)
 }
 
 /* A worker's exit, or a signal that it has answered, ends its capture and loses nothing. */
-static const char *loss_in(const struct sidetrace_report *report)
+static const char *loss_in(const struct sidetrace_report *report, bool were_all_in_time)
 {
-    for (size_t at = 0; at < report->source_count; at++)
-        if (report->sources[at].status == SIDETRACE_STATUS_ERROR)
-            return report->sources[at].message;
-    bool is_whole = !report->reason[0] || report_has_code_of(report, REASON_EXIT) ||
+    for (size_t at = 0; at < report->source_count; at++) {
+        const struct sidetrace_source_report *source = &report->sources[at];
+        bool was_slow = strcmp(source->reason, SOURCE_LATE) == 0 ||
+                        strcmp(source->reason, SOURCE_NOT_READY) == 0;
+        if (source->status == SIDETRACE_STATUS_ERROR && !(was_slow && were_all_in_time))
+            return source->message;
+    }
+    bool is_whole = !report->reason[0] || report_has_code_of(report, REASON_SOURCE_FAILED) ||
+                    report_has_code_of(report, REASON_EXIT) ||
                     report_has_code_of(report, REASON_KILLED) ||
                     report_has_code_of(report, REASON_DROPPED);
     return is_whole ? NULL : report->message;
 }
 
-static void take_journal(struct children *children, const char *path, struct journal_writer *writer)
+static void take_journal(struct children *children, const char *path, struct drain *drain)
 {
+    struct journal_writer *writer = &drain->journal;
     struct trace_info info;
     int err = journal_read_info(path, &info);
-    const char *loss = err == 0 ? loss_in(&info.report) : err == -ENODATA ? NULL : strerror(-err);
+    /* Workers record from before the window, so a slow source may have lost nothing. */
+    bool were_all_in_time =
+        atomic_load(&children->post->last_start_ns) <= drain->seen.schedule.entered_ns[WINDOW_OPEN];
+    const char *loss = err == 0          ? loss_in(&info.report, were_all_in_time)
+                       : err == -ENODATA ? NULL
+                                         : strerror(-err);
     if (loss && !children->cause[0])
         COPY_STRING(children->cause, loss);
     if (err)
@@ -197,7 +208,7 @@ static void take_journals(struct children *children, struct drain *drain)
             path_format(path, "%s/%s", children->directory, entry->d_name) != 0)
             continue;
         if (!drain->is_cancelled)
-            take_journal(children, path, &drain->journal);
+            take_journal(children, path, drain);
         unlink(path);
     }
     if (listing) {

@@ -7,7 +7,7 @@
 
 #include "base/files.h"
 
-#define PAGE_MAGIC "sidetrace page 3"
+#define PAGE_MAGIC "sidetrace page 4"
 #define FILE_NAME "sidetrace-children"
 
 /* Without `is_in_file`, the file only holds the slots' locks. */

@@ -11,6 +11,7 @@
 
 #include "base/eventcount.h"
 #include "base/own_fds.h"
+#include "capture/window.h"
 #include "sidetrace.h"
 
 enum { PAGE_SLOTS = 1024, PAGE_POSTS = 64, PAGE_INQUIRIES = 32, MAX_GENERATIONS = 32 };
@@ -56,9 +57,9 @@ struct post {
     _Atomic uint64_t owner;  /* a process's id, or 0 while it is free */
     _Atomic uint64_t serial; /* of its capture */
     _Atomic uint64_t open;   /* the same while workers should record; else 0 */
-    _Atomic uint64_t activities;
+    struct window_mirror window;
     _Atomic uint32_t counts[POST_COUNTS];
-    _Atomic int64_t last_start_ns; /* of the workers that ran before they heard of it */
+    _Atomic int64_t last_start_ns; /* until when a worker, or a source of one, did not record */
     bool wants_version_1;
     struct sidetrace_request request;
     char directory[PATH_MAX];

@@ -41,8 +41,10 @@ static int is_in_storage(int fd)
 
 __attribute__((visibility("default"))) ssize_t write(int fd, const void *buf, size_t n)
 {
-    while (is_on("stalled") && is_in_storage(fd))
+    while (is_on("stalled") && is_in_storage(fd)) {
+        unlink("nobody-waits");
         usleep(1000);
+    }
     if (!is_on("over-quota") || !is_in_storage(fd))
         return syscall(SYS_write, fd, buf, n);
     errno = EDQUOT;

@@ -36,9 +36,17 @@ static int flush(void *context, struct sidetrace_source_call *call)
     return sidetrace_sink_span(call->sink, &outside) == -ERANGE ? 0 : -EIO;
 }
 
+/* A toggle comes only once the start is over. */
+static int toggle(void *context, struct sidetrace_source_call *call)
+{
+    (void)context, (void)call;
+    return fclose(fopen("toggled", "w"));
+}
+
 const struct sidetrace_source ENTRY_POINT = {.size = sizeof(struct sidetrace_source),
                                              .version = VERSION,
                                              .name = NAME,
                                              .activities = SIDETRACE_USER_ANNOTATION,
                                              .prepare = prepare,
+                                             .toggle = toggle,
                                              .flush = flush};

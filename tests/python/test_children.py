@@ -440,3 +440,78 @@ def test_a_childs_first_event_after_its_end_is_reported():
 
     assert result_of(job)["outcome"] == "partial"
     assert load("t.json").names() == []
+
+
+def worker_with_a_late_source(plugin, stage, lives_on):
+    import multiprocessing
+    import time
+    from pathlib import Path
+
+    import sidetrace
+
+    context = multiprocessing.get_context("fork")
+    is_up, may_go = context.Event(), context.Event()
+
+    def work():
+        sidetrace.load_plugin(plugin)
+        while not Path("preparing").exists() and not Path("toggled").exists():
+            with sidetrace.paused():
+                time.sleep(0.002)
+            time.sleep(0.002)
+        is_up.set()
+        may_go.wait()
+
+    capture = sidetrace.capture(output="t.json", warmup_steps=1)
+    capture.wait_for("ready")
+    sidetrace.step()
+    if stage == "collect":
+        sidetrace.step()
+    capture.wait_for(stage)
+    worker = context.Process(target=work)
+    worker.start()
+    is_up.wait()
+    if lives_on:
+        sidetrace.step()
+    may_go.set()
+    worker.join()
+    sidetrace.step()
+    capture.stop()
+    return capture.wait()
+
+
+@pytest.mark.parametrize(
+    ("flag", "stage", "lives_on", "told"),
+    [
+        ("-USTUCK", "warmup", False, None),
+        ("-USTUCK", "warmup", True, None),
+        ("-USTUCK", "collect", False, "It started after the window had opened"),
+        ("-DSTUCK", "warmup", False, None),
+        ("-DSTUCK", "warmup", True, "It had not started when the window closed"),
+    ],
+)
+def test_a_workers_late_source_is_a_loss_only_in_the_parents_window(flag, stage, lives_on, told):
+    report = result_of(worker_with_a_late_source, build_plugin("./late.so", flag), stage, lives_on)
+    assert report["outcome"] == ("partial" if told else "complete")
+    assert not told or told in report["message"]
+
+
+def test_a_worker_that_starts_after_the_window_stays_out(faults):
+    def job():
+        import multiprocessing
+        from pathlib import Path
+
+        import sidetrace
+
+        with sidetrace.record(output="storage/t.json") as capture:
+            Path("nobody-waits").touch()
+            Path("stalled").touch()  # so that the parent cannot withdraw its request
+            while Path("nobody-waits").exists():
+                pass
+        worker = multiprocessing.get_context("fork").Process(target=Path("stalled").unlink)
+        worker.start()
+        worker.join()
+        return capture.wait()
+
+    report = result_of(job, env=faults)
+    assert verdict(report) == COMPLETE
+    assert "children" not in report["sources"]
