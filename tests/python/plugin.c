@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <sidetrace_source.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #ifndef NAME
 #define NAME "good"
@@ -19,6 +20,10 @@
 static int prepare(void *context, struct sidetrace_source_call *call)
 {
     (void)context;
+#ifdef STUCK
+    fclose(fopen("preparing", "w"));
+    pause();
+#endif
     snprintf(call->message, sizeof call->message, "The sensor is unplugged.");
     return PREPARED;
 }
@@ -31,9 +36,17 @@ static int flush(void *context, struct sidetrace_source_call *call)
     return sidetrace_sink_span(call->sink, &outside) == -ERANGE ? 0 : -EIO;
 }
 
+/* A toggle comes only once the start is over. */
+static int toggle(void *context, struct sidetrace_source_call *call)
+{
+    (void)context, (void)call;
+    return fclose(fopen("toggled", "w"));
+}
+
 const struct sidetrace_source ENTRY_POINT = {.size = sizeof(struct sidetrace_source),
                                              .version = VERSION,
                                              .name = NAME,
                                              .activities = SIDETRACE_USER_ANNOTATION,
                                              .prepare = prepare,
+                                             .toggle = toggle,
                                              .flush = flush};

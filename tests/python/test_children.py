@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 from jobs import cli, cli_json, obedient_job, report_from, result_of, status_of, tell, wait_until
-from traces import load, verdict
-
-COMPLETE = ("complete", "done", None)
+from test_plugins import build as build_plugin
+from traces import COMPLETE, load, verdict
 
 
 def pool_of_workers(method, is_early, output="t.json", is_joined=False):
@@ -325,3 +324,194 @@ def test_a_worker_that_cannot_write_its_journal_is_reported(fault):
     assert "lost" not in load("t.json").names()
     assert report["outcome"] == "partial"
     assert "could not write its journal" in report["sources"]["children"]["message"]
+
+
+def worker_that_ends_as_it_joins(ending):
+    import multiprocessing
+    import os
+    import signal
+    from pathlib import Path
+
+    import sidetrace
+
+    context = multiprocessing.get_context("fork")
+    is_up = context.Event()
+
+    def work():
+        if ending == "has finished":
+            sidetrace._native.finish()
+        is_up.set()
+        while not Path("join-is-held").exists() and not Path("go").exists():
+            pass  # so that it sleeps only once it is ending
+        while ending.startswith("SIG"):
+            pass
+        if ending in ("_exit", "has finished"):
+            os._exit(0)
+
+    def is_asleep_or_gone():
+        return Path(f"/proc/{worker.pid}/stat").read_text().rpartition(")")[2].split()[0] in "SZ"
+
+    worker = context.Process(target=work)
+    worker.start()
+    is_up.wait()
+    Path("hold-join").touch()
+    capture = sidetrace.capture(output="t.json")
+    while not Path("join-is-held").exists() and capture.report.stage != "collect":
+        pass
+    Path("go").touch()
+    if ending.startswith("SIG"):
+        os.kill(worker.pid, getattr(signal, ending))
+    while not is_asleep_or_gone():
+        pass
+    Path("hold-join").unlink()
+    worker.join()
+    capture.wait_for("collect")
+    capture.stop()
+    return capture.wait()
+
+
+@pytest.mark.parametrize("ending", ["returns", "has finished", "SIGTERM"])
+def test_a_worker_that_ends_in_good_order_as_it_joins_is_no_loss(faults, ending):
+    assert verdict(result_of(worker_that_ends_as_it_joins, ending, env=faults)) == COMPLETE
+
+
+@pytest.mark.parametrize("ending", ["_exit", "SIGKILL"])
+def test_a_worker_that_dies_as_it_joins_is_reported(faults, ending):
+    report = result_of(worker_that_ends_as_it_joins, ending, env=faults)
+    assert report["outcome"] == "partial"
+    assert "did not save their last events" in report["sources"]["children"]["message"]
+
+
+def worker_that_exits_before_its_window(plugin, has_fixed_start):
+    import multiprocessing
+    from pathlib import Path
+
+    import sidetrace
+
+    context = multiprocessing.get_context("fork")
+    is_up, may_go = context.Event(), context.Event()
+
+    def work():
+        sidetrace.load_plugin(plugin)
+        is_up.set()
+        may_go.wait()
+        sidetrace.instant("unrecorded")
+
+    worker = context.Process(target=work)
+    worker.start()
+    is_up.wait()
+    sidetrace.step()
+    start = {"start_step": 2} if has_fixed_start else {}
+    capture = sidetrace.capture(output="t.json", **start)
+    while not Path("preparing").exists():
+        pass
+    if has_fixed_start:  # which waits for no worker
+        sidetrace.step()
+    may_go.set()
+    worker.join()
+    capture.wait_for("collect")
+    capture.stop()
+    return capture.wait()
+
+
+@pytest.mark.parametrize(("has_fixed_start", "reason"), [(False, None), (True, "late")])
+def test_a_worker_that_exits_before_its_window_is_a_loss_only_in_the_parents(
+    has_fixed_start, reason
+):
+    plugin = build_plugin("./stuck.so", "-DSTUCK")
+    report = result_of(worker_that_exits_before_its_window, plugin, has_fixed_start)
+    assert report["sources"]["children"]["reason"] == reason
+    assert report["outcome"] == ("partial" if reason else "complete")
+
+
+def test_a_childs_first_event_after_its_end_is_reported():
+    def job():
+        import os
+
+        import sidetrace
+
+        with sidetrace.record(output="t.json") as capture:
+            if os.fork() == 0:
+                sidetrace._native.finish()
+                sidetrace.instant("lost")
+                os._exit(0)
+            os.wait()
+        return capture.wait()
+
+    assert result_of(job)["outcome"] == "partial"
+    assert load("t.json").names() == []
+
+
+def worker_with_a_late_source(plugin, stage, lives_on):
+    import multiprocessing
+    import time
+    from pathlib import Path
+
+    import sidetrace
+
+    context = multiprocessing.get_context("fork")
+    is_up, may_go = context.Event(), context.Event()
+
+    def work():
+        sidetrace.load_plugin(plugin)
+        while not Path("preparing").exists() and not Path("toggled").exists():
+            with sidetrace.paused():
+                time.sleep(0.002)
+            time.sleep(0.002)
+        is_up.set()
+        may_go.wait()
+
+    capture = sidetrace.capture(output="t.json", warmup_steps=1)
+    capture.wait_for("ready")
+    sidetrace.step()
+    if stage == "collect":
+        sidetrace.step()
+    capture.wait_for(stage)
+    worker = context.Process(target=work)
+    worker.start()
+    is_up.wait()
+    if lives_on:
+        sidetrace.step()
+    may_go.set()
+    worker.join()
+    sidetrace.step()
+    capture.stop()
+    return capture.wait()
+
+
+@pytest.mark.parametrize(
+    ("flag", "stage", "lives_on", "told"),
+    [
+        ("-USTUCK", "warmup", False, None),
+        ("-USTUCK", "warmup", True, None),
+        ("-USTUCK", "collect", False, "It started after the window had opened"),
+        ("-DSTUCK", "warmup", False, None),
+        ("-DSTUCK", "warmup", True, "It had not started when the window closed"),
+    ],
+)
+def test_a_workers_late_source_is_a_loss_only_in_the_parents_window(flag, stage, lives_on, told):
+    report = result_of(worker_with_a_late_source, build_plugin("./late.so", flag), stage, lives_on)
+    assert report["outcome"] == ("partial" if told else "complete")
+    assert not told or told in report["message"]
+
+
+def test_a_worker_that_starts_after_the_window_stays_out(faults):
+    def job():
+        import multiprocessing
+        from pathlib import Path
+
+        import sidetrace
+
+        with sidetrace.record(output="storage/t.json") as capture:
+            Path("nobody-waits").touch()
+            Path("stalled").touch()  # so that the parent cannot withdraw its request
+            while Path("nobody-waits").exists():
+                pass
+        worker = multiprocessing.get_context("fork").Process(target=Path("stalled").unlink)
+        worker.start()
+        worker.join()
+        return capture.wait()
+
+    report = result_of(job, env=faults)
+    assert verdict(report) == COMPLETE
+    assert "children" not in report["sources"]
