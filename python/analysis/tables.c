@@ -70,7 +70,7 @@ PyObject *summarise(PyObject *Py_UNUSED(module), PyObject *given)
     ARRAY_EACH (trace, &job->traces)
         buffer_add(&paths, trace->path, strlen(trace->path) + 1);
     if (table->error.code == 0) {
-        job_add_headlines(&text, job);
+        job_add_headlines(&text, job, 0);
         if (job->has_ranks)
             job_add_rank_table(&text, job);
         job_add_trace(&text, job, job_leading_trace(job), TOP_ROWS);

@@ -56,6 +56,16 @@ def test_help_has_an_example(command):
     assert re.search(rf"Examples?:\n(  .*\n)*  .*sidetrace {command}", text)
 
 
+def test_help_lists_every_command_on_one_screen():
+    text = cli("--help").stdout
+    lines = text.splitlines()
+    assert len(lines) < 24  # and the prompt
+    assert max(map(len, lines)) <= 80
+    table = text.split("\n\n")[1].splitlines()
+    listed = [cell.split()[0] for line in table for cell in (line[:41], line[41:]) if cell]
+    assert sorted(listed) == sorted(COMMANDS)
+
+
 def test_version():
     assert cli("--version").stdout == f"sidetrace {sidetrace.__version__}\n"
 

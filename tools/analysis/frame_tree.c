@@ -92,6 +92,12 @@ static void describe(struct frame *frame, file_patterns mine, enum frame_source 
     bool is_loading = frame->context == CONTEXT_DATA;
     frame->is_fetching = caller->is_fetching ||
                          (is_loading && (frame->is_users || is_in(frame, "data/_utils/fetch.py")));
+    frame->is_in_next_batch =
+        caller->is_in_next_batch ||
+        (is_in(frame, "torch/utils/data/dataloader.py") && text_is(place->function, "__next__"));
+    frame->is_anomaly_mode = caller->is_anomaly_mode || (frame->context != CONTEXT_COMPILE &&
+                                                         is_in(frame, "torch/fx/traceback.py") &&
+                                                         text_is(place->function, "format_stack"));
     frame->manages_workers =
         caller->manages_workers || (is_loading && (text_is(place->function, "_shutdown_workers") ||
                                                    is_in(frame, "multiprocessing/process.py")));

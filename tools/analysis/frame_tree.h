@@ -32,6 +32,8 @@ struct frame {
     const struct frame *entry; /* the innermost frame of PyTorch's that tells a context, or NULL */
     bool is_autograd_callback; /* autograd has called the user's code, inside an operator */
     bool is_fetching;          /* a DataLoader is making a batch here */
+    bool is_in_next_batch;     /* in a DataLoader's __next__, which has a span */
+    bool is_anomaly_mode;      /* anomaly detection is saving an operator's traceback */
     bool manages_workers;      /* a DataLoader is starting or ending them */
     bool awaits_result;        /* of another thread or process, since the user's last frame */
 

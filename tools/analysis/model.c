@@ -7,7 +7,7 @@
 
 #define PLAIN_ARGS                                                                              \
     "correlation", SAMPLES_KEY, DISCARDED_KEY, HOLDS_GIL_KEY, "compile_id", "function", "file", \
-        "line", "guard", "Seq", MESSAGE_ARGS, XLA_ARGS, MEMORY_ARGS
+        "line", "guard", "Seq", SEQUENCE_KEY, THREAD_KEY, MESSAGE_ARGS, XLA_ARGS, MEMORY_ARGS
 
 static bool wants(const struct model *model, enum view view)
 {
@@ -16,7 +16,7 @@ static bool wants(const struct model *model, enum view view)
 
 const char *const *model_init(struct model *model, struct model_options options)
 {
-    static const char *const args[] = {SEQUENCE_KEY, THREAD_KEY, DEMAND_ARGS, PLAIN_ARGS, NULL};
+    static const char *const args[] = {DEMAND_ARGS, PLAIN_ARGS, NULL};
     static const char *const plain_args[] = {SHAPES_KEY, PLAIN_ARGS, NULL};
     *model = (struct model){.options = options};
     model->threads.frames.mine = options.mine;
@@ -210,8 +210,9 @@ static int find_lines(struct model *model)
         }
     }
     ARRAY_EACH (slice, &model->slices)
-        if ((slice->cause == CAUSE_PYTHON || slice->cause == CAUSE_WAIT) && slice->stack &&
-            slice->stack->shown)
+        if ((slice->cause == CAUSE_PYTHON || slice->cause == CAUSE_WAIT ||
+             slice->overhead != OVERHEAD_NONE) &&
+            slice->stack && slice->stack->shown)
             slice->line = line_of(times, slice->stack);
     free(times);
     return 0;
@@ -231,6 +232,14 @@ static bool trains_with_xla(const struct model *model)
 {
     const struct thread *training = model->training;
     return model->xla.is_lazy || !training || training->marks[MARK_OPTIMIZER].count == 0;
+}
+
+static enum framework framework_of(const struct xla_activity *xla)
+{
+    return xla->is_lazy                      ? FRAMEWORK_TORCH_XLA
+           : xla->has_jitted_calls           ? FRAMEWORK_JAX
+           : xla->times[XLA_WORKS].count > 0 ? FRAMEWORK_OTHER_XLA
+                                             : FRAMEWORK_PYTORCH;
 }
 
 static void measure_xla(struct model *model, const struct step_time *steps, size_t count)
@@ -318,6 +327,7 @@ int model_finish(struct model *model, step_list *steps, struct interval extent,
     const struct thread *training = model->training = threads_find_training(threads);
     if (!trains_with_xla(model))
         xla_free(&model->xla);
+    model->framework = framework_of(&model->xla);
     model->has_operators = model->xla.times[XLA_WORKS].count > 0 ||
                            (training && (training->marks[MARK_KERNEL_OPERATOR].count > 0 ||
                                          training->marks[MARK_OPERATOR].count > 0));

@@ -15,6 +15,8 @@ struct collective {
     int64_t sequence;         /* or SIDETRACE_UNSET */
 };
 
+enum framework { FRAMEWORK_PYTORCH, FRAMEWORK_JAX, FRAMEWORK_TORCH_XLA, FRAMEWORK_OTHER_XLA };
+
 struct model_options {
     unsigned views; /* a bit for each of those that are made only if asked for */
     bool by_shape;
@@ -35,6 +37,7 @@ struct model {
 
     /* Set by model_finish. */
     const struct thread *training; /* or NULL */
+    enum framework framework;      /* PyTorch unless XLA does the work */
     bool has_operators;
     struct step_time *whole_trace; /* in place of the steps if none is whole; else NULL */
     slice_list slices;             /* of the whole steps, or of that */

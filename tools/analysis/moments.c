@@ -4,7 +4,7 @@
 #define SHORT_GAP_NS (200 * MICROSECOND)
 
 /* Sets of moments beyond the marks. */
-enum { CLOSURE = MARKS, XLA_SETS, SETS = XLA_SETS + XLA_TIMES };
+enum { CLOSURE = MARKS, GRAPH, XLA_SETS, SETS = XLA_SETS + XLA_TIMES };
 
 struct moments {
     const step_list *steps;
@@ -31,6 +31,7 @@ struct facts {
     bool is_operator;
     bool is_between_operators;
     bool is_dispatch; /* the same, of a framework's operators */
+    bool is_outside_model;
 };
 
 const char *phase_name(enum phase phase)
@@ -58,6 +59,19 @@ static int split_off_closures(struct moments *moments)
     return 0;
 }
 
+/* From each operator that gets a gradient to the end of its backward node. This finds a model's
+ * passes also where it is made of functions and not of modules. */
+static int add_graphs(struct moments *moments, const struct thread *thread)
+{
+    ARRAY_EACH (node, &thread->backward_nodes) {
+        uint64_t start = map_get(&moments->thread->forward_starts, (uint64_t)node->sequence);
+        if (start != 0 && intervals_add(&moments->sets[GRAPH],
+                                        (struct interval){(int64_t)(start - 1), node->end_ns}) != 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
 /* Some of what holds the training thread up happens on the process's other threads. */
 static int gather_sets(struct moments *moments, const struct threads *threads)
 {
@@ -69,6 +83,8 @@ static int gather_sets(struct moments *moments, const struct threads *threads)
             if (thread == moments->thread || (is_shared && thread->pid == moments->thread->pid))
                 err = intervals_add_all(&moments->sets[mark], &thread->marks[mark]);
         }
+        if (err == 0 && thread->pid == moments->thread->pid)
+            err = add_graphs(moments, thread);
     }
     interval_set *operators = &moments->sets[MARK_OPERATOR];
     if (err || intervals_add_all(operators, &moments->sets[MARK_KERNEL_OPERATOR]) != 0 ||
@@ -76,6 +92,7 @@ static int gather_sets(struct moments *moments, const struct threads *threads)
         return -ENOMEM;
     for (size_t mark = 0; mark < MARKS; mark++)
         intervals_merge(&moments->sets[mark]);
+    intervals_merge(&moments->sets[GRAPH]);
     return split_off_closures(moments);
 }
 
@@ -118,8 +135,31 @@ static void look(struct moments *moments, struct facts *facts)
         facts->run = &runs[*next];
 }
 
+/* A sampler that lacks a CPU is late. Its one sample in a DataLoader or an optimizer then stands
+ * for much of a step, though the spans show that the thread has gone on. */
+static bool is_stale(const struct moments *moments, const struct facts *facts)
+{
+    const bool *is_in = facts->is_in;
+    if (!facts->run || !(is_in[MARK_OPERATOR] || is_in_short_gap(moments, MARK_OPERATOR)))
+        return false;
+    if (facts->run->stack->context == CONTEXT_OPTIMIZER)
+        return is_in[GRAPH] && !is_in[MARK_OPTIMIZER] && !is_in[CLOSURE];
+    return facts->run->stack->is_in_next_batch && moments->sets[MARK_DATA].count > 0 &&
+           !is_in[MARK_DATA];
+}
+
+/* Without an optimizer's spans, an update that is written by hand would look like other work. */
+static bool is_outside_model(const struct moments *moments, const struct facts *facts)
+{
+    return facts->run && facts->context == CONTEXT_NONE && moments->sets[GRAPH].count > 0 &&
+           moments->sets[MARK_OPTIMIZER].count > 0 && !facts->is_in[GRAPH] &&
+           !facts->is_in[CLOSURE];
+}
+
 static void interpret(const struct moments *moments, struct facts *facts)
 {
+    if (is_stale(moments, facts))
+        facts->run = NULL;
     const struct frame *stack = facts->run ? facts->run->stack : NULL;
     facts->context = stack ? stack->context : CONTEXT_NONE;
     if (facts->context == CONTEXT_OPTIMIZER && facts->is_in[CLOSURE] &&
@@ -132,6 +172,7 @@ static void interpret(const struct moments *moments, struct facts *facts)
     facts->is_between_operators = !facts->is_operator && is_in_short_gap(moments, operators);
     /* A loop of the user's own over tiny operators is slow Python, however short its gaps. */
     facts->is_dispatch = facts->is_between_operators && !(stack && facts->context == CONTEXT_NONE);
+    facts->is_outside_model = is_outside_model(moments, facts);
 }
 
 static bool is_in_collective(const struct facts *facts)
@@ -175,7 +216,8 @@ static enum phase phase_of(const struct moments *moments, const struct facts *fa
     if (is_in[MARK_OPTIMIZER])
         return PHASE_OPTIMIZER;
     if (facts->is_operator && facts->context != CONTEXT_OPTIMIZER && facts->context != CONTEXT_DATA)
-        return facts->context == CONTEXT_FORWARD || facts->time_ns < moments->last_backward_ns
+        return facts->context == CONTEXT_FORWARD ||
+                       (facts->time_ns < moments->last_backward_ns && !facts->is_outside_model)
                    ? PHASE_FORWARD
                    : PHASE_OTHER;
     if (facts->context != CONTEXT_NONE)
@@ -218,6 +260,26 @@ static enum cause cause_of(const struct facts *facts, enum phase phase)
     return facts->is_blocked ? CAUSE_WAIT : CAUSE_PYTHON;
 }
 
+static enum overhead overhead_of(const struct facts *facts, enum phase phase, enum cause cause)
+{
+    if (!facts->run || phase == PHASE_COMPILE || phase == PHASE_XLA)
+        return OVERHEAD_NONE;
+    if (facts->run->stack->is_anomaly_mode)
+        return OVERHEAD_TRACEBACK;
+    if (cause != CAUSE_OPERATORS && cause != CAUSE_CPU &&
+        !(cause == CAUSE_PYTHON && facts->is_between_operators))
+        return OVERHEAD_NONE;
+    if (phase == PHASE_BACKWARD)
+        return facts->is_in[MARK_NAN_CHECK] ? OVERHEAD_NAN_CHECK : OVERHEAD_NONE;
+    if (phase == PHASE_OPTIMIZER)
+        return OVERHEAD_NONE;
+    if (facts->context == CONTEXT_NONE && facts->is_in[MARK_CONCAT])
+        return OVERHEAD_CONCAT;
+    if (facts->is_outside_model)
+        return OVERHEAD_OUTSIDE_MODEL;
+    return phase == PHASE_FORWARD && facts->is_in[MARK_FILL] ? OVERHEAD_FILL : OVERHEAD_NONE;
+}
+
 static void enter_step(struct moments *moments, int64_t time_ns)
 {
     const step_list *steps = moments->steps;
@@ -249,6 +311,7 @@ static struct thread_moment find_moment(struct moments *moments, int64_t time_ns
         moments->operator_phase = phase;
     struct thread_moment moment = {facts.until_ns, .phase = phase, .cause = cause_of(&facts, phase),
                                    .is_between_operators = facts.is_between_operators};
+    moment.overhead = overhead_of(&facts, phase, moment.cause);
     for (int at = MARK_CALLBACKS; at >= MARK_CHECKPOINT && phase != PHASE_COMPILE; at--)
         if (facts.is_in[at])
             moment.phase = (uint8_t)(PHASE_CHECKPOINT + at - MARK_CHECKPOINT);

@@ -42,6 +42,16 @@ enum cause {
     CAUSES
 };
 
+/* Work in operators that training may not need. It includes their waits for a CPU. */
+enum overhead {
+    OVERHEAD_NONE,
+    OVERHEAD_OUTSIDE_MODEL, /* in no module or optimizer, and before or after autograd's graph */
+    OVERHEAD_CONCAT,        /* in no module or optimizer */
+    OVERHEAD_FILL,          /* in a forward pass */
+    OVERHEAD_TRACEBACK,     /* anomaly detection's */
+    OVERHEAD_NAN_CHECK,     /* in a backward pass; anomaly detection's only if that is on */
+};
+
 /* What holds from some time on. */
 struct thread_moment {
     int64_t until_ns;
@@ -49,6 +59,7 @@ struct thread_moment {
     uint8_t phase;
     uint8_t cause;
     uint8_t state;
+    uint8_t overhead;
     bool is_python;            /* with a stack, and neither in an operator nor just calling one */
     bool is_between_operators; /* in a gap that is too short to be more than their calls */
 };

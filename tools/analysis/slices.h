@@ -7,12 +7,14 @@
 struct slice {
     const struct step_time *step;
     const struct frame *stack; /* NULL where there is none */
-    /* Of CAUSE_PYTHON and CAUSE_WAIT: the line that the time is for. That is the user's, unless
-     * that only enters a framework, which runs the model too; then it is one in there. */
+    /* Of CAUSE_PYTHON, CAUSE_WAIT and any overhead: the line that the time is for. That is the
+     * user's, unless that only enters a framework, which runs the model too; then it is one in
+     * there. */
     const struct frame *line;
     uint8_t phase;
     uint8_t cause;
     uint8_t state;
+    uint8_t overhead;
     bool is_python; /* with a stack, and neither in an operator nor just calling one */
     int64_t time_ns;
 };

@@ -17,6 +17,9 @@ enum mark {
     MARK_CHECKPOINT, /* these three are in the order of their phases */
     MARK_EVALUATION,
     MARK_CALLBACKS,
+    MARK_FILL, /* an operator that makes a tensor from no data, or a triangular mask */
+    MARK_CONCAT,
+    MARK_NAN_CHECK, /* one of those that anomaly detection runs on each gradient */
     MARKS
 };
 
@@ -39,12 +42,21 @@ struct stack_span {
 
 typedef ARRAY(struct stack_span) stack_spans;
 
+struct backward_node {
+    int64_t sequence; /* autograd's number, which its forward operator has too */
+    int64_t end_ns;
+};
+
 struct thread {
     int64_t pid;
     int64_t tid;
     const struct text *title; /* of its row, or NULL */
     int64_t steps_ns;
     interval_set marks[MARKS];
+    /* From a sequence number to the start, plus one, of the last operator that has it. Only that
+     * one has a backward node. */
+    struct map forward_starts;
+    ARRAY(struct backward_node) backward_nodes;
     stack_spans spans[2]; /* by frame_source */
 
     /* Set by threads_finish. */

@@ -44,12 +44,78 @@ static enum mark mark_named(struct text name)
     return MARKS;
 }
 
+/* The name is without "aten::". MARKS for none. */
+static enum mark mark_of_aten(struct text name)
+{
+#define RULE(name, mark)              \
+    {                                 \
+        {name, sizeof name - 1}, mark \
+    }
+    static const struct {
+        struct text name;
+        enum mark mark;
+    } rules[] = {
+        RULE("ones", MARK_FILL),
+        RULE("zeros", MARK_FILL),
+        RULE("full", MARK_FILL),
+        RULE("ones_like", MARK_FILL),
+        RULE("zeros_like", MARK_FILL),
+        RULE("full_like", MARK_FILL),
+        RULE("new_ones", MARK_FILL),
+        RULE("new_zeros", MARK_FILL),
+        RULE("new_full", MARK_FILL),
+        RULE("eye", MARK_FILL),
+        RULE("arange", MARK_FILL),
+        RULE("linspace", MARK_FILL),
+        RULE("tril", MARK_FILL),
+        RULE("triu", MARK_FILL),
+        RULE("tril_", MARK_FILL),
+        RULE("triu_", MARK_FILL),
+        RULE("cat", MARK_CONCAT),
+        RULE("isnan", MARK_NAN_CHECK),
+        RULE("ne", MARK_NAN_CHECK),
+        RULE("any", MARK_NAN_CHECK),
+        RULE("_is_any_true", MARK_NAN_CHECK),
+    };
+#undef RULE
+    for (size_t at = 0; at < COUNT_OF(rules); at++)
+        if (text_equals(name, rules[at].name))
+            return rules[at].mark;
+    return MARKS;
+}
+
+static int note_sequence(struct thread *thread, const struct trace_event *event, enum mark mark)
+{
+    int64_t sequence = event_integer(event, SEQUENCE_KEY, -1);
+    if (sequence < 0)
+        return 0;
+    if (mark == MARK_BACKWARD) {
+        struct backward_node *node = ARRAY_PUSH(&thread->backward_nodes);
+        if (node)
+            *node = (struct backward_node){sequence, interval_of_event(event).end_ns};
+        return node ? 0 : -ENOMEM;
+    }
+    uint64_t start = (uint64_t)MAX(event->start_ns, 0) + 1;
+    if (event_integer(event, THREAD_KEY, 0) != 0 ||
+        start <= map_get(&thread->forward_starts, (uint64_t)sequence))
+        return 0;
+    return map_put(&thread->forward_starts, (uint64_t)sequence, start) ? 0 : -ENOMEM;
+}
+
 static int add_marks(struct thread *thread, const struct trace_event *event, enum call_kind kind)
 {
     struct interval time = interval_of_event(event);
-    bool is_usual = kind == CALL_VENDOR || text_starts(event->name, "aten::");
+    const size_t prefix = strlen("aten::");
+    bool is_aten = text_starts(event->name, "aten::");
+    bool is_usual = kind == CALL_VENDOR || is_aten;
     enum mark mark = kind == CALL_GC ? MARK_GC : is_usual ? MARKS : mark_named(event->name);
-    int err = mark != MARKS ? intervals_add(&thread->marks[mark], time) : 0;
+    enum mark own =
+        is_aten && kind == CALL_OPERATOR
+            ? mark_of_aten((struct text){event->name.bytes + prefix, event->name.length - prefix})
+            : mark;
+    int err = own != MARKS ? intervals_add(&thread->marks[own], time) : 0;
+    if (err == 0 && kind == CALL_OPERATOR)
+        err = note_sequence(thread, event, mark);
     if (err || (kind != CALL_OPERATOR && kind != CALL_VENDOR) ||
         (mark != MARKS && mark != MARK_COLLECTIVE_CALL))
         return err;
@@ -229,10 +295,14 @@ struct thread *threads_find_training(const struct threads *threads)
 void threads_free_marks(struct threads *threads)
 {
     for (size_t at = 0; at < threads->all.count; at++) {
+        struct thread *thread = &threads->all.items[at];
         for (size_t mark = 0; mark < MARKS; mark++) {
-            free(threads->all.items[at].marks[mark].items);
-            threads->all.items[at].marks[mark] = (interval_set){0};
+            free(thread->marks[mark].items);
+            thread->marks[mark] = (interval_set){0};
         }
+        map_free(&thread->forward_starts);
+        free(thread->backward_nodes.items);
+        memset(&thread->backward_nodes, 0, sizeof thread->backward_nodes);
     }
 }
 

@@ -6,6 +6,7 @@ bool selection_has(const struct selection *selection, const struct slice *slice)
                          ? slice->state == THREAD_AWAITS_CPU && slice->phase != PHASE_XLA
                          : slice->cause == selection->cause;
     return (!selection->has_cause || has_cause) &&
+           (selection->overheads == 0 || selection->overheads & 1U << slice->overhead) &&
            (!selection->step || slice->step == selection->step) &&
            (selection->line_key == 0 || frame_on_line(slice->stack, selection->line_key, NULL));
 }

@@ -9,6 +9,7 @@ struct selection {
     enum cause cause; /* CAUSE_CPU stands for every wait for one, also within another cause */
     const struct step_time *step; /* only this one */
     uint64_t line_key;            /* only stacks that pass through this line */
+    unsigned overheads;           /* a bit for each; only those, unless it is 0 */
 };
 
 static inline struct selection selection_of(enum cause cause)

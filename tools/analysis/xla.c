@@ -59,6 +59,7 @@ int xla_add(struct xla_activity *xla, struct string_table *strings, const struct
     xla->is_lazy |= role == ROLE_SYNC;
     if (role != ROLE_CALL)
         return 0;
+    xla->has_jitted_calls = true;
     span->function = string_table_intern(strings, jitted_function(event->name));
     return span->function ? 0 : -ENOMEM;
 }

@@ -24,6 +24,7 @@ struct xla_activity {
     ARRAY(struct xla_span) spans;
     interval_set operations;
     bool is_lazy; /* torch_xla's: PyTorch's operators only build a graph */
+    bool has_jitted_calls;
     /* Whole after xla_finish, and of the thread that calls XLA most. */
     interval_set times[XLA_TIMES];
 };

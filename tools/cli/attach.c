@@ -144,5 +144,4 @@ static int run(struct arguments *arguments)
     return EXIT_COMPLETE;
 }
 
-const struct subcommand attach_command = {"attach", "let a running job of Python 3.14 be captured",
-                                          print_help, run};
+const struct subcommand attach_command = {"attach", "reach a job of Python 3.14", print_help, run};

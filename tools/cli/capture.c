@@ -212,6 +212,19 @@ static void print_paths(const struct capture_run *run)
     }
 }
 
+/* The 90th percentile of the steps before the capture, if that is slow; else 0. */
+static int64_t recent_slow_step_ns(const process_list *targets)
+{
+    enum { MIN_STEP = 20 }; /* until then, the job's first steps may be that percentile */
+    ARRAY_EACH (target, targets) {
+        const struct recent_steps *recent = &target->status.vitals.recent;
+        if (target->status.step >= MIN_STEP &&
+            step_counts_as_slow(recent->p90_ns, recent->median_ns))
+            return recent->p90_ns;
+    }
+    return 0;
+}
+
 static void print_results(struct capture_run *run)
 {
     struct job *job = &run->job;
@@ -222,7 +235,7 @@ static void print_results(struct capture_run *run)
         (is_reduced || job_compare(job) == 0) && job->traces.count > 0 && findings_draw(job) == 0;
     struct buffer text = {0};
     if (has_summary)
-        job_add_headlines(&text, job);
+        job_add_headlines(&text, job, recent_slow_step_ns(&run->targets));
     print_buffer(&text);
     print_paths(run);
     if (!has_summary)
@@ -307,5 +320,5 @@ static int run_capture(struct arguments *arguments)
     return (int)status;
 }
 
-const struct subcommand capture_command = {"capture", "capture a running job, by steps or by time",
-                                           print_help, run_capture};
+const struct subcommand capture_command = {"capture", "record a running job", print_help,
+                                           run_capture};

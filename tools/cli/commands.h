@@ -5,7 +5,7 @@
 
 struct subcommand {
     const char *name;
-    const char *purpose;
+    const char *purpose; /* at most 30 characters */
     void (*print_help)(void);
     /* Returns the exit status. */
     int (*run)(struct arguments *arguments);

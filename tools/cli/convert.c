@@ -213,5 +213,5 @@ static int run(struct arguments *arguments)
     return lacks_some ? EXIT_INCOMPLETE : EXIT_COMPLETE;
 }
 
-const struct subcommand convert_command = {
-    "convert", "write a trace, or a part of it, in another format", print_help, run};
+const struct subcommand convert_command = {"convert", "cut a trace or change format", print_help,
+                                           run};

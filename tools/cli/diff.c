@@ -16,7 +16,7 @@ struct options {
 
 static void print_help(void)
 {
-    puts("Usage: sidetrace diff BEFORE AFTER [options]\n\n"
+    puts("Usage: sidetrace diff BEFORE AFTER [OPTIONS]\n\n"
          "Prints what became slower or faster per step, largest change first, with what is new or\n"
          "gone. Each side is a trace, or a directory of traces.\n\n"
          "  --fail-over PERCENT   exit with 1 if the median step grew by more than this\n"
@@ -131,5 +131,4 @@ static int run(struct arguments *arguments)
     return passes ? EXIT_COMPLETE : EXIT_FAILED;
 }
 
-const struct subcommand diff_command = {
-    "diff", "say what became slower or faster between two traces", print_help, run};
+const struct subcommand diff_command = {"diff", "compare two traces", print_help, run};

@@ -226,5 +226,4 @@ static int run(struct arguments *arguments)
     return checkup.has_error ? EXIT_INCOMPLETE : EXIT_COMPLETE;
 }
 
-const struct subcommand doctor_command = {"doctor", "say what can be recorded here, and why not",
-                                          print_help, run};
+const struct subcommand doctor_command = {"doctor", "say what can be recorded", print_help, run};

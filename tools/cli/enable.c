@@ -47,6 +47,6 @@ static int run(struct arguments *arguments)
     return EXIT_FAILED;
 }
 
-const struct subcommand enable_command = {
-    "enable", "let every job of a Python environment be captured", print_enable_help, run};
-const struct subcommand disable_command = {"disable", "undo that", print_disable_help, run};
+const struct subcommand enable_command = {"enable", "capture jobs without 'run'", print_enable_help,
+                                          run};
+const struct subcommand disable_command = {"disable", "undo 'enable'", print_disable_help, run};

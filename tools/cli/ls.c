@@ -37,4 +37,4 @@ static int run(struct arguments *arguments)
     return status;
 }
 
-const struct subcommand ls_command = {"ls", "list the jobs that can be captured", print_help, run};
+const struct subcommand ls_command = {"ls", "list the jobs", print_help, run};

@@ -12,16 +12,23 @@ static const struct subcommand *const commands[] = {
 static void print_help(void)
 {
     puts("Capture a timeline of a running job, without stalling it.\n"
-         "Usage: sidetrace COMMAND [OPTIONS]\n");
-    for (size_t at = 0; at < COUNT_OF(commands); at++)
-        printf("  %-8s  %s\n", commands[at]->name, commands[at]->purpose);
-    puts("\nEach command takes --help, and all but run take --json. --version prints the "
-         "version.\n\n"
+         "Usage: sidetrace COMMAND [OPTIONS], or sidetrace --version\n");
+    /* Two columns, so that it fits a terminal of 80 by 24. */
+    const size_t rows = (COUNT_OF(commands) + 1) / 2;
+    for (size_t at = 0; at < rows; at++) {
+        const struct subcommand *right =
+            at + rows < COUNT_OF(commands) ? commands[at + rows] : NULL;
+        printf("  %-8s %-*s", commands[at]->name, right ? 30 : 0, commands[at]->purpose);
+        if (right)
+            printf(" %-8s %s", right->name, right->purpose);
+        putchar('\n');
+    }
+    puts("\nEach command takes --help, and all but run take --json.\n\n"
          "Example:\n"
          "  sidetrace run -- python train.py    # in one terminal\n"
          "  sidetrace capture --steps 3         # in another\n\n"
-         "Exit status: 0 complete, 1 failed or cancelled, 2 bad usage, 3 partial or truncated,\n"
-         "4 rejected or no such job.");
+         "Exit status: 0 complete, 1 failed or cancelled, 2 bad usage,\n"
+         "3 partial or truncated, 4 rejected or no such job.");
 }
 
 static int run(struct arguments *arguments)

@@ -128,5 +128,4 @@ static int run(struct arguments *arguments)
     return err ? EXIT_FAILED : lacks_some ? EXIT_INCOMPLETE : EXIT_COMPLETE;
 }
 
-const struct subcommand merge_command = {"merge", "lay the ranks of a job on one timeline",
-                                         print_help, run};
+const struct subcommand merge_command = {"merge", "put ranks on one timeline", print_help, run};

@@ -113,5 +113,4 @@ static int run(struct arguments *arguments)
     return is_complete ? EXIT_COMPLETE : EXIT_FAILED;
 }
 
-const struct subcommand report_command = {
-    "report", "write one HTML page about a trace, or a job's ranks", print_help, run};
+const struct subcommand report_command = {"report", "write an HTML page", print_help, run};

@@ -306,5 +306,4 @@ static int run(struct arguments *arguments)
     return err == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
 }
 
-const struct subcommand run_command = {"run", "run a program so that it can be captured",
-                                       print_help, run};
+const struct subcommand run_command = {"run", "start a job to be captured", print_help, run};

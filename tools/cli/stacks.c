@@ -144,5 +144,4 @@ static int run(struct arguments *arguments)
     return status;
 }
 
-const struct subcommand stacks_command = {
-    "stacks", "show where every thread of every rank and worker is", print_help, run};
+const struct subcommand stacks_command = {"stacks", "show where each thread is", print_help, run};

@@ -78,5 +78,4 @@ static int run(struct arguments *arguments)
     return status;
 }
 
-const struct subcommand status_command = {"status", "show each job's present or last capture",
-                                          print_help, run};
+const struct subcommand status_command = {"status", "show the latest capture", print_help, run};

@@ -122,9 +122,9 @@ static int run_toggle(struct arguments *arguments)
     return send_to_ranks(arguments, &options, &command, command.on ? "toggled on" : "toggled off");
 }
 
-const struct subcommand stop_command = {"stop", "end the capture and keep its trace",
-                                        print_stop_help, run_stop};
-const struct subcommand cancel_command = {"cancel", "end the capture and discard its trace",
+const struct subcommand stop_command = {"stop", "end a capture and keep it", print_stop_help,
+                                        run_stop};
+const struct subcommand cancel_command = {"cancel", "end a capture and discard it",
                                           print_cancel_help, run_cancel};
-const struct subcommand toggle_command = {"toggle", "switch activities on or off inside a capture",
+const struct subcommand toggle_command = {"toggle", "switch activities on or off",
                                           print_toggle_help, run_toggle};

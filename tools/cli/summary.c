@@ -38,34 +38,34 @@ struct options {
 
 static void print_help(void)
 {
-    puts("Usage: sidetrace summary TRACE... [options]\n\n"
-         "Says what is slow or stuck and at which line, and then gives step times, the top lines,\n"
-         "operators and kernels, and which rank the others waited for. A trace is a journal, JSON\n"
-         "from sidetrace or Kineto (plain or gzipped), an .xplane.pb file or our own .pftrace.\n"
-         "A directory stands for the traces in it. Of the directory of `run --history`, it says\n"
-         "when the step time changed, on which rank, and which part of the step did.\n\n"
-         "  --by VIEW             only one table:\n"
-         "                          phase, line, function   the training thread's time\n"
-         "                          operator, module        host and GPU time, and FLOP/s\n"
-         "                          idle, gap               why the GPU has no work, and where\n"
-         "                          collective              sizes, bus bandwidth and skew\n"
-         "                          memory                  who holds it at the peak, and what "
-         "grows\n"
-         "                          critical-path           what sets the length of a "
-         "step\n" MINE_HELP
-         "  --top N               how many rows (15; with --json or --csv, all)\n"
-         "  --sort KEY            self (the default), total, calls, mean or name\n"
-         "  --filter TEXT         only names that contain this, in any case; may be repeated\n"
-         "  --exclude TEXT        no names that contain this; may be repeated\n"
-         "  --by-shape            a row for each operator and shape of its inputs\n"
-         "  --rank N              this rank in full, in place of the sum of all ranks\n"
-         "  --json                one object for each trace\n"
-         "  --csv[=TABLE]         operators and kernels, or one table:\n"
-         "                        " CSV_TABLE_NAMES "\n\n"
-         "Examples:\n"
-         "  sidetrace summary traces/\n"
-         "  sidetrace summary traces/ --by line --mine transformers/\n"
-         "  sidetrace summary t.json --filter conv --by-shape --sort total");
+    puts(
+        "Usage: sidetrace summary TRACE... [OPTIONS]\n\n"
+        "Says what is slow or stuck and at which line, and then gives step times, the top lines,\n"
+        "operators and kernels, and which rank the others waited for. A trace is a journal, JSON\n"
+        "from sidetrace or Kineto (plain or gzipped), an .xplane.pb file or sidetrace's .pftrace.\n"
+        "A directory stands for the traces in it. Of the directory of `run --history`, it says\n"
+        "when the step time changed, on which rank, and which part of the step did.\n\n"
+        "  --by VIEW             only one table:\n"
+        "                          phase, line, function   the training thread's time\n"
+        "                          operator, module        host and GPU time, and FLOP/s\n"
+        "                          idle, gap               why the GPU has no work, and where\n"
+        "                          collective              sizes, bus bandwidth and skew\n"
+        "                          memory                  who holds it at the peak, and what "
+        "grows\n"
+        "                          critical-path           what sets the length of a "
+        "step\n" MINE_HELP "  --top N               how many rows (15; with --json or --csv, all)\n"
+        "  --sort KEY            self (the default), total, calls, mean or name\n"
+        "  --filter TEXT         only names that contain this, in any case; may be repeated\n"
+        "  --exclude TEXT        no names that contain this; may be repeated\n"
+        "  --by-shape            a row for each operator and shape of its inputs\n"
+        "  --rank N              this rank in full, in place of the sum of all ranks\n"
+        "  --json                one object for each trace\n"
+        "  --csv[=TABLE]         operators and kernels, or one table:\n"
+        "                        " CSV_TABLE_NAMES "\n\n"
+        "Examples:\n"
+        "  sidetrace summary traces/\n"
+        "  sidetrace summary traces/ --by line --mine transformers/\n"
+        "  sidetrace summary t.json --filter conv --by-shape --sort total");
 }
 
 static _Noreturn void fail_without_memory(void)
@@ -329,7 +329,7 @@ static bool print_job(struct job *job, const struct options *options)
     if (options->csv)
         csv_add_header(&out, options->csv);
     if (is_text)
-        job_add_headlines(&out, job);
+        job_add_headlines(&out, job, 0);
     if (is_text && job->has_ranks)
         job_add_rank_table(&out, job);
     print_buffer(&out);
@@ -380,5 +380,4 @@ static int run(struct arguments *arguments)
     return is_complete ? EXIT_COMPLETE : EXIT_FAILED;
 }
 
-const struct subcommand summary_command = {
-    "summary", "say where the time went in a trace, or in a job's ranks", print_help, run};
+const struct subcommand summary_command = {"summary", "say where the time went", print_help, run};

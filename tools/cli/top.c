@@ -171,4 +171,4 @@ static int run(struct arguments *arguments)
     return status;
 }
 
-const struct subcommand top_command = {"top", "show a live table of the ranks", print_help, run};
+const struct subcommand top_command = {"top", "show a live table of ranks", print_help, run};

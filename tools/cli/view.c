@@ -189,5 +189,4 @@ static int run(struct arguments *arguments)
     return EXIT_FAILED;
 }
 
-const struct subcommand view_command = {"view", "open a trace in Perfetto's web interface",
-                                        print_help, run};
+const struct subcommand view_command = {"view", "open a trace in Perfetto", print_help, run};

@@ -82,6 +82,53 @@ static void explain_operators(struct subject *subject)
     finding_say(subject->finding, ".");
 }
 
+static void explain_outside_model(struct subject *subject)
+{
+    struct selection concats = subject->selection;
+    concats.overheads = 1U << OVERHEAD_CONCAT;
+    if (selection_time_ns(&concats, subject->model) >
+        selection_time_ns(&subject->selection, subject->model) / 2) {
+        finding_say(subject->finding, "copying by torch.cat or torch.stack outside any module");
+        say_own_line(subject, ": ");
+        finding_say(subject->finding,
+                    ". If a tensor grows there, keep its parts in a list and join them once.");
+        return;
+    }
+    finding_say(subject->finding, "operators outside the model and the optimizer");
+    say_own_line(subject, ": ");
+    finding_say(subject->finding, ". Do that less often, or on less data.");
+}
+
+static void explain_fills(struct subject *subject)
+{
+    finding_say(subject->finding,
+                "spent creating tensors in the forward pass, as with ones, zeros or tril");
+    say_own_line(subject, ": ");
+    finding_say(
+        subject->finding,
+        ". If they never change, create them once (register_buffer), and no larger than needed.");
+}
+
+/* The line that switched it on ran before the capture. */
+static void explain_anomaly_detection(struct subject *subject)
+{
+    finding_say(
+        subject->finding,
+        "autograd's anomaly detection, which saves a traceback for each operator and checks each "
+        "gradient. Remove set_detect_anomaly(True) or detect_anomaly from your code.");
+}
+
+static void explain_overhead(struct subject *subject)
+{
+    unsigned overheads = subject->selection.overheads;
+    if (overheads & 1U << OVERHEAD_TRACEBACK)
+        explain_anomaly_detection(subject);
+    else if (overheads & 1U << OVERHEAD_FILL)
+        explain_fills(subject);
+    else
+        explain_outside_model(subject);
+}
+
 static void explain_python(struct subject *subject)
 {
     finding_say(subject->finding, "Python outside any operator");
@@ -143,6 +190,15 @@ static void explain_wait(struct subject *subject)
                               : remedy_for_wait(state));
 }
 
+/* It is in worker_init_fn or a dataset's __iter__, and has not come to its first batch. */
+static bool is_starting(const struct suspect *worker)
+{
+    for (const struct frame *frame = worker->line.stack; frame; frame = frame->caller)
+        if (text_is(frame->place.function, "fetch"))
+            return false;
+    return worker->thread != NULL;
+}
+
 static void explain_data(struct subject *subject)
 {
     struct finding *finding = subject->finding;
@@ -175,7 +231,7 @@ static void explain_data(struct subject *subject)
     }
     /* A new worker's first batch takes several times as long as its start. */
     finding_say(finding, ". %s",
-                managing_ns > data_ns / 10
+                managing_ns > data_ns / 10 || is_starting(&suspect)
                     ? "The DataLoader starts its workers anew. Keep one DataLoader, with "
                       "persistent_workers=True."
                 : subject->selection.step
@@ -314,7 +370,9 @@ void finding_explain(struct finding *finding, struct selection selection, const 
         subject.frame = busiest_line(subject.model, &selection).frame;
     finding->has_cause = selection.cause < COUNT_OF(explainers);
     finding->cause = selection.cause;
-    if (finding->has_cause)
+    if (selection.overheads != 0)
+        explain_overhead(&subject);
+    else if (finding->has_cause)
         explainers[selection.cause](&subject);
     else
         finding_say(finding, "in no span, and there are no samples of it.");

@@ -4,7 +4,7 @@
 #include "findings/finding.h"
 
 /* Ends a sentence such as "70 ms of each step (74%) is", adds a remedy, and sets the finding's
- * place and cause. The selection has a cause. `frame` is the line to blame, or NULL to have it
- * found. */
+ * place and cause. The selection has a cause or overheads. `frame` is the line to blame, or NULL to
+ * have it found. */
 void finding_explain(struct finding *finding, struct selection selection,
                      const struct frame *frame);

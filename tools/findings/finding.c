@@ -22,6 +22,9 @@ const char *finding_kind_name(enum finding_kind kind)
         [FINDING_GARBAGE_COLLECTION] = "garbage_collection",
         [FINDING_DESCHEDULED] = "descheduled",
         [FINDING_RECOMPILATION] = "recompilation",
+        [FINDING_OUTSIDE_MODEL] = "outside_model",
+        [FINDING_TENSOR_CREATION] = "tensor_creation",
+        [FINDING_ANOMALY_DETECTION] = "anomaly_detection",
         [FINDING_HOST_SYNC] = "host_sync",
         [FINDING_LAUNCH_BOUND] = "launch_bound",
         [FINDING_GPU_IDLE] = "gpu_idle",
@@ -121,7 +124,8 @@ int finding_keep(struct job *job, const struct finding *finding)
 
 static bool is_same_matter(const struct finding *one, const struct finding *other)
 {
-    bool goes_by_line = one->kind == FINDING_PYTHON_TIME || one->kind == FINDING_WAITING;
+    bool goes_by_line = one->kind == FINDING_PYTHON_TIME || one->kind == FINDING_WAITING ||
+                        one->kind == FINDING_OUTSIDE_MODEL || one->kind == FINDING_TENSOR_CREATION;
     return one->kind == other->kind && one->matter == other->matter &&
            (!goes_by_line || (one->place.line == other->place.line &&
                               text_equals(one->place.file, other->place.file)));

@@ -52,8 +52,15 @@ static void say_largest_part(struct finding *finding, const struct view_row *cau
     finding_say(finding, ".");
 }
 
-static const char *remedy_for_wait(const struct view_row *site)
+static enum framework framework_of(const struct finding *finding)
 {
+    return finding->trace->summary.model.framework;
+}
+
+static const char *remedy_for_wait(const struct finding *finding, const struct view_row *site)
+{
+    if (framework_of(finding) != FRAMEWORK_PYTORCH)
+        return "Read results less often, and put inputs on the device a step ahead.";
     struct text called = site->details[DETAIL_OPERATOR];
     struct text copy = site->details[DETAIL_COPY];
     bool is_copy = text_is(called, "aten::to") || text_is(called, "aten::copy_") ||
@@ -88,7 +95,7 @@ static void describe_sync(struct finding *finding, const struct idle_times *time
         finding, " because the host waits for it and then has nothing queued. The %s is in ",
         cause->figures[FIGURE_SITE_NS] < cause->time_ns * 9 / 10 ? "costliest wait" : "wait");
     say_site(finding, cause);
-    finding_say(finding, ". %s", remedy_for_wait(cause));
+    finding_say(finding, ". %s", remedy_for_wait(finding, cause));
 }
 
 static void describe_launches(struct finding *finding, const struct idle_times *times)
@@ -105,8 +112,15 @@ static void describe_launches(struct finding *finding, const struct idle_times *
                 duration_text(gpu->work_ns / MAX(gpu->pieces, 1)).text);
     if (is_host)
         say_largest_part(finding, cause);
-    finding_say(finding, " Launch fewer and larger ones: use %storch.compile or a larger batch.",
-                is_host ? "CUDA graphs, " : "");
+    const char *const remedies[] = {
+        [FRAMEWORK_PYTORCH] =
+            is_host ? "use CUDA graphs, torch.compile or" : "use torch.compile or",
+        [FRAMEWORK_JAX] = "put more work in one jax.jit, or use",
+        [FRAMEWORK_TORCH_XLA] = "put more work between two syncs, or use",
+        [FRAMEWORK_OTHER_XLA] = "compile more work at once, or use",
+    };
+    finding_say(finding, " Launch fewer and larger ones: %s a larger batch.",
+                remedies[framework_of(finding)]);
 }
 
 static void describe_turns(struct finding *finding, const struct idle_times *times)
@@ -135,13 +149,14 @@ static void describe_queued(struct finding *finding, const struct idle_times *ti
     }
     finding_say(finding, " Meanwhile the host is blocked in ");
     say_site(finding, cause);
-    finding_say(finding, ", and cannot queue more. %s", remedy_for_wait(cause));
+    finding_say(finding, ", and cannot queue more. %s", remedy_for_wait(finding, cause));
 }
 
-static const char *remedy_for_call(struct text call)
+static const char *remedy_for_call(const struct finding *finding, struct text call)
 {
-    if (text_contains(call, "Malloc") || text_contains(call, "Free") ||
-        text_contains(call, "Alloc"))
+    if (framework_of(finding) == FRAMEWORK_PYTORCH &&
+        (text_contains(call, "Malloc") || text_contains(call, "Free") ||
+         text_contains(call, "Alloc")))
         return "After the first steps PyTorch's allocator should not need to. Capture later, or "
                "remove empty_cache() and set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.";
     if (text_contains(call, "GraphLaunch"))
@@ -178,7 +193,7 @@ static void describe_other(struct finding *finding, const struct idle_times *tim
     finding_say(finding, " while the host %s.", words[cause].what);
     say_largest_part(finding, row);
     finding_say(finding, " %s",
-                cause == IDLE_RUNTIME_CALL ? remedy_for_call(row->details[DETAIL_CALL])
+                cause == IDLE_RUNTIME_CALL ? remedy_for_call(finding, row->details[DETAIL_CALL])
                                            : words[cause].remedy);
     if (cause == IDLE_PYTHON && !row->frame)
         finding_say(finding, " sidetrace's own captures name the line.");

@@ -55,7 +55,9 @@ static bool copies_much(const struct summary *summary, struct finding *finding)
         finding_say(finding, ", most in ");
         finding_say_name(finding, *most->name);
     }
-    finding_say(finding, ". Copy less, or from pinned memory on a stream of its own.");
+    finding_say(finding, summary->model.framework == FRAMEWORK_PYTORCH
+                             ? ". Copy less, or from pinned memory on a stream of its own."
+                             : ". Copy less, or put inputs on the device a step ahead.");
     return true;
 }
 

@@ -14,6 +14,7 @@ static const struct rule {
     bool
         counts_worst_step; /* else it is left out, since the start of an epoch is slow in any job */
     bool goes_by_line;
+    unsigned overheads; /* a bit for each; if there are any, they count in place of the cause */
 } rules[] = {
     {FINDING_PYTHON_TIME, CAUSE_PYTHON, 0.15, 4 * MILLISECOND, .goes_by_line = true},
     {FINDING_WAITING, CAUSE_WAIT, 0.15, 4 * MILLISECOND, .goes_by_line = true},
@@ -22,7 +23,18 @@ static const struct rule {
     {FINDING_DESCHEDULED, CAUSE_CPU, 0.3, .min_ns = 5 * MILLISECOND},
     {FINDING_GARBAGE_COLLECTION, CAUSE_GC, 0.1, 2 * MILLISECOND, .counts_worst_step = true},
     {FINDING_RECOMPILATION, CAUSE_COMPILE, 0.1, 2 * MILLISECOND, .counts_worst_step = true},
+    {FINDING_OUTSIDE_MODEL, CAUSE_OPERATORS, 0.15, 4 * MILLISECOND, .goes_by_line = true,
+     .overheads = 1U << OVERHEAD_OUTSIDE_MODEL | 1U << OVERHEAD_CONCAT},
+    {FINDING_TENSOR_CREATION, CAUSE_OPERATORS, 0.15, 4 * MILLISECOND, .goes_by_line = true,
+     .overheads = 1U << OVERHEAD_FILL},
+    {FINDING_ANOMALY_DETECTION, CAUSE_OPERATORS, 0.05, MILLISECOND,
+     .overheads = 1U << OVERHEAD_TRACEBACK | 1U << OVERHEAD_NAN_CHECK},
 };
+
+static struct selection selection_of_rule(const struct rule *rule)
+{
+    return (struct selection){rule->overheads == 0, rule->cause, .overheads = rule->overheads};
+}
 
 struct tally {
     int64_t total_ns;
@@ -93,9 +105,20 @@ static struct finding begin_finding(const struct rule *rule, const struct job_tr
     return finding;
 }
 
+/* A line's slow Python is reported together with its operators. */
+static int keep_unless_said(struct job *job, const struct finding *finding)
+{
+    ARRAY_EACH (other, &job->findings)
+        if (finding->kind == FINDING_OUTSIDE_MODEL && other->kind == FINDING_PYTHON_TIME &&
+            other->place.line == finding->place.line &&
+            text_equals(other->place.file, finding->place.file))
+            return 0;
+    return finding_merge(job, finding);
+}
+
 static int apply_to_all(struct job *job, const struct job_trace *trace, const struct rule *rule)
 {
-    struct selection selection = selection_of(rule->cause);
+    struct selection selection = selection_of_rule(rule);
     struct tally tally = tally_up(rule, &trace->summary.model, &selection);
     if (!is_enough(rule, &trace->summary, tally, rule->goes_by_line ? SPREAD_FACTOR : 1))
         return 0;
@@ -103,17 +126,17 @@ static int apply_to_all(struct job *job, const struct job_trace *trace, const st
     if (rule->goes_by_line)
         finding_say(&finding, "spread over lines that each cost less. The largest is ");
     finding_explain(&finding, selection, NULL);
-    return finding_merge(job, &finding);
+    return keep_unless_said(job, &finding);
 }
 
 static int apply_by_line(struct job *job, const struct job_trace *trace, const struct rule *rule)
 {
     enum { MAX_LINES = 3 };
-    struct selection selection = selection_of(rule->cause);
+    struct selection selection = selection_of_rule(rule);
     struct view_table lines = {0};
     const slice_list *slices = &trace->summary.model.slices;
     ARRAY_EACH (slice, slices)
-        if (slice->cause == rule->cause && slice->line)
+        if (slice->line && selection_has(&selection, slice))
             view_add_time(&lines, slice->line->line_key, slice->line, slice->time_ns);
     view_finish(&lines, VIEW_LINE);
     int err = lines.has_failed ? -ENOMEM : 0;
@@ -125,7 +148,7 @@ static int apply_by_line(struct job *job, const struct job_trace *trace, const s
             continue;
         struct finding finding = begin_finding(rule, trace, tally);
         finding_explain(&finding, selection, lines.rows.items[at].frame);
-        err = finding_merge(job, &finding);
+        err = keep_unless_said(job, &finding);
         has_found = true;
     }
     view_free(&lines);
@@ -151,7 +174,9 @@ static bool lacks_xla_events(const struct sidetrace_report *report)
 /* The host's time costs nothing while the GPU has work queued. */
 static bool is_hidden_by_gpu(const struct rule *rule, const struct gpu_time *gpu)
 {
-    int64_t idle_ns = rule->cause == CAUSE_CPU ? gpu->idle_ns : gpu->idle_by_cause_ns[rule->cause];
+    int64_t idle_ns = rule->cause == CAUSE_CPU || rule->overheads != 0
+                          ? gpu->idle_ns
+                          : gpu->idle_by_cause_ns[rule->cause];
     return gpu->devices > 0 && share_of(idle_ns, gpu->total_ns) < STARVED_GPU_IDLE_SHARE;
 }
 
@@ -164,6 +189,13 @@ static bool applies(const struct rule *rule, const struct job_trace *trace)
     if (rule->goes_by_line &&
         (!summary->model.has_operators || lacks_xla_events(&trace->info.report)))
         return false;
+    if (rule->kind == FINDING_ANOMALY_DETECTION)
+        return selection_time_ns(&(struct selection){.overheads = 1U << OVERHEAD_TRACEBACK},
+                                 &summary->model) > 0;
+    /* Beside an accelerator, an operator's time on the host may be a wait for earlier work. */
+    if (rule->overheads != 0)
+        return summary->spread.count > 0 && summary->model.gpu.devices == 0 &&
+               summary->devices.count == 0 && summary->model.framework == FRAMEWORK_PYTORCH;
     if (rule->cause == CAUSE_WAIT)
         return summary->spread.count > 0;
     return rule->cause != CAUSE_COMPILE || has_recompiled(&summary->model);

@@ -4,6 +4,7 @@
 #include "analysis/extra_time.h"
 #include "analysis/stragglers.h"
 #include "findings/causes.h"
+#include "findings/findings.h"
 #include "findings/rules.h"
 
 #define MIN_EXCESS_NS (50 * MILLISECOND)
@@ -33,14 +34,19 @@ static struct slowest slowest_step(const struct summary *summary)
     return slowest;
 }
 
+bool step_counts_as_slow(int64_t duration_ns, int64_t median_ns)
+{
+    return saturating_subtract(duration_ns, median_ns) >= MIN_EXCESS_NS &&
+           share_of(duration_ns, median_ns) >= SLOW_FACTOR;
+}
+
 static bool is_slow(const struct job_trace *trace, int64_t excess_ns)
 {
     const struct step_spread *spread = &trace->summary.spread;
     if (spread->count < STEPS_FOR_A_NORM || excess_ns <= 0)
         return false;
     return strcmp(trace->info.report.trigger, "slow_step") == 0 ||
-           (excess_ns >= MIN_EXCESS_NS && share_of(saturating_add(spread->median_ns, excess_ns),
-                                                   spread->median_ns) >= SLOW_FACTOR);
+           step_counts_as_slow(saturating_add(spread->median_ns, excess_ns), spread->median_ns);
 }
 
 /* Then the host's work in that time was hidden, and may be that of a later step. */

@@ -106,7 +106,24 @@ static void add_trigger(struct buffer *out, const struct sidetrace_report *repor
     buffer_add_byte(out, '\n');
 }
 
-void job_add_headlines(struct buffer *out, const struct job *job)
+/* What happens every few steps is easily missed by a short capture. */
+static void suggest_more_steps(struct buffer *out, const struct job *job, int64_t slow_step_ns)
+{
+    const struct step_spread *spread = &job_leading_trace(job)->summary.spread;
+    if (spread->count == 0 || spread->count >= FEW_STEPS)
+        return;
+    if (job->findings.count == 0 && spread->longest_ns / 2 > spread->shortest_ns)
+        buffer_add_string(out, "These few steps differ much.");
+    else if (spread->longest_ns < slow_step_ns / 3 * 2)
+        buffer_printf(out,
+                      "One in ten of the job's recent steps took %s or more, but none of these.",
+                      duration_text(slow_step_ns).text);
+    else
+        return;
+    buffer_add_string(out, " To learn why, capture with --steps 20.\n");
+}
+
+void job_add_headlines(struct buffer *out, const struct job *job, int64_t slow_step_ns)
 {
     const struct job_trace *leading = job_leading_trace(job);
     char who[48] = "";
@@ -121,11 +138,7 @@ void job_add_headlines(struct buffer *out, const struct job *job)
     }
     if (job->findings.count == 0)
         buffer_add_string(out, "Findings: none.\n");
-    const struct step_spread *spread = &leading->summary.spread;
-    if (job->findings.count == 0 && spread->count < FEW_STEPS &&
-        spread->longest_ns / 2 > spread->shortest_ns)
-        buffer_add_string(out,
-                          "These few steps differ much. To learn why, capture with --steps 20.\n");
+    suggest_more_steps(out, job, slow_step_ns);
     add_stuck_lines(out, job);
     add_trigger(out, &leading->info.report);
     buffer_add_byte(out, '\n');

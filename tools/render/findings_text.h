@@ -7,5 +7,7 @@
 void summary_add_phase_line(struct buffer *out, const struct summary *summary, const char *who);
 /* The trace that the first finding is about, or else the first. */
 const struct job_trace *job_leading_trace(const struct job *job);
-/* That trace's phases and trigger, the findings, and after a hang where everyone is. */
-void job_add_headlines(struct buffer *out, const struct job *job);
+/* That trace's phases and trigger, the findings, and after a hang where everyone is.
+ * `slow_step_ns` is the 90th percentile of the job's steps before the capture if that is slow, or
+ * 0. */
+void job_add_headlines(struct buffer *out, const struct job *job, int64_t slow_step_ns);

@@ -1,0 +1,178 @@
+"""Common mistakes in a training script: in a real job, and at their limits in made traces."""
+
+import gzip
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from jobs import PIPES, ROOT, SIDETRACE, cli, cli_json, status_of, wait_until
+from made_traces import sampled, span, write
+from test_findings import OF_THE_MACHINE, findings_of, line_of, marked
+from test_views import FORWARD, LIBRARY, MAIN, MS, steps_of
+
+JOB = ROOT / "tests/python/gpt2_job.py"
+MISTAKES = ["none", "anomaly", "mask", "statistics", "growing_tensor", "short_epochs"]
+
+
+@pytest.fixture(scope="module")
+def captures(tmp_path_factory):
+    """For each mistake, what a plain capture printed and its trace."""
+    directory = tmp_path_factory.mktemp("mistakes")
+    results = {}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SIDETRACE_DIR", str(tmp_path_factory.mktemp("d")))
+        patch.delenv("SIDETRACE_PARENT", raising=False)
+        command = [SIDETRACE, "run", "--", sys.executable, JOB, *MISTAKES]
+        options = PIPES | {"stdin": subprocess.PIPE, "stderr": None}
+        with subprocess.Popen(command, cwd=directory, **options) as job:  # it ends with its input
+            for name in MISTAKES:
+                assert job.stdout.readline() == f"{name}\n"
+                trace = directory / f"{name}.json"
+                results[name] = cli("capture", "-o", trace).stdout, trace
+                print(file=job.stdin, flush=True)
+    return results
+
+
+def own_findings(trace):
+    return [each for each in findings_of(trace) if each["kind"] not in OF_THE_MACHINE]
+
+
+def test_the_healthy_script_has_no_finding(captures):
+    assert own_findings(captures["none"][1]) == []
+
+
+@pytest.mark.parametrize(
+    ("mistake", "kind", "advice"),
+    [
+        ("mask", "tensor_creation", "create them once"),
+        ("statistics", "outside_model", "Do that less often"),
+        ("growing_tensor", "outside_model", "join them once"),
+        ("short_epochs", "slow_step", "persistent_workers=True"),
+    ],
+)
+def test_a_plain_capture_names_the_line_and_the_remedy(captures, mistake, kind, advice):
+    printed, trace = captures[mistake]
+    finding = next(each for each in findings_of(trace) if each["kind"] == kind)
+    assert line_of(finding) == marked(JOB, mistake), printed
+    assert advice in finding["text"]
+    assert advice in " ".join(printed.split())
+
+
+def test_anomaly_detection_is_named(captures):
+    printed, trace = captures["anomaly"]
+    assert own_findings(trace)[0]["kind"] == "anomaly_detection", printed
+    assert "set_detect_anomaly(True)" in printed
+
+
+def slow_until_captured():
+    import time
+
+    import sidetrace
+
+    for number in range(10**6):
+        time.sleep(0.3 if number < 24 and number % 4 == 0 else 0.02)
+        sidetrace.step()
+
+
+def test_a_capture_says_that_it_missed_the_slow_steps(launch):
+    job = launch(slow_until_captured)
+    wait_until(lambda: (status_of(job)["step"] or 0) > 24)
+    assert re.search(r"^(One in ten|These few) .* --steps 20\.$", cli("capture").stdout, re.M)
+
+
+OWN_LINE = [MAIN, "helper (/proj/train.py:4)"]
+
+
+def made_job(name, stack, has_gradient=False, has_optimizer=True, backward=(), **members):
+    """In steps of 100 ms: 40 in that operator, then 20 forward, 30 backward and 10 to update."""
+
+    def node(start, sequence):
+        args = {"Sequence number": sequence, "Fwd thread id": 1}
+        return span("autograd::engine::evaluate_function: Backward0", start, 15 * MS, **args)
+
+    def step(start, number):
+        first, second = 2 * number, 2 * number + 1
+        update = "Optimizer.step#SGD.step" if has_optimizer else "update"
+        return [
+            span(name, start, 40 * MS, **{"Sequence number": first if has_gradient else second}),
+            *sampled(stack, start, 40 * MS),
+            span("aten::mm", start + 40 * MS, 20 * MS, **{"Sequence number": second}),
+            *sampled(FORWARD, start + 40 * MS, 20 * MS),
+            node(start + 60 * MS, second),
+            *(span(each, start + 60 * MS, 10 * MS) for each in backward),
+            node(start + 75 * MS, first if has_gradient else second),
+            *sampled([MAIN, f"backward ({LIBRARY}/torch/_tensor.py:1)"], start + 60 * MS, 30 * MS),
+            span(update, start + 90 * MS, 10 * MS, "user_annotation"),
+        ]
+
+    write("t.json", steps_of(step), **members)
+    return {each["kind"]: round(each["share"], 2) for each in findings_of("t.json")}
+
+
+def phases():
+    (summary,) = cli_json("summary", "t.json", "--by", "phase")
+    each_step = {row["name"]: round(250 * row["seconds"]) for row in summary["rows"]}
+    return {name: milliseconds for name, milliseconds in each_step.items() if milliseconds}
+
+
+def test_operators_before_the_model_are_not_its_forward_pass():
+    assert made_job("aten::sort", OWN_LINE) == {"outside_model": 0.4}
+    assert phases() == {"other": 40, "forward": 20, "backward": 30, "optimizer": 10}
+
+
+@pytest.mark.parametrize(
+    ("stack", "options"),
+    [
+        (OWN_LINE, {"has_gradient": True}),
+        (FORWARD, {}),
+        (OWN_LINE, {"has_optimizer": False}),
+        (OWN_LINE, {"deviceProperties": [{"id": 0, "name": "GPU", "totalGlobalMem": 1 << 30}]}),
+    ],
+    ids=["a model of functions", "a frozen module", "an update by hand", "a GPU's host"],
+)
+def test_what_may_be_training_is_not_outside_the_model(stack, options):
+    assert made_job("aten::mm", stack, **options) == {}
+
+
+def test_only_a_forward_pass_creates_tensors_needlessly():
+    assert made_job("aten::zeros", FORWARD) == {"tensor_creation": 0.4}
+    assert made_job("aten::mm", FORWARD, backward=["aten::zeros"]) == {}
+
+
+def test_a_module_may_concatenate():
+    assert made_job("aten::cat", FORWARD) == {}
+
+
+def test_checks_for_nan_count_only_under_anomaly_detection():
+    saving = [*FORWARD, f"format_stack ({LIBRARY}/torch/fx/traceback.py:1)"]
+    assert made_job("aten::mm", saving, backward=["aten::isnan"]) == {"anomaly_detection": 0.5}
+    assert made_job("aten::mm", FORWARD, backward=["aten::isnan"]) == {}
+
+
+@pytest.mark.parametrize(
+    "frame", ["__next__ ({}/torch/utils/data/dataloader.py:1)", "step ({}/torch/optim/sgd.py:1)"]
+)
+def test_a_late_sample_does_not_outweigh_the_spans(frame):
+    made_job("aten::mm", [MAIN, frame.format(LIBRARY)], has_gradient=True)
+    events = json.loads(Path("t.json").read_text())["traceEvents"]
+    write(
+        "t.json", [*events, span("enumerate(DataLoader)#_Iter.__next__", 0, 1, "user_annotation")]
+    )
+    assert findings_of("t.json") == []
+    assert phases() == {"forward": 60, "backward": 30, "optimizer": 10}
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [("PjitFunction", "in one jax.jit"), ("StepMarker", "between two syncs")]
+)
+def test_advice_on_launches_fits_the_framework(call, advice):
+    text = gzip.decompress((ROOT / "tests/gpu/traces/jax.json.gz").read_bytes()).decode()
+    Path("t.json").write_text(text.replace("PjitFunction", call))
+    (finding,) = [each for each in findings_of("t.json") if each["kind"] == "launch_bound"]
+    assert advice in finding["text"]
+    assert "torch.compile" not in finding["text"]
