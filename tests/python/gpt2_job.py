@@ -14,7 +14,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 from transformers import GPT2Config, GPT2LMHeadModel
 
-VOCABULARY, LENGTH, MAX_LENGTH, BATCH = 1000, 64, 6000, 8
+VOCABULARY, LENGTH, MAX_LENGTH, BATCH = 1000, 64, 5000, 8
 WARM_STEPS = 4
 
 

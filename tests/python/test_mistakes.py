@@ -18,6 +18,14 @@ JOB = ROOT / "tests/python/gpt2_job.py"
 MISTAKES = ["none", "anomaly", "mask", "statistics", "growing_tensor", "short_epochs"]
 
 
+def capture(trace):
+    """Nothing if a busy machine kept the sampler from running."""
+    trace.unlink(missing_ok=True)
+    printed = cli("capture", "-o", trace).stdout
+    (summary,) = cli_json("summary", trace)
+    return (summary["samples"] or {"count": 0})["count"] >= 40 and (printed, trace)
+
+
 @pytest.fixture(scope="module")
 def captures(tmp_path_factory):
     """For each mistake, what a plain capture printed and its trace."""
@@ -31,8 +39,7 @@ def captures(tmp_path_factory):
         with subprocess.Popen(command, cwd=directory, **options) as job:  # it ends with its input
             for name in MISTAKES:
                 assert job.stdout.readline() == f"{name}\n"
-                trace = directory / f"{name}.json"
-                results[name] = cli("capture", "-o", trace).stdout, trace
+                results[name] = wait_until(lambda name=name: capture(directory / f"{name}.json"))
                 print(file=job.stdin, flush=True)
     return results
 
@@ -82,6 +89,14 @@ def test_a_capture_says_that_it_missed_the_slow_steps(launch):
     job = launch(slow_until_captured)
     wait_until(lambda: (status_of(job)["step"] or 0) > 24)
     assert re.search(r"^(One in ten|These few) .* --steps 20\.$", cli("capture").stdout, re.M)
+
+
+def test_a_trace_with_hardly_any_samples_says_so():
+    events = steps_of(lambda start, _: [span("aten::mm", start, 100 * MS)])
+    state, *frames = sampled(FORWARD, 0, 400 * MS)
+    for count, is_said in (1, True), (400, False):
+        write("t.json", [*events, state | {"args": {"samples": count}}, *frames])
+        assert ("too few samples" in cli("summary", "t.json").stdout) == is_said
 
 
 OWN_LINE = [MAIN, "helper (/proj/train.py:4)"]
@@ -167,8 +182,7 @@ def test_a_late_sample_does_not_outweigh_the_spans(frame):
 
 
 @pytest.mark.parametrize(
-    ("call", "advice"),
-    [("PjitFunction", "in one jax.jit"), ("StepMarker", "between two syncs")]
+    ("call", "advice"), [("PjitFunction", "in one jax.jit"), ("StepMarker", "between two syncs")]
 )
 def test_advice_on_launches_fits_the_framework(call, advice):
     text = gzip.decompress((ROOT / "tests/gpu/traces/jax.json.gz").read_bytes()).decode()

@@ -8,7 +8,7 @@
 #include "findings/findings.h"
 #include "render/view_text.h"
 
-enum { MAX_STUCK_LINES = 32, FEW_STEPS = 8 };
+enum { MAX_STUCK_LINES = 32, FEW_STEPS = 8, FEW_SAMPLES = 10 };
 
 void summary_add_phase_line(struct buffer *out, const struct summary *summary, const char *who)
 {
@@ -109,18 +109,24 @@ static void add_trigger(struct buffer *out, const struct sidetrace_report *repor
 /* What happens every few steps is easily missed by a short capture. */
 static void suggest_more_steps(struct buffer *out, const struct job *job, int64_t slow_step_ns)
 {
-    const struct step_spread *spread = &job_leading_trace(job)->summary.spread;
+    const struct summary *summary = &job_leading_trace(job)->summary;
+    const struct step_spread *spread = &summary->spread;
     if (spread->count == 0 || spread->count >= FEW_STEPS)
         return;
-    if (job->findings.count == 0 && spread->longest_ns / 2 > spread->shortest_ns)
-        buffer_add_string(out, "These few steps differ much.");
+    bool has_none = job->findings.count == 0;
+    bool lacks_samples = model_has_samples(&summary->model) &&
+                         summary->model.threads.samples < FEW_SAMPLES &&
+                         spread->total_ns > 100 * MILLISECOND;
+    if (has_none && spread->longest_ns / 2 > spread->shortest_ns)
+        buffer_add_string(out,
+                          "These few steps differ much. To learn why, capture with --steps 20.\n");
     else if (spread->longest_ns < slow_step_ns / 3 * 2)
         buffer_printf(out,
-                      "One in ten of the job's recent steps took %s or more, but none of these.",
+                      "One in ten of the job's recent steps took %s or more, but none of these. "
+                      "To learn why, capture with --steps 20.\n",
                       duration_text(slow_step_ns).text);
-    else
-        return;
-    buffer_add_string(out, " To learn why, capture with --steps 20.\n");
+    else if (has_none && lacks_samples)
+        buffer_add_string(out, "There are too few samples to be sure. Capture with --steps 20.\n");
 }
 
 void job_add_headlines(struct buffer *out, const struct job *job, int64_t slow_step_ns)
