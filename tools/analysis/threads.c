@@ -47,39 +47,20 @@ static enum mark mark_named(struct text name)
 /* The name is without "aten::". MARKS for none. */
 static enum mark mark_of_aten(struct text name)
 {
-#define RULE(name, mark)              \
-    {                                 \
-        {name, sizeof name - 1}, mark \
-    }
     static const struct {
-        struct text name;
+        const char *name;
         enum mark mark;
     } rules[] = {
-        RULE("ones", MARK_FILL),
-        RULE("zeros", MARK_FILL),
-        RULE("full", MARK_FILL),
-        RULE("ones_like", MARK_FILL),
-        RULE("zeros_like", MARK_FILL),
-        RULE("full_like", MARK_FILL),
-        RULE("new_ones", MARK_FILL),
-        RULE("new_zeros", MARK_FILL),
-        RULE("new_full", MARK_FILL),
-        RULE("eye", MARK_FILL),
-        RULE("arange", MARK_FILL),
-        RULE("linspace", MARK_FILL),
-        RULE("tril", MARK_FILL),
-        RULE("triu", MARK_FILL),
-        RULE("tril_", MARK_FILL),
-        RULE("triu_", MARK_FILL),
-        RULE("cat", MARK_CONCAT),
-        RULE("isnan", MARK_NAN_CHECK),
-        RULE("ne", MARK_NAN_CHECK),
-        RULE("any", MARK_NAN_CHECK),
-        RULE("_is_any_true", MARK_NAN_CHECK),
+        {"ones", MARK_FILL},      {"zeros", MARK_FILL},      {"full", MARK_FILL},
+        {"ones_like", MARK_FILL}, {"zeros_like", MARK_FILL}, {"full_like", MARK_FILL},
+        {"new_ones", MARK_FILL},  {"new_zeros", MARK_FILL},  {"new_full", MARK_FILL},
+        {"eye", MARK_FILL},       {"arange", MARK_FILL},     {"linspace", MARK_FILL},
+        {"tril", MARK_FILL},      {"triu", MARK_FILL},       {"tril_", MARK_FILL},
+        {"triu_", MARK_FILL},     {"cat", MARK_CONCAT},      {"isnan", MARK_NAN_CHECK},
+        {"ne", MARK_NAN_CHECK},   {"any", MARK_NAN_CHECK},   {"_is_any_true", MARK_NAN_CHECK},
     };
-#undef RULE
-    for (size_t at = 0; at < COUNT_OF(rules); at++)
-        if (text_equals(name, rules[at].name))
+    for (size_t at = 0; name.length > 0 && at < COUNT_OF(rules); at++)
+        if (name.bytes[0] == rules[at].name[0] && text_is(name, rules[at].name))
             return rules[at].mark;
     return MARKS;
 }

@@ -10,6 +10,7 @@
 #include "cli/targets.h"
 #include "client/coordinator.h"
 #include "findings/findings.h"
+#include "findings/slow_step.h"
 #include "model/report.h"
 #include "render/findings_text.h"
 #include "render/summary_text.h"

@@ -1,10 +1,11 @@
 /* The slowest step, and what it did that its neighbours did not. */
+#include "findings/slow_step.h"
+
 #include <inttypes.h>
 
 #include "analysis/extra_time.h"
 #include "analysis/stragglers.h"
 #include "findings/causes.h"
-#include "findings/findings.h"
 #include "findings/rules.h"
 
 #define MIN_EXCESS_NS (50 * MILLISECOND)
