@@ -1,5 +1,7 @@
 #include "flight/triggers.h"
 
+#include "base/arithmetic.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,13 +11,6 @@ enum { IGNORED_STEPS = 5, MIN_SAMPLES = 5, NEIGHBOURS = 2 };
 #define MIN_EXCESS_NS (20 * MILLISECOND)
 /* Ranks that report within this time report the same thing. */
 #define ECHO_NS (5 * SECOND)
-
-static int shortest_first(const void *left, const void *right)
-{
-    int64_t one = *(const int64_t *)left;
-    int64_t other = *(const int64_t *)right;
-    return (one > other) - (one < other);
-}
 
 static int64_t sample_count(const struct triggers *triggers)
 {
@@ -27,7 +22,7 @@ static int64_t median_ns(const struct triggers *triggers)
     int64_t sorted[MEDIAN_OF];
     size_t count = (size_t)sample_count(triggers);
     memcpy(sorted, triggers->durations, sizeof sorted);
-    qsort(sorted, count, sizeof *sorted, shortest_first);
+    qsort(sorted, count, sizeof *sorted, smallest_first);
     return sorted[count / 2];
 }
 

@@ -1,5 +1,7 @@
 #include "timeline/async_spans.h"
 
+#include "base/arithmetic.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -23,9 +25,8 @@ static void send_async_span(struct spans *spans, struct open_span *span, int64_t
 
 static int latest_first(const void *left, const void *right)
 {
-    int64_t left_ns = ((const struct open_span *)left)->start_ns;
-    int64_t right_ns = ((const struct open_span *)right)->start_ns;
-    return (left_ns < right_ns) - (left_ns > right_ns);
+    return compare_integers(((const struct open_span *)right)->start_ns,
+                            ((const struct open_span *)left)->start_ns);
 }
 
 void async_spans_send_all(struct spans *spans)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/arithmetic.h"
 #include "base/escape.h"
 #include "model/report.h"
 #include "writers/xspace.h"
@@ -238,9 +239,8 @@ static void add_environment(struct layout *layout, struct sidetrace_report repor
 
 static int earliest_first(const void *left, const void *right)
 {
-    int64_t left_ns = ((const struct xspace_step *)left)->start_ns;
-    int64_t right_ns = ((const struct xspace_step *)right)->start_ns;
-    return (left_ns > right_ns) - (left_ns < right_ns);
+    return compare_integers(((const struct xspace_step *)left)->start_ns,
+                            ((const struct xspace_step *)right)->start_ns);
 }
 
 int xspace_lay_out(struct xspace_pieces *pieces, const struct trace_info *info,

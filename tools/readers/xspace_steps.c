@@ -1,5 +1,7 @@
 #include "readers/xspace_steps.h"
 
+#include "base/arithmetic.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -74,9 +76,8 @@ static void keep_main_function(struct xspace_steps *steps)
 
 static int earliest_first(const void *left, const void *right)
 {
-    int64_t one = ((const struct step_mark *)left)->start_ns;
-    int64_t other = ((const struct step_mark *)right)->start_ns;
-    return (one > other) - (one < other);
+    return compare_integers(((const struct step_mark *)left)->start_ns,
+                            ((const struct step_mark *)right)->start_ns);
 }
 
 int xspace_steps_send(struct xspace_steps *steps, int64_t pid, struct event_consumer *consumer)
