@@ -17,7 +17,7 @@ static int add_mark(step_marks *marks, const struct trace_event *event, const st
     return mark ? 0 : -ENOMEM;
 }
 
-static int add_to(struct xspace_steps *steps, uint64_t scope, struct text name, int64_t more)
+static int add_count(struct xspace_steps *steps, uint64_t scope, struct text name, int64_t more)
 {
     int64_t *sum = string_table_value(&steps->names, scope, name);
     if (sum)
@@ -35,9 +35,10 @@ int xspace_steps_add(struct xspace_steps *steps, const struct trace_event *event
     if (module.length > 0)
         steps->work_end_ns = MAX(steps->work_end_ns, event->start_ns + event->duration_ns);
     if (text_starts(module, "jit_"))
-        return add_to(steps, SCOPE_MODULE_NS,
-                      (struct text){module.bytes + strlen("jit_"), module.length - strlen("jit_")},
-                      event->duration_ns);
+        return add_count(
+            steps, SCOPE_MODULE_NS,
+            (struct text){module.bytes + strlen("jit_"), module.length - strlen("jit_")},
+            event->duration_ns);
     if (text_is(event->name, "StepMarker"))
         return add_mark(&steps->syncs, event, NULL);
     struct text function = jitted_function(event->name);
@@ -49,7 +50,7 @@ int xspace_steps_add(struct xspace_steps *steps, const struct trace_event *event
         return 0;
     const struct text *name = string_table_intern(&steps->names, function);
     int err = name ? add_mark(&steps->calls, event, name) : -ENOMEM;
-    return err ? err : add_to(steps, SCOPE_CALLS, function, 1);
+    return err ? err : add_count(steps, SCOPE_CALLS, function, 1);
 }
 
 static int64_t sum_of(const struct xspace_steps *steps, uint64_t scope, const struct text *name)
