@@ -2,13 +2,11 @@
  * The others take a slow way, byte by byte into the scratch buffer, which alone finds errors. */
 #include "base/json_pull.h"
 
-#include <endian.h>
-
 #include "base/escape.h"
+#include "base/json_scan.h"
 #include "base/number.h"
 
 #define SLOW_WAY __attribute__((noinline))
-#define EACH_BYTE(byte) (UINT64_C(0x0101010101010101) * (byte))
 
 enum { END_OF_INPUT = -1 };
 
@@ -73,15 +71,10 @@ static bool accept(struct json *json, int byte)
     return true;
 }
 
-static inline bool is_space(int byte)
-{
-    return byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t';
-}
-
 static SLOW_WAY int peek_token_slowly(struct json *json)
 {
     int byte;
-    while (is_space(byte = peek_byte(json)))
+    while (json_is_space(byte = peek_byte(json)))
         json->at++;
     return byte;
 }
@@ -90,7 +83,7 @@ static inline int peek_token(struct json *json)
 {
     for (const char *at = json->at; at != json->end; at++) {
         int byte = (unsigned char)*at;
-        if (byte > ' ' || !is_space(byte)) {
+        if (byte > ' ' || !json_is_space(byte)) {
             json->at = at;
             return byte;
         }
@@ -125,15 +118,10 @@ static SLOW_WAY enum json_type type_of_word(const struct json *json, int byte)
     return byte == 't' || byte == 'f' ? JSON_BOOL : byte == 'n' ? JSON_NULL : JSON_INVALID;
 }
 
-static inline bool is_digit(int byte)
-{
-    return byte >= '0' && byte <= '9';
-}
-
 static inline enum json_type peek_type(struct json *json)
 {
     int byte = peek_token(json);
-    return is_digit(byte) || byte == '-' ? JSON_NUMBER
+    return json_is_digit(byte) || byte == '-' ? JSON_NUMBER
            : byte == '"'                 ? JSON_STRING
            : byte == '['                 ? JSON_ARRAY
            : byte == '{'                 ? JSON_OBJECT
@@ -186,8 +174,8 @@ static uint32_t read_escape(struct json *json)
     bool is_valid = accept(json, 'u');
     for (int place = 0; place < 4 && is_valid; place++) {
         int byte = peek_byte(json);
-        is_valid = is_digit(byte) || ((byte | 0x20) >= 'a' && (byte | 0x20) <= 'f');
-        unit = 16 * unit + (uint32_t)(is_digit(byte) ? byte - '0' : (byte | 0x20) - 'a' + 10);
+        is_valid = json_is_digit(byte) || ((byte | 0x20) >= 'a' && (byte | 0x20) <= 'f');
+        unit = 16 * unit + (uint32_t)(json_is_digit(byte) ? byte - '0' : (byte | 0x20) - 'a' + 10);
         json->at += is_valid;
     }
     if (is_valid)
@@ -219,29 +207,6 @@ static void note_damage(struct json *json, enum json_damage damage, int64_t offs
     if (!json->has_damage[damage])
         json->damage_offsets[damage] = offset;
     json->has_damage[damage] = true;
-}
-
-static inline uint64_t word_at(const char *at)
-{
-    uint64_t word;
-    memcpy(&word, at, sizeof word);
-    return le64toh(word);
-}
-
-/* The first quote, backslash, control character or byte beyond ASCII, eight bytes at a time. */
-static inline const char *skip_plain_text(const char *at, const char *end)
-{
-    for (; end - at >= 8; at += 8) {
-        uint64_t word = word_at(at);
-        /* A subtraction sets the top bit of the first byte that is too small for it. */
-        uint64_t found = word | (word - EACH_BYTE(' ')) | ((word ^ EACH_BYTE('"')) - EACH_BYTE(1)) |
-                         ((word ^ EACH_BYTE('\\')) - EACH_BYTE(1));
-        if ((found &= EACH_BYTE(0x80)) != 0)
-            return at + __builtin_ctzll(found) / 8;
-    }
-    while (at != end && (signed char)*at >= ' ' && *at != '"' && *at != '\\')
-        at++;
-    return at;
 }
 
 static void read_beyond_ascii(struct json *json)
@@ -279,7 +244,7 @@ static SLOW_WAY struct text read_string_slowly(struct json *json)
             if (byte < ' ')
                 note_damage(json, JSON_RAW_CONTROL, json_offset(json));
             const char *start = json->at;
-            json->at = skip_plain_text(start + 1, json->end);
+            json->at = json_skip_plain_text(start + 1, json->end);
             keep(json, start, (size_t)(json->at - start));
         }
     }
@@ -287,24 +252,11 @@ static SLOW_WAY struct text read_string_slowly(struct json *json)
     return buffer_text(&json->scratch);
 }
 
-/* The closing quote of a plain string that comes next and has a byte after it; or NULL. */
-static inline const char *find_closing_quote(struct json *json)
-{
-    if (peek_token(json) != '"')
-        return NULL;
-    const char *quote = skip_plain_text(json->at + 1, json->end);
-    return json->end - quote > 1 && *quote == '"' && quote - json->at <= JSON_MAX_STRING ? quote
-                                                                                         : NULL;
-}
-
 static inline struct text read_string(struct json *json)
 {
-    const char *quote = find_closing_quote(json);
-    if (UNLIKELY(!quote))
-        return read_string_slowly(json);
-    struct text text = {json->at + 1, (size_t)(quote - json->at - 1)};
-    json->at = quote + 1;
-    return text;
+    struct text text;
+    peek_token(json);
+    return json_try_string(json, &text) ? text : read_string_slowly(json);
 }
 
 static void read_word(struct json *json, const char *word)
@@ -314,51 +266,13 @@ static void read_word(struct json *json, const char *word)
             fail_expecting(json, "expected a value");
 }
 
-static inline const char *skip_digits(const char *at, const char *end)
-{
-    for (; end - at >= 8; at += 8) {
-        uint64_t word = word_at(at);
-        uint64_t found = word | (word - EACH_BYTE('0')) | (word + EACH_BYTE(0x7f - '9'));
-        if ((found &= EACH_BYTE(0x80)) != 0)
-            return at + __builtin_ctzll(found) / 8;
-    }
-    while (at != end && is_digit(*at))
-        at++;
-    return at;
-}
-
-/* Where the number at `at`, which is before `end`, stops; or NULL if it is malformed. */
-static inline const char *skip_number(const char *at, const char *end)
-{
-    const char *digits = at + (*at == '-');
-    at = skip_digits(digits, end);
-    if (at == digits || (*digits == '0' && at - digits > 1))
-        return NULL;
-    if (at != end && *at == '.') {
-        digits = at + 1;
-        if ((at = skip_digits(digits, end)) == digits)
-            return NULL;
-    }
-    if (at != end && (*at | 0x20) == 'e') {
-        digits = at + 1 + (end - at > 1 && (at[1] == '-' || at[1] == '+'));
-        if ((at = skip_digits(digits, end)) == digits)
-            return NULL;
-    }
-    return at;
-}
-
-static inline bool ends_number(int byte)
-{
-    return byte == ',' || byte <= ' ' || byte == '}' || byte == ']';
-}
-
 static SLOW_WAY struct text read_number_slowly(struct json *json)
 {
     json->scratch.length = 0;
     if (peek_type(json) != JSON_NUMBER)
         fail_expecting(json, "expected a number");
     int64_t offset = json_offset(json);
-    while (!ends_number(peek_byte(json)))
+    while (!json_ends_number(peek_byte(json)))
         keep(json, json->at++, 1);
     struct text text = buffer_text(&json->scratch);
     const char *end = text.bytes + text.length;
@@ -367,7 +281,7 @@ static SLOW_WAY struct text read_number_slowly(struct json *json)
         fail_expecting(json, NULL);
     } else if (json->is_lenient && number_not_finite(text, &value)) {
         note_damage(json, JSON_NOT_FINITE, offset);
-    } else if (!json->error && skip_number(text.bytes, end) != end) {
+    } else if (!json->error && json_skip_number(text.bytes, end) != end) {
         json_fail(json, text.bytes[0] > '9' ? "expected a value" : "a malformed number");
         json->error_offset = offset;
     }
@@ -376,13 +290,9 @@ static SLOW_WAY struct text read_number_slowly(struct json *json)
 
 static inline struct text read_number(struct json *json)
 {
-    const char *stop = peek_token(json) == END_OF_INPUT ? NULL : skip_number(json->at, json->end);
-    if (UNLIKELY(!stop || stop == json->end || !ends_number((unsigned char)*stop) ||
-                 stop - json->at > JSON_MAX_STRING))
-        return read_number_slowly(json);
-    struct text text = {json->at, (size_t)(stop - json->at)};
-    json->at = stop;
-    return text;
+    struct text text;
+    peek_token(json);
+    return json_try_number(json, &text) ? text : read_number_slowly(json);
 }
 
 struct text json_number(struct json *json)
@@ -434,12 +344,14 @@ bool json_next_key(struct json *json)
 {
     if (!next_member(json, '}'))
         return false;
-    const char *quote = find_closing_quote(json);
-    if (UNLIKELY(!quote || quote[1] != ':')) /* looking for the colon may replace the piece */
-        return read_key_slowly(json);
-    json->key = (struct text){json->at + 1, (size_t)(quote - json->at - 1)};
-    json->at = quote + 2;
-    return true;
+    peek_token(json);
+    const char *start = json->at;
+    if (json_try_string(json, &json->key) && *json->at == ':') {
+        json->at++;
+        return true;
+    }
+    json->at = start; /* looking for the colon may replace the piece, so the key is copied */
+    return read_key_slowly(json);
 }
 
 struct text json_string(struct json *json)

@@ -8,7 +8,43 @@
 /* Viewers hold ids in doubles. */
 #define TITLED_FLOWS (UINT64_C(1) << 52)
 
-static struct text keep_text(struct json *json, struct buffer *keep, struct text text)
+/* What a key means in an event, and in its arguments. */
+enum member {
+    MEMBER_PHASE = JSON_FIRST_MEANING,
+    MEMBER_CATEGORY,
+    MEMBER_NAME,
+    MEMBER_PID,
+    MEMBER_TID,
+    MEMBER_START,
+    MEMBER_DURATION,
+    MEMBER_ID,
+    MEMBER_ARGS,
+    MEMBER_RARE,
+};
+
+enum arg {
+    ARG_UNWANTED = JSON_FIRST_MEANING,
+    ARG_WANTED,
+    ARG_OLD_SHAPES,
+    ARG_EXTERNAL_ID,
+    ARG_CLIPPED,
+    ARG_UNFINISHED,
+};
+
+static inline struct text read_string(struct json *json)
+{
+    struct text text;
+    return json_try_string(json, &text) ? text : json_string(json);
+}
+
+static inline void skip_value(struct json *json)
+{
+    struct text text;
+    if (!json_try_string(json, &text) && !json_try_number(json, &text))
+        json_skip(json);
+}
+
+static inline struct text keep_text(struct json *json, struct buffer *keep, struct text text)
 {
     keep->length = 0;
     buffer_add(keep, text.bytes, text.length);
@@ -61,10 +97,9 @@ static int64_t row_id_of(struct json_entry *entry, struct json *json, struct tex
     return id;
 }
 
-static int64_t read_row_id(struct json_entry *entry, struct json *json, struct buffer *title,
+static int64_t read_odd_row_id(struct json_entry *entry, struct json *json, struct buffer *title,
                            bool *has_title)
 {
-    *has_title = false;
     enum json_type type = json_peek(json);
     if (type != JSON_STRING && type != JSON_NUMBER)
         return json_integer(json);
@@ -73,7 +108,7 @@ static int64_t read_row_id(struct json_entry *entry, struct json *json, struct b
     int64_t id;
     if (number_scaled(text, 1, &id) == 0)
         return id;
-    *has_title = true;
+    *has_title = entry->has_met_title = true;
     keep_text(json, title, text);
     size_t prefix = text_starts(text, "stream ") ? strlen("stream ") : 0; /* an old Kineto's */
     if (number_scaled((struct text){text.bytes + prefix, text.length - prefix}, 1, &id) == 0)
@@ -81,8 +116,15 @@ static int64_t read_row_id(struct json_entry *entry, struct json *json, struct b
     return row_id_of(entry, json, text);
 }
 
-/* 0 for a value that is no id. */
-static int64_t read_id(struct json *json)
+static inline int64_t read_row_id(struct json_entry *entry, struct json *json, struct buffer *title,
+                           bool *has_title)
+{
+    uint64_t id;
+    *has_title = false;
+    return json_try_decimal(json, 0, &id) ? (int64_t)id : read_odd_row_id(entry, json, title, has_title);
+}
+
+static int64_t read_odd_id(struct json *json)
 {
     enum json_type type = json_peek(json);
     if (type != JSON_STRING && type != JSON_NUMBER) {
@@ -94,8 +136,14 @@ static int64_t read_id(struct json *json)
     return number_scaled(text, 1, &id) == 0 ? id : (int64_t)(hash_text(text) % TITLED_FLOWS);
 }
 
-/* False for null, an infinity or NaN. */
-static bool read_microseconds(struct json *json, int64_t *time_ns)
+/* 0 for a value that is no id. */
+static inline int64_t read_id(struct json *json)
+{
+    uint64_t id;
+    return json_try_decimal(json, 0, &id) ? (int64_t)id : read_odd_id(json);
+}
+
+static bool read_odd_microseconds(struct json *json, int64_t *time_ns)
 {
     enum json_type type = json_peek(json);
     if (type != JSON_NUMBER && type != JSON_STRING) {
@@ -112,6 +160,18 @@ static bool read_microseconds(struct json *json, int64_t *time_ns)
     else if (err == -ERANGE || *time_ns > LARGEST_TIME_NS || *time_ns < -LARGEST_TIME_NS)
         json_fail(json, "a time is out of range");
     return err == 0;
+}
+
+/* False for null, an infinity or NaN. */
+static inline bool read_microseconds(struct json *json, int64_t *time_ns)
+{
+    uint64_t plain_ns;
+    if (!json_try_decimal(json, 3, &plain_ns))
+        return read_odd_microseconds(json, time_ns);
+    if (plain_ns > LARGEST_TIME_NS)
+        json_fail(json, "a time is out of range");
+    *time_ns = (int64_t)MIN(plain_ns, LARGEST_TIME_NS);
+    return true;
 }
 
 static uint64_t length_bit(size_t length)
@@ -140,6 +200,16 @@ static bool is_wanted(const struct json_entry *entry, struct text key)
     return false;
 }
 
+static unsigned meaning_of_arg(const void *entry, struct text key)
+{
+    if (text_is(key, "Input dims"))
+        return is_wanted(entry, TEXT("Input Dims")) ? ARG_OLD_SHAPES : ARG_UNWANTED;
+    return text_is(key, "External id") || text_is(key, "external id") ? ARG_EXTERNAL_ID
+           : text_is(key, "clipped") ? ARG_CLIPPED
+           : text_is(key, "unfinished") ? ARG_UNFINISHED
+           : is_wanted(entry, key) ? ARG_WANTED : ARG_UNWANTED;
+}
+
 static void read_flag(struct json_entry *entry, struct json *json, struct text key, bool *flag)
 {
     if (json_peek(json) == JSON_BOOL)
@@ -150,18 +220,18 @@ static void read_flag(struct json_entry *entry, struct json *json, struct text k
 
 static void read_args(struct json_entry *entry, struct json *json)
 {
-    for (json_enter_object(json); json_next_key(json);) {
-        struct text key = json_key_is(json, "Input dims") ? TEXT("Input Dims") : json_key(json);
-        if (text_is(key, "External id") || text_is(key, "external id"))
+    struct json_key_set *next = json_keys_enter(&entry->arg_keys, json);
+    for (unsigned arg; (arg = json_keys_next(&entry->arg_keys, &next, json, meaning_of_arg, entry));) {
+        if (arg == ARG_UNWANTED)
+            skip_value(json);
+        else if (arg == ARG_EXTERNAL_ID)
             entry->event.id = read_id(json);
-        else if (text_is(key, "clipped"))
+        else if (arg == ARG_CLIPPED)
             read_flag(entry, json, TEXT("clipped"), &entry->event.is_clipped);
-        else if (text_is(key, "unfinished"))
+        else if (arg == ARG_UNFINISHED)
             read_flag(entry, json, TEXT("unfinished"), &entry->event.is_unfinished);
-        else if (is_wanted(entry, key))
-            arg_list_read(&entry->args, key, json);
         else
-            json_skip(json);
+            arg_list_read(&entry->args, arg == ARG_WANTED ? json_key(json) : TEXT("Input Dims"), json);
     }
 }
 
@@ -171,6 +241,7 @@ static void clear(struct json_entry *entry)
     entry->flow_id = 0;
     entry->has_local_id = entry->has_flow_in = entry->has_flow_out = false;
     entry->has_time = entry->has_pid_title = entry->has_tid_title = false;
+    entry->has_met_title = false;
     entry->event =
         (struct trace_event){.category = TEXT(""), .name = TEXT(""), .self_ns = SIDETRACE_UNSET};
     arg_list_clear(&entry->args);
@@ -178,7 +249,7 @@ static void clear(struct json_entry *entry)
 
 static char read_phase(struct json *json)
 {
-    struct text phase = json_string(json);
+    struct text phase = read_string(json);
     return (char)(phase.length == 1 ? phase.bytes[0] : 0);
 }
 
@@ -199,31 +270,45 @@ static void read_rare_member(struct json_entry *entry, struct json *json)
     }
 }
 
+static unsigned meaning_of_member(const void *unused, struct text key)
+{
+    (void)unused;
+    return text_is(key, "ph") ? MEMBER_PHASE
+         : text_is(key, "cat") ? MEMBER_CATEGORY
+         : text_is(key, "name") ? MEMBER_NAME
+         : text_is(key, "pid") ? MEMBER_PID
+         : text_is(key, "tid") ? MEMBER_TID
+         : text_is(key, "ts") ? MEMBER_START
+         : text_is(key, "dur") ? MEMBER_DURATION
+         : text_is(key, "id") ? MEMBER_ID
+         : text_is(key, "args") ? MEMBER_ARGS : MEMBER_RARE;
+}
+
 void json_entry_read(struct json_entry *entry, struct json *json)
 {
     struct trace_event *event = &entry->event;
     clear(entry);
-    for (json_enter_object(json); json_next_key(json);) {
-        if (json_key_is(json, "ph"))
+    struct json_key_set *next = json_keys_enter(&entry->keys, json);
+    for (unsigned member; (member = json_keys_next(&entry->keys, &next, json, meaning_of_member, NULL));) {
+        if (member == MEMBER_PHASE)
             entry->phase = read_phase(json);
         else if (json_entry_is_skipped(entry))
-            json_skip(json);
-        else if (json_key_is(json, "cat"))
-            event->category =
-                current_category(keep_text(json, &entry->category, json_string(json)));
-        else if (json_key_is(json, "name"))
-            event->name = keep_text(json, &entry->name, json_string(json));
-        else if (json_key_is(json, "pid"))
+            skip_value(json);
+        else if (member == MEMBER_CATEGORY)
+            event->category = keep_text(json, &entry->category, current_category(read_string(json)));
+        else if (member == MEMBER_NAME)
+            event->name = keep_text(json, &entry->name, read_string(json));
+        else if (member == MEMBER_PID)
             event->pid = read_row_id(entry, json, &entry->pid_title, &entry->has_pid_title);
-        else if (json_key_is(json, "tid"))
+        else if (member == MEMBER_TID)
             event->tid = read_row_id(entry, json, &entry->tid_title, &entry->has_tid_title);
-        else if (json_key_is(json, "ts"))
+        else if (member == MEMBER_START)
             entry->has_time = read_microseconds(json, &event->start_ns);
-        else if (json_key_is(json, "dur"))
+        else if (member == MEMBER_DURATION)
             read_microseconds(json, &event->duration_ns);
-        else if (json_key_is(json, "id"))
+        else if (member == MEMBER_ID)
             entry->flow_id = read_id(json);
-        else if (json_key_is(json, "args") && json_peek(json) == JSON_OBJECT)
+        else if (member == MEMBER_ARGS && (json_is_at(json, '{') || json_peek(json) == JSON_OBJECT))
             read_args(entry, json);
         else
             read_rare_member(entry, json);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/string_table.h"
+#include "readers/json_reader_keys.h"
 #include "readers/json_reader_values.h"
 
 /* A zeroed one is ready, and can be read into again and again. */
@@ -15,6 +16,7 @@ struct json_entry {
     bool has_flow_out;
     bool has_pid_title; /* the pid was a word, and is now a number made from it */
     bool has_tid_title;
+    bool has_met_title; /* even one that does not count, which may still have taken a number */
     struct buffer pid_title;
     struct buffer tid_title;
     struct buffer category;
@@ -25,6 +27,8 @@ struct json_entry {
     const char *const *wanted;
     uint64_t wanted_lengths[256]; /* by a key's first byte, a bit for each length */
     bool skips_flows;             /* the caller's, as in a consumer */
+    struct json_keys keys;
+    struct json_keys arg_keys;
 };
 
 /* Before the first is read. `wanted` is as a consumer's `wanted_args`. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/json_emit.h"
+#include "base/json_scan.h"
 #include "base/number.h"
 
 static void add_code_point(struct buffer *out, const unsigned char *bytes, size_t length)
@@ -93,6 +94,12 @@ static bool is_whole_number(struct text text)
 
 static void read_number(struct trace_arg *arg, struct json *json, struct buffer *strings)
 {
+    uint64_t plain;
+    if (json_try_decimal(json, 0, &plain)) {
+        arg->type = SIDETRACE_ARG_INT;
+        arg->integer = (int64_t)plain;
+        return;
+    }
     struct text text = json_number(json);
     if (!is_whole_number(text)) {
         arg->type = SIDETRACE_ARG_DOUBLE;
