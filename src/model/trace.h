@@ -129,6 +129,8 @@ struct event_consumer {
     /* A reader may leave out arguments with other keys. Ends with NULL; NULL itself means all. */
     const char *const *wanted_args;
     bool ignores_flows; /* so a reader may leave them out */
+    /* That a reader may use, or 0 for one on each processor. Only the caller's calls these. */
+    size_t max_threads;
     /* Gets the planes of an XSpace, other than the host's. */
     int (*piece)(struct event_consumer *sink, const struct xplane_piece *piece);
 };

@@ -61,14 +61,16 @@ int job_compare(struct job *job)
 int job_analyse(struct job *job, char *const *paths, size_t count, struct model_options options)
 {
     *job = (struct job){0};
+    size_t processors = processor_count();
     for (size_t at = 0; at < count; at++) {
         struct job_trace *trace = ARRAY_PUSH(&job->traces);
         if (!trace)
             return -ENOMEM;
         trace->path = paths[at];
         summary_init_for_job(&trace->summary, options);
+        trace->summary.sink.max_threads = MAX(processors / count, 1);
     }
-    parallel_for(count, processor_count(), read_trace, job->traces.items);
+    parallel_for(count, processors, read_trace, job->traces.items);
     return job_compare(job);
 }
 

@@ -32,12 +32,12 @@ static int pass_progress(struct event_consumer *consumer, double fraction)
     return target->progress ? target->progress(target, stage->from + stage->share * fraction) : 0;
 }
 
-static int64_t find_base(int fd)
+static int64_t find_base(const struct json_pass *pass)
 {
-    struct event_consumer consumer = {.event = ignore_event, .wanted_args = no_args};
-    struct json_pass *survey = json_pass_new(&consumer);
+    struct event_consumer consumer = {.event = ignore_event, .wanted_args = no_args, .max_threads = pass->consumer->max_threads};
+    struct json_pass *survey = json_pass_new(&consumer, pass->options);
     if (survey)
-        json_pass_run(survey, fd);
+        json_pass_run(survey, pass->pieces.input.fd);
     int64_t base_ns = survey ? survey->base_ns : 0;
     json_pass_free(survey);
     return base_ns;
@@ -54,10 +54,10 @@ static int consumer_error(int err, const char *path, struct error *error)
     return err ? error_system(error, err, "cannot read %s", path) : 0;
 }
 
-static int read_once(int fd, const char *path, struct event_consumer *consumer,
+static int read_once(const struct json_read_options *options, int fd, const char *path, struct event_consumer *consumer,
                      struct trace_info *info, struct error *error)
 {
-    struct json_pass *pass = json_pass_new(consumer);
+    struct json_pass *pass = json_pass_new(consumer, options);
     if (!pass)
         return consumer_error(-ENOMEM, path, error);
     pass->find_base = lseek(fd, 0, SEEK_CUR) >= 0 ? find_base : NULL;
@@ -69,7 +69,7 @@ static int read_once(int fd, const char *path, struct event_consumer *consumer,
     return err;
 }
 
-static int read_twice(int fd, const char *path, struct event_consumer *consumer,
+static int read_twice(const struct json_read_options *options, int fd, const char *path, struct event_consumer *consumer,
                       struct trace_info *info, struct error *error)
 {
     struct stage first = {
@@ -82,8 +82,9 @@ static int read_twice(int fd, const char *path, struct event_consumer *consumer,
         consumer,
         SURVEY_SHARE,
         1 - SURVEY_SHARE};
-    struct json_pass *survey = json_pass_new(&first.consumer);
-    struct json_pass *pass = json_pass_new(&second.consumer);
+    first.consumer.max_threads = second.consumer.max_threads = consumer->max_threads;
+    struct json_pass *survey = json_pass_new(&first.consumer, options);
+    struct json_pass *pass = json_pass_new(&second.consumer, options);
     int err = -ENOMEM;
     if (!survey || !pass) {
         consumer_error(err, path, error);
@@ -109,21 +110,28 @@ static int copy_pipe(int fd, FILE *copy)
     return fflush(copy) == 0 ? 0 : -errno;
 }
 
-int json_read(int fd, const char *path, struct event_consumer *consumer, struct trace_info *info,
+int json_read_with(const struct json_read_options *options, int fd, const char *path, struct event_consumer *consumer, struct trace_info *info,
               struct error *error)
 {
     memset(info, 0, sizeof *info);
     report_init(&info->report);
     if (!consumer->begin)
-        return read_once(fd, path, consumer, info, error);
+        return read_once(options, fd, path, consumer, info, error);
     if (lseek(fd, 0, SEEK_CUR) >= 0)
-        return read_twice(fd, path, consumer, info, error);
+        return read_twice(options, fd, path, consumer, info, error);
     FILE *copy = tmpfile(); /* a pipe can be read only once */
     if (!copy)
         return error_system(error, -errno, "cannot make a temporary copy of %s", path);
     int err = copy_pipe(fd, copy);
     err = err ? error_system(error, err, "cannot make a temporary copy of %s", path)
-              : read_twice(fileno(copy), path, consumer, info, error);
+              : read_twice(options, fileno(copy), path, consumer, info, error);
     fclose(copy);
     return err;
+}
+
+int json_read(int fd, const char *path, struct event_consumer *consumer, struct trace_info *info,
+              struct error *error)
+{
+    static const struct json_read_options usual = {128 * KIB, .min_parallel_size = 2 * MIB};
+    return json_read_with(&usual, fd, path, consumer, info, error);
 }

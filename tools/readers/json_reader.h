@@ -8,3 +8,13 @@
  * events. Any other gets those names last. `path` is for messages. */
 int json_read(int fd, const char *path, struct event_consumer *consumer, struct trace_info *info,
               struct error *error);
+
+/* How the work is divided. Tests change it, so that small files take the paths of large ones. */
+struct json_read_options {
+    size_t piece_size;         /* of text, and a multiple of 8 */
+    int64_t min_parallel_size; /* less text is read on one thread */
+    bool waits_for_workers;    /* the caller's thread takes no piece that they have not parsed */
+};
+
+int json_read_with(const struct json_read_options *options, int fd, const char *path,
+                   struct event_consumer *consumer, struct trace_info *info, struct error *error);

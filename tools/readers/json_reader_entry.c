@@ -179,10 +179,11 @@ static uint64_t length_bit(size_t length)
     return UINT64_C(1) << length % 64;
 }
 
-void json_entry_want(struct json_entry *entry, const char *const *wanted)
+void json_entry_init(struct json_entry *entry, const struct event_consumer *consumer)
 {
-    entry->wanted = wanted;
-    for (; wanted && *wanted; wanted++)
+    entry->skips_flows = consumer->ignores_flows;
+    entry->wanted = consumer->wanted_args;
+    for (const char *const *wanted = entry->wanted; wanted && *wanted; wanted++)
         entry->wanted_lengths[(unsigned char)**wanted] |= length_bit(strlen(*wanted));
 }
 

@@ -26,13 +26,13 @@ struct json_entry {
     struct map taken_row_ids;
     const char *const *wanted;
     uint64_t wanted_lengths[256]; /* by a key's first byte, a bit for each length */
-    bool skips_flows;             /* the caller's, as in a consumer */
+    bool skips_flows;
     struct json_keys keys;
     struct json_keys arg_keys;
 };
 
-/* Before the first is read. `wanted` is as a consumer's `wanted_args`. */
-void json_entry_want(struct json_entry *entry, const char *const *wanted);
+/* Takes the consumer's wishes, before the first is read. */
+void json_entry_init(struct json_entry *entry, const struct event_consumer *consumer);
 /* After an error the entry is not to be used. */
 void json_entry_read(struct json_entry *entry, struct json *json);
 /* Reads an object of `deviceProperties`. */

@@ -100,32 +100,45 @@ static size_t read_gzip(struct json_input *input, char *to, size_t room)
 
 static size_t read_plain(struct json_input *input, char *to, size_t room)
 {
-    size_t sniffed = input->stream.avail_in;
-    memcpy(to, input->packed, sniffed);
-    input->stream.avail_in = 0;
+    size_t sniffed = MIN(input->stream.avail_in, room);
+    memcpy(to, input->stream.next_in, sniffed);
+    input->stream.next_in += sniffed;
+    input->stream.avail_in -= (uInt)sniffed;
     return sniffed + read_file(input, to + sniffed, room - sniffed);
 }
 
-size_t json_input_next(void *context, const char **bytes)
+struct text json_input_next(struct json_input *input, char *room, size_t size)
 {
-    struct json_input *input = context;
     size_t length = input->holds_n;
-    input->text[0] = 'n';
+    room[0] = 'n';
     length +=
         (input->pftrace   ? read_pftrace
          : input->is_gzip ? read_gzip
-                          : read_plain)(input, input->text + length, sizeof input->text - length);
-    input->holds_n = length == sizeof input->text && input->text[length - 1] == 'n';
-    struct text text = {input->text, length - input->holds_n};
-    *bytes = text.bytes;
+                          : read_plain)(input, room + length, size - length);
+    input->holds_n = length == size && room[length - 1] == 'n';
+    struct text text = {room, length - input->holds_n};
     if (input->has_begun)
-        return text.length;
+        return text;
     input->has_begun = true;
     if (text_starts(text, "\xff\xfe") || text_starts(text, "\xfe\xff"))
         input->damage = "the text is UTF-16; save it as UTF-8";
     input->mark_length = text_starts(text, "\xef\xbb\xbf") ? 3 : 0;
-    *bytes += input->mark_length;
-    return text.length - input->mark_length;
+    return text_from(text, input->mark_length);
+}
+
+struct json_input_status json_input_status(const struct json_input *input)
+{
+    return (struct json_input_status){
+        .position = input->position,
+        .damage_position = input->pftrace   ? input->pftrace->position
+                         : input->is_gzip ? input->position - input->stream.avail_in
+                                          : 0,
+        .mark_length = input->mark_length,
+        .damage = input->damage,
+        .error = input->error,
+        .is_gzip = input->is_gzip,
+        .is_pftrace = input->pftrace != NULL,
+        .is_inside_member = input->is_inside_member};
 }
 
 void json_input_close(struct json_input *input)

@@ -21,11 +21,23 @@ struct json_input {
     int error;                       /* 0 or a negative errno */
     const char *damage;              /* NULL, or why the bytes give no text */
     unsigned char packed[64 * KIB];
-    char text[128 * KIB];
+};
+
+/* How far the input has come, and what it has met. */
+struct json_input_status {
+    int64_t position;
+    int64_t damage_position;
+    size_t mark_length;
+    const char *damage;
+    int error;
+    bool is_gzip;
+    bool is_pftrace;
+    bool is_inside_member;
 };
 
 /* The input must be zeroed. */
 void json_input_open(struct json_input *input, int fd);
-/* A json_refill. */
-size_t json_input_next(void *context, const char **bytes);
+/* The next piece, as json_refill wants it. It lies in `room`, which has at least 8 bytes. */
+struct text json_input_next(struct json_input *input, char *room, size_t size);
+struct json_input_status json_input_status(const struct json_input *input);
 void json_input_close(struct json_input *input);

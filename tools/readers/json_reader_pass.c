@@ -44,7 +44,7 @@ static void apply_base(struct json_pass *pass, struct trace_event *event)
 {
     if (UNLIKELY(pass->find_base)) {
         if (event->start_ns < EPOCH_TIMES_FROM_NS)
-            pass->base_ns = pass->find_base(pass->input.fd);
+            pass->base_ns = pass->find_base(pass);
         pass->find_base = NULL;
     }
     event->start_ns += pass->base_ns;
@@ -150,11 +150,27 @@ static void take_entry(struct json_pass *pass)
 
 static void report_progress(struct json_pass *pass)
 {
-    const struct json_input *input = &pass->input;
-    pass->reported_position = input->position;
-    double fraction = input->size > 0 ? (double)input->position / (double)input->size : 0;
+    int64_t position = pass->pieces.current->status.position;
+    int64_t size = pass->pieces.input.size;
+    if (position == pass->reported_position)
+        return;
+    pass->reported_position = position;
+    double fraction = size > 0 ? (double)position / (double)size : 0;
     if (pass->consumer->progress && !pass->json.error)
         check(pass, pass->consumer->progress(pass->consumer, MIN(fraction, 1)));
+}
+
+/* False unless a worker has parsed the next event. */
+static bool take_parsed_run(struct json_pass *pass)
+{
+    struct json *json = &pass->json;
+    json_peek(json); /* the event may begin in the next piece */
+    struct json_piece *piece = pass->pieces.current;
+    if (!json_batch_seek(&piece->batch, piece->text, json))
+        return false;
+    while (!json->error && json_batch_take(&piece->batch, piece->text, json, &pass->entry))
+        take_entry(pass);
+    return true;
 }
 
 static void read_events(struct json_pass *pass)
@@ -163,11 +179,12 @@ static void read_events(struct json_pass *pass)
     json_enter_array(json);
     pass->has_events |= !json->error;
     while (json_next_item(json)) {
-        json_entry_read(&pass->entry, json);
-        if (!json->error && !json_entry_is_skipped(&pass->entry))
-            take_entry(pass);
-        if (pass->input.position != pass->reported_position)
-            report_progress(pass);
+        if (pass->pieces.worker_count == 0 || !take_parsed_run(pass)) {
+            json_entry_read(&pass->entry, json);
+            if (!json->error && !json_entry_is_skipped(&pass->entry))
+                take_entry(pass);
+        }
+        report_progress(pass);
     }
 }
 
@@ -285,14 +302,14 @@ static void read_member(struct json_pass *pass)
     }
 }
 
-struct json_pass *json_pass_new(struct event_consumer *consumer)
+struct json_pass *json_pass_new(struct event_consumer *consumer, const struct json_read_options *options)
 {
     struct json_pass *pass = calloc(1, sizeof *pass);
     if (!pass)
         return NULL;
     pass->consumer = consumer;
-    pass->entry.skips_flows = consumer->ignores_flows;
-    json_entry_want(&pass->entry, consumer->wanted_args);
+    pass->options = options;
+    json_entry_init(&pass->entry, consumer);
     pass->first_ns = pass->named_ns = NEVER;
     pass->last_ns = -LARGEST_TIME_NS;
     pass->info.process.world_size = 1;
@@ -303,8 +320,8 @@ struct json_pass *json_pass_new(struct event_consumer *consumer)
 void json_pass_run(struct json_pass *pass, int fd)
 {
     struct json *json = &pass->json;
-    json_input_open(&pass->input, fd);
-    json_open_stream(json, json_input_next, &pass->input);
+    json_pieces_open(&pass->pieces, fd, pass->options, pass->consumer);
+    json_open_stream(json, json_pieces_next, &pass->pieces);
     json->is_lenient = true;
     if (json_peek(json) == JSON_ARRAY) {
         pass->find_base = NULL;
@@ -315,6 +332,7 @@ void json_pass_run(struct json_pass *pass, int fd)
     }
     if (json_close(json) == -ENOMEM)
         check(pass, -ENOMEM);
+    json_pieces_close(&pass->pieces);
     if (pass->consumer_error == 0 && (!json->error || json->is_cut))
         pass->consumer_error = json_pairs_finish(
             &pass->pairs, MIN(MIN(pass->last_ns, LARGEST_TIME_NS) + pass->base_ns, LARGEST_TIME_NS),
@@ -330,7 +348,6 @@ void json_pass_free(struct json_pass *pass)
 {
     if (!pass)
         return;
-    json_input_close(&pass->input);
     json_entry_free(&pass->entry);
     json_pairs_free(&pass->pairs);
     json_async_free(&pass->async);

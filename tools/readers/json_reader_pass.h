@@ -3,16 +3,17 @@
 
 #include "base/error.h"
 #include "readers/json_reader_async.h"
-#include "readers/json_reader_input.h"
 #include "readers/json_reader_pairs.h"
+#include "readers/json_reader_pieces.h"
 #include "readers/json_reader_processes.h"
 
 struct json_pass {
     /* The caller's. */
     struct event_consumer *consumer;
+    const struct json_read_options *options;
     int64_t base_ns;
     /* Asked once, if times seem to need a base that the file has not yet given. May be NULL. */
-    int64_t (*find_base)(int fd);
+    int64_t (*find_base)(const struct json_pass *pass);
 
     /* What it found. */
     struct trace_info info;
@@ -32,11 +33,11 @@ struct json_pass {
     int64_t named_ns; /* of the earliest metadata event */
     int64_t last_ns;
     int64_t reported_position;
-    struct json_input input;
+    struct json_pieces pieces;
 };
 
 /* NULL without memory. */
-struct json_pass *json_pass_new(struct event_consumer *consumer);
+struct json_pass *json_pass_new(struct event_consumer *consumer, const struct json_read_options *options);
 /* Sends everything but the names of processes. */
 void json_pass_run(struct json_pass *pass, int fd);
 /* Gives the error that ended the pass, or else 0 with any warning in its info. */

@@ -161,11 +161,10 @@ bool arg_list_copy(struct arg_list *list, const struct trace_arg *args, size_t c
     return !list->strings.failed;
 }
 
-void arg_list_lend(struct arg_list *list, struct trace_event *event)
+static void point_to_strings(struct trace_arg *args, size_t count, const char *next)
 {
-    const char *next = buffer_text(&list->strings).bytes;
-    for (size_t at = 0; at < list->args.count; at++) {
-        struct trace_arg *arg = &list->args.items[at];
+    for (size_t at = 0; at < count; at++) {
+        struct trace_arg *arg = &args[at];
         arg->key.bytes = next;
         next += arg->key.length;
         if (has_text(arg)) {
@@ -173,6 +172,18 @@ void arg_list_lend(struct arg_list *list, struct trace_event *event)
             next += arg->text.length;
         }
     }
+}
+
+void arg_list_export(const struct arg_list *list, struct trace_arg *args, char *strings)
+{
+    memcpy(args, list->args.items, list->args.count * sizeof *args);
+    memcpy(strings, buffer_text(&list->strings).bytes, list->strings.length);
+    point_to_strings(args, list->args.count, strings);
+}
+
+void arg_list_lend(struct arg_list *list, struct trace_event *event)
+{
+    point_to_strings(list->args.items, list->args.count, buffer_text(&list->strings).bytes);
     event->args = list->args.items;
     event->arg_count = list->args.count;
 }

@@ -19,6 +19,8 @@ void arg_list_read(struct arg_list *list, struct text key, struct json *json);
 bool arg_list_copy(struct arg_list *list, const struct trace_arg *args, size_t count);
 /* Gives the arguments to the event. They last until the list changes. */
 void arg_list_lend(struct arg_list *list, struct trace_event *event);
+/* Copies them to room for as many arguments, and for `strings.length` bytes. */
+void arg_list_export(const struct arg_list *list, struct trace_arg *args, char *strings);
 void arg_list_free(struct arg_list *list);
 
 static inline void arg_list_clear(struct arg_list *list)

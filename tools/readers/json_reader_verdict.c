@@ -5,9 +5,14 @@
 #include "readers/json_reader_pass.h"
 #include "writers/format.h"
 
+static const struct json_input_status *status_of(const struct json_pass *pass)
+{
+    return &pass->pieces.current->status;
+}
+
 static int64_t offset_in_text(const struct json_pass *pass, int64_t parsed)
 {
-    return parsed + (int64_t)pass->input.mark_length;
+    return parsed + (int64_t)status_of(pass)->mark_length;
 }
 
 static void add_count(struct buffer *out, int64_t count, const char *what)
@@ -24,9 +29,9 @@ static void add_warnings(struct buffer *out, const struct json_pass *pass)
         [JSON_NOT_FINITE] = "bare nan or inf",
     };
     const struct json *json = &pass->json;
-    if (json->is_cut || pass->input.is_inside_member)
+    if (json->is_cut || status_of(pass)->is_inside_member)
         buffer_printf(out, "; the file is cut short at byte %" PRId64 ", and was read up to there",
-                      pass->input.position);
+                      status_of(pass)->position);
     for (size_t kind = 0; kind < COUNT_OF(damages); kind++)
         if (json->has_damage[kind])
             buffer_printf(out, "; %s, first at byte %" PRId64, damages[kind],
@@ -41,16 +46,13 @@ static void add_warnings(struct buffer *out, const struct json_pass *pass)
 int json_pass_explain(struct json_pass *pass, const char *path, struct error *error)
 {
     const struct json *json = &pass->json;
-    const struct json_input *input = &pass->input;
+    const struct json_input_status *input = status_of(pass);
     if (pass->consumer_error || input->error)
         return error_system(error, pass->consumer_error ? pass->consumer_error : input->error,
                             "cannot read %s", path);
     if (input->damage)
         return error_set(error, -EBADMSG, "%s: byte %" PRId64 ": %s", path,
-                         input->pftrace   ? input->pftrace->position
-                         : input->is_gzip ? input->position - input->stream.avail_in
-                                          : 0,
-                         input->damage);
+                         input->damage_position, input->damage);
     if (!pass->has_events && format_of(path) == FORMAT_PERFETTO)
         return error_set(error, -EBADMSG,
                          "%s is not in the form that sidetrace writes; convert it with Perfetto's "
@@ -71,7 +73,7 @@ int json_pass_explain(struct json_pass *pass, const char *path, struct error *er
         COPY_STRING(pass->info.warning, warnings.bytes + strlen("; "));
     buffer_free(&warnings);
     /* Or a conversion would give a whole file that claims a whole capture. */
-    if ((json->is_cut || (input->pftrace && input->is_inside_member)) &&
+    if ((json->is_cut || (input->is_pftrace && input->is_inside_member)) &&
         pass->info.report.outcome == SIDETRACE_OUTCOME_COMPLETE)
         report_settle_as(&pass->info.report, REASON_CUT_FILE, SIDETRACE_STAGE_WRITE, "");
     return 0;
