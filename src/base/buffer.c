@@ -1,9 +1,13 @@
 #include "base/buffer.h"
 
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
+
+bool arrays_use_huge_pages;
 
 bool buffer_grow(struct buffer *buffer, size_t extra)
 {
@@ -88,17 +92,25 @@ void *zeroed_pages(size_t size)
     return pages != MAP_FAILED ? pages : NULL;
 }
 
-void *array_push(void *items_address, size_t *count, size_t *capacity, size_t item_size)
+void *array_resize(void *items, size_t count, size_t item_size)
 {
-    char *items;
-    memcpy((void *)&items, items_address, sizeof items);
-    if (*count == *capacity) {
-        size_t larger = MAX(2 * *capacity, 4);
-        items = reallocarray(items, larger, item_size);
-        if (!items)
-            return NULL;
-        memcpy(items_address, (void *)&items, sizeof items);
-        *capacity = larger;
+    char *resized = reallocarray(items, count, item_size);
+    if (resized && arrays_use_huge_pages && count * item_size >= 2 * MIB) {
+        /* All of malloc's mapping, since mremap cannot move one that the advice has split. */
+        size_t before = (uintptr_t)resized % (size_t)getpagesize();
+        madvise(resized - before, before + malloc_usable_size(resized), MADV_HUGEPAGE);
     }
-    return memset(items + (*count)++ * item_size, 0, item_size);
+    return resized;
+}
+
+bool array_grow(void *items_address, size_t *capacity, size_t item_size)
+{
+    void *items;
+    memcpy((void *)&items, items_address, sizeof items);
+    size_t larger = MAX(2 * *capacity, 4);
+    if (!(items = array_resize(items, larger, item_size)))
+        return false;
+    memcpy(items_address, (void *)&items, sizeof items);
+    *capacity = larger;
+    return true;
 }

@@ -1,6 +1,7 @@
 #include "analysis/device_work.h"
 
 #include "analysis/correlation.h"
+#include "analysis/merge_sort.h"
 
 int device_work_add(struct device_work *work, const struct trace_event *event, uint32_t label)
 {
@@ -14,24 +15,66 @@ int device_work_add(struct device_work *work, const struct trace_event *event, u
     return 0;
 }
 
-/* From the link of each runtime call, or of each other span, to its position plus one. */
-static bool map_links(struct map *links, const struct span_list *spans, const struct labels *labels,
+struct link {
+    int64_t number;
+    uint32_t span;
+};
+
+/* Sorted by number. Numbers are mostly sought in that order, so this beats a hash table. */
+struct links {
+    ARRAY(struct link) all;
+    size_t last_found;
+};
+
+static inline bool has_lower_number(const void *left, const void *right, const void *unused)
+{
+    (void)unused;
+    return ((const struct link *)left)->number < ((const struct link *)right)->number;
+}
+
+/* Those of runtime calls, or of the other spans. */
+static bool list_links(struct links *links, const struct span_list *spans, const struct labels *labels,
                       bool are_calls)
 {
+    links->all.count = links->last_found = 0;
     for (uint32_t at = 0; at < spans->all.count; at++) {
-        uint64_t link = (uint64_t)spans->all.items[at].link;
+        int64_t link = spans->all.items[at].link;
         if (link == 0 || span_list_row(spans, at)->layer != 0 ||
             (label_of_span(labels, spans, at)->kind == CALL_VENDOR) != are_calls)
             continue;
         /* The driver's half of a runtime call has the same correlation. */
         uint32_t parent = spans->parents[at];
         bool is_inner = are_calls && parent != NO_SPAN &&
-                        (uint64_t)spans->all.items[parent].link == link &&
+                        spans->all.items[parent].link == link &&
                         label_of_span(labels, spans, parent)->kind == CALL_VENDOR;
-        if (!is_inner && !map_put(links, link, at + UINT64_C(1)))
+        if (is_inner)
+            continue;
+        struct link *added = ARRAY_PUSH(&links->all);
+        if (!added)
             return false;
+        *added = (struct link){link, at};
     }
-    return true;
+    return merge_sort(links->all.items, links->all.count, sizeof(struct link), has_lower_number, NULL);
+}
+
+/* The last span with that link, or NO_SPAN. */
+static uint32_t find_link(struct links *links, int64_t number)
+{
+    enum { NEARBY = 4 };
+    const struct link *all = links->all.items;
+    size_t near = links->last_found;
+    size_t low = near > 0 && all[near - 1].number <= number ? near : 0;
+    size_t high = near + NEARBY < links->all.count && all[near + NEARBY].number > number
+                      ? near + NEARBY : links->all.count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (all[middle].number > number)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    links->last_found = low;
+    return low > 0 && all[low - 1].number == number ? all[low - 1].span : NO_SPAN;
 }
 
 /* Until 2023 Kineto gave work its correlation in place of its operator's id. */
@@ -44,23 +87,22 @@ static bool may_link_to_operator(const struct work *work)
 static bool find_launches(struct device_work *all, const struct span_list *spans,
                           const struct labels *labels)
 {
-    struct map links = {0};
-    bool is_ok = map_links(&links, spans, labels, true);
+    struct links links = {0};
+    bool is_ok = list_links(&links, spans, labels, true);
     bool needs_operators = false;
     ARRAY_EACH (work, &all->all) {
-        work->launch = (uint32_t)(map_get(&links, (uint64_t)work->correlation) - 1);
+        work->launch = find_link(&links, work->correlation);
         needs_operators |= may_link_to_operator(work);
     }
-    map_free(&links);
-    if (!is_ok || !needs_operators)
-        return is_ok;
-    is_ok = map_links(&links, spans, labels, false);
-    ARRAY_EACH (work, &all->all) {
-        uint64_t found = may_link_to_operator(work) ? map_get(&links, work->operator_id) : 0;
-        if (found != 0 && spans->all.items[found - 1].time.start_ns <= work->time.start_ns)
-            work->launch = (uint32_t)(found - 1);
+    if (is_ok && needs_operators) {
+        is_ok = list_links(&links, spans, labels, false);
+        ARRAY_EACH (work, &all->all) {
+            uint32_t found = may_link_to_operator(work) ? find_link(&links, work->operator_id) : NO_SPAN;
+            if (found != NO_SPAN && spans->all.items[found].time.start_ns <= work->time.start_ns)
+                work->launch = found;
+        }
     }
-    map_free(&links);
+    free(links.all.items);
     return is_ok;
 }
 
@@ -111,13 +153,13 @@ static int64_t device_of(const struct device_work *all, const struct work *work)
     return all->streams.all.items[work->stream].pid;
 }
 
-static int by_device_and_start(const void *left, const void *right, void *all)
+static inline bool by_device_and_start(const void *left, const void *right, const void *all)
 {
     const struct work *one = left;
     const struct work *other = right;
     int order = compare_integers(device_of(all, one), device_of(all, other));
     order = order != 0 ? order : compare_integers(one->time.start_ns, other->time.start_ns);
-    return order != 0 ? order : compare_integers(one->time.end_ns, other->time.end_ns);
+    return order != 0 ? order < 0 : one->time.end_ns < other->time.end_ns;
 }
 
 bool device_work_next_device(const struct device_work *work, struct work_range *range)
@@ -178,8 +220,8 @@ int device_work_link(struct device_work *work, const struct span_list *spans, st
         if (one->work_class == WORK_COMMUNICATION)
             labels->all.items[one->label].work_class = WORK_COMMUNICATION;
     }
-    qsort_r(work->all.items, work->all.count, sizeof *work->all.items, by_device_and_start, work);
-    return guess_launches(work) ? 0 : -ENOMEM;
+    return merge_sort(work->all.items, work->all.count, sizeof *work->all.items, by_device_and_start, work) &&
+     guess_launches(work) ? 0 : -ENOMEM;
 }
 
 void device_work_free(struct device_work *work)

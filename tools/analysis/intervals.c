@@ -1,6 +1,6 @@
 #include "analysis/intervals.h"
 
-#include <stdlib.h>
+#include "analysis/merge_sort.h"
 
 static bool covers(struct interval outer, struct interval inner)
 {
@@ -35,6 +35,12 @@ static int by_start(const void *left, const void *right)
                             ((const struct interval *)right)->start_ns);
 }
 
+static inline bool starts_before(const void *left, const void *right, const void *unused)
+{
+    (void)unused;
+    return by_start(left, right) < 0;
+}
+
 void intervals_merge(interval_set *set)
 {
     if (set->count == 0)
@@ -42,8 +48,8 @@ void intervals_merge(interval_set *set)
     size_t ordered = 1;
     while (ordered < set->count && set->items[ordered - 1].start_ns <= set->items[ordered].start_ns)
         ordered++;
-    if (ordered < set->count)
-        qsort(set->items, set->count, sizeof *set->items, by_start);
+    if (ordered < set->count && !merge_sort(set->items, set->count, sizeof *set->items, starts_before, NULL))
+        qsort(set->items, set->count, sizeof *set->items, by_start); /* which needs no memory */
     struct interval *last = set->items;
     for (size_t at = 1; at < set->count; at++) {
         if (set->items[at].start_ns > last->end_ns)

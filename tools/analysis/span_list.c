@@ -1,5 +1,7 @@
 #include "analysis/span_list.h"
 
+#include "analysis/merge_sort.h"
+
 enum { MAX_ROWS = 1 << 29, NEARBY_SPANS = 8 };
 
 /* If the row is absent, `key` is left at the one to add it under. */
@@ -53,8 +55,11 @@ int span_list_add(struct span_list *spans, struct span span, int64_t pid, int64_
     return 0;
 }
 
-static inline bool comes_before(const struct span *one, const struct span *other)
+static inline bool comes_before(const void *left, const void *right, const void *unused)
 {
+    (void)unused;
+    const struct span *one = left;
+    const struct span *other = right;
     if (one->time.start_ns != other->time.start_ns)
         return one->time.start_ns < other->time.start_ns;
     if (one->time.end_ns != other->time.end_ns)
@@ -62,29 +67,9 @@ static inline bool comes_before(const struct span *one, const struct span *other
     return one->level != other->level ? one->level < other->level : one->link < other->link;
 }
 
-/* A row's spans come in a few runs that are each nearly in order, which qsort makes no use of.
- * `room` is for half of them. */
-/* NOLINTNEXTLINE(misc-no-recursion): each level halves them */
-static void sort_row(struct span *spans, size_t count, struct span *room)
-{
-    if (count < 2)
-        return;
-    struct span *left = spans;
-    struct span *right = spans + count / 2;
-    sort_row(left, count / 2, room);
-    sort_row(right, count - count / 2, room);
-    if (!comes_before(right, right - 1))
-        return;
-    while (!comes_before(right, left))
-        left++;
-    const struct span *room_end = mempcpy(room, left, (size_t)(right - left) * sizeof *left);
-    while (room < room_end)
-        *left++ = right < spans + count && comes_before(right, room) ? *right++ : *room++;
-}
-
 static bool sort_spans(struct span_list *spans)
 {
-    struct span *sorted = reallocarray(NULL, spans->all.count, sizeof *sorted);
+    struct span *sorted = array_resize(NULL, spans->all.count, sizeof *sorted);
     if (!sorted)
         return false;
     ARRAY_EACH (span, &spans->all)
@@ -97,7 +82,7 @@ static bool sort_spans(struct span_list *spans)
     ARRAY_EACH (span, &spans->all)
         sorted[spans->rows.all.items[span->row].end++] = *span;
     ARRAY_EACH (row, &spans->rows.all)
-        sort_row(sorted + row->first, row->end - row->first, spans->all.items);
+        merge_sort_in(spans->all.items, sorted + row->first, row->end - row->first, sizeof *sorted, comes_before, NULL);
     free(spans->all.items);
     spans->all.items = sorted;
     spans->all.capacity = spans->all.count;
@@ -115,7 +100,7 @@ int span_list_nest(struct span_list *spans, span_visitor *visit, void *context)
     if (!sort_spans(spans))
         return -ENOMEM;
     const struct span *all = spans->all.items;
-    spans->parents = reallocarray(NULL, spans->all.count, sizeof *spans->parents);
+    spans->parents = array_resize(NULL, spans->all.count, sizeof *spans->parents);
     ARRAY(struct open_span) open = {0};
     uint32_t at = 0;
     for (; spans->parents && at < spans->all.count; at++) {

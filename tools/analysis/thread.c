@@ -1,5 +1,6 @@
 #include "analysis/thread.h"
 
+#include "analysis/merge_sort.h"
 #include "base/arithmetic.h"
 
 /* Far deeper than samples go. It bounds the walks from a frame to its root. */
@@ -19,13 +20,14 @@ struct builder {
     bool has_failed;
 };
 
-static int outermost_first(const void *left, const void *right)
+static inline bool is_outer(const void *left, const void *right, const void *unused)
 {
+    (void)unused;
     const struct stack_span *one = left;
     const struct stack_span *other = right;
     int order = compare_integers(one->time.start_ns, other->time.start_ns);
     order = order != 0 ? order : compare_integers(other->time.end_ns, one->time.end_ns);
-    return order != 0 ? order : compare_integers(one->tie_order, other->tie_order);
+    return order != 0 ? order < 0 : one->tie_order < other->tie_order;
 }
 
 static void add_run(struct builder *builder, struct stack_run run)
@@ -73,7 +75,8 @@ int thread_build_runs(struct thread *thread, struct frame_tree *frames, enum fra
 {
     stack_spans *spans = &thread->spans[source];
     struct builder builder = {thread, source == FRAMES_FROM_SAMPLES, .now_ns = INT64_MIN};
-    qsort(spans->items, spans->count, sizeof *spans->items, outermost_first);
+    if (!merge_sort(spans->items, spans->count, sizeof *spans->items, is_outer, NULL))
+        return -ENOMEM;
     for (const struct stack_span *span = spans->items;
          span < spans->items + spans->count && !builder.has_failed; span++) {
         advance_to(&builder, span->time.start_ns);
