@@ -23,6 +23,9 @@ const char *const *model_init(struct model *model, struct model_options options)
     model->labels.keeps_shapes = options.by_shape;
     model->labels.keeps_demands =
         wants(model, VIEW_OPERATOR) || wants(model, VIEW_MODULE) || wants(model, VIEW_COLLECTIVE);
+    model->wishes = (struct span_wishes){
+        (options.views & ~(1U << VIEW_MEMORY)) >> VIEW_OPERATOR != 0 || options.keeps_spans,
+        wants(model, VIEW_MODULE), options.keeps_spans};
     return model->labels.keeps_demands ? args : plain_args + !options.by_shape;
 }
 
@@ -87,10 +90,7 @@ static int count_for_hlo(struct labels *labels, const struct trace_event *work)
 
 static int add_span(struct model *model, const struct trace_event *event, enum call_kind kind)
 {
-    struct span_wishes wishes = {(model->options.views & ~(1U << VIEW_MEMORY)) >> VIEW_OPERATOR !=
-                                         0 ||
-                                     model->options.keeps_spans,
-                                 wants(model, VIEW_MODULE), model->options.keeps_spans};
+    struct span_wishes wishes = model->wishes;
     if (!linked_spans_want(event, kind, wishes))
         return 0;
     uint32_t position = labels_take(&model->labels, event, kind);

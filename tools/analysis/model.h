@@ -25,6 +25,7 @@ struct model_options {
 /* A zeroed one is empty. */
 struct model {
     struct model_options options; /* set by model_init */
+    struct span_wishes wishes;
     struct threads threads;
     struct labels labels;
     struct linked_spans linked; /* only until model_finish */

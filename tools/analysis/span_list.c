@@ -5,12 +5,12 @@
 enum { MAX_ROWS = 1 << 29, NEARBY_SPANS = 8 };
 
 /* If the row is absent, `key` is left at the one to add it under. */
-static uint32_t find_row(const struct row_table *rows, struct span_row wanted, uint64_t *key)
+static inline uint32_t find_row(const struct row_table *rows, int64_t pid, int64_t tid, unsigned layer, uint64_t *key)
 {
-    *key = hash_add((uint64_t)wanted.pid + wanted.layer, wanted.tid);
+    *key = hash_add((uint64_t)pid + layer, tid);
     for (uint64_t position; (position = map_get(&rows->positions, *key)) != 0; ++*key) {
         const struct span_row *known = &rows->all.items[position - 1];
-        if (known->pid == wanted.pid && known->tid == wanted.tid && known->layer == wanted.layer)
+        if (known->pid == pid && known->tid == tid && known->layer == layer)
             return (uint32_t)(position - 1);
     }
     return NO_ROW;
@@ -18,20 +18,19 @@ static uint32_t find_row(const struct row_table *rows, struct span_row wanted, u
 
 uint32_t row_table_find(const struct row_table *rows, int64_t pid, int64_t tid, unsigned layer)
 {
-    return find_row(rows, (struct span_row){pid, tid, .layer = layer}, &(uint64_t){0});
+    return find_row(rows, pid, tid, layer, &(uint64_t){0});
 }
 
 uint32_t row_table_take(struct row_table *rows, int64_t pid, int64_t tid, unsigned layer)
 {
     uint64_t key;
-    struct span_row wanted = {pid, tid, .layer = layer};
-    uint32_t known = find_row(rows, wanted, &key);
+    uint32_t known = find_row(rows, pid, tid, layer, &key);
     if (known != NO_ROW || rows->all.count >= MAX_ROWS)
         return known;
     struct span_row *row = ARRAY_PUSH(&rows->all);
     if (!row || !map_put(&rows->positions, key, rows->all.count))
         return NO_ROW;
-    *row = wanted;
+    *row = (struct span_row){pid, tid, .layer = layer};
     return (uint32_t)(rows->all.count - 1);
 }
 
@@ -40,19 +39,6 @@ void row_table_free(struct row_table *rows)
     free(rows->all.items);
     map_free(&rows->positions);
     *rows = (struct row_table){0};
-}
-
-int span_list_add(struct span_list *spans, struct span span, int64_t pid, int64_t tid,
-                  unsigned layer)
-{
-    uint32_t row = row_table_take(&spans->rows, pid, tid, layer);
-    struct span *added =
-        row != NO_ROW && spans->all.count < NO_SPAN ? ARRAY_PUSH(&spans->all) : NULL;
-    if (!added)
-        return -ENOMEM;
-    span.row = row;
-    *added = span;
-    return 0;
 }
 
 static inline bool comes_before(const void *left, const void *right, const void *unused)

@@ -49,8 +49,24 @@ struct span_list {
 };
 
 /* Sets its row. 0 or -ENOMEM. */
-int span_list_add(struct span_list *spans, struct span span, int64_t pid, int64_t tid,
-                  unsigned layer);
+static inline int span_list_add(struct span_list *spans, struct span span, int64_t pid, int64_t tid,
+                  unsigned layer)
+{
+    uint32_t row = row_table_take(&spans->rows, pid, tid, layer);
+    struct span *added =
+        row != NO_ROW && spans->all.count < NO_SPAN ? ARRAY_PUSH(&spans->all) : NULL;
+    if (!added)
+        return -ENOMEM;
+    /* Field by field: a copy of the whole would wait for the stores that made it. */
+    added->time.start_ns = span.time.start_ns;
+    added->time.end_ns = span.time.end_ns;
+    added->label = span.label;
+    added->row = row;
+    added->level = span.level;
+    added->has_self_time = span.has_self_time;
+    added->link = span.link;
+    return 0;
+}
 
 /* Gets a span, the one directly around it or NULL, and how much of that one it covers. */
 typedef void span_visitor(void *context, const struct span *parent, const struct span *child,

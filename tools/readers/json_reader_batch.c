@@ -2,6 +2,7 @@
 
 /* As in an object's traceEvents. In a bare array the pass allows one more level, and gets to. */
 enum { EVENT_DEPTH = 2 };
+enum { CLAIM_SIZE = 16 * KIB };
 
 /* A run is one of these, and then its events. Offsets count from the start of the piece. */
 struct run {
@@ -19,12 +20,12 @@ struct record {
     uint32_t name_length;
     uint32_t arg_count;
     char phase;
-    bool has_time : 1;
-    bool has_local_id : 1;
-    bool has_flow_in : 1;
-    bool has_flow_out : 1;
-    bool is_clipped : 1;
-    bool is_unfinished : 1;
+    bool has_time;
+    bool has_local_id;
+    bool has_flow_in;
+    bool has_flow_out;
+    bool is_clipped;
+    bool is_unfinished;
     int64_t pid;
     int64_t tid;
     int64_t start_ns;
@@ -32,6 +33,17 @@ struct record {
     int64_t id;
     int64_t flow_id;
 };
+
+/* The pass's processor may still cache the last records that lay here. One large write takes the
+ * memory back at once, where each small one would stall. */
+static void claim_memory(struct json_batch *batch, size_t size)
+{
+    if (batch->length + size <= batch->claimed)
+        return;
+    size_t length = MIN(size + CLAIM_SIZE, batch->capacity - batch->length);
+    memset(batch->records + batch->length, 0, length);
+    batch->claimed = batch->length + length;
+}
 
 static bool add_record(struct json_batch *batch, struct json_entry *entry, uint32_t end)
 {
@@ -41,6 +53,7 @@ static bool add_record(struct json_batch *batch, struct json_entry *entry, uint3
     size = (size + _Alignof(struct record) - 1) & -_Alignof(struct record);
     if (size > batch->capacity - batch->length)
         return false;
+    claim_memory(batch, size);
     struct record *record = (struct record *)(batch->records + batch->length);
     batch->length += size;
     *record = (struct record){end, (uint32_t)size, (uint32_t)event->category.length,

@@ -11,6 +11,7 @@ struct json_batch {
     char *records; /* the caller's, aligned as by malloc */
     size_t capacity;
     size_t length;
+    size_t claimed;
     /* Offsets in the records: of the run being taken, of its next event, and of the next run. */
     size_t run;
     size_t next;

@@ -179,7 +179,7 @@ static void read_events(struct json_pass *pass)
     json_enter_array(json);
     pass->has_events |= !json->error;
     while (json_next_item(json)) {
-        if (pass->pieces.worker_count == 0 || !take_parsed_run(pass)) {
+        if (pass->pieces.thread_count == 1 || !take_parsed_run(pass)) {
             json_entry_read(&pass->entry, json);
             if (!json->error && !json_entry_is_skipped(&pass->entry))
                 take_entry(pass);

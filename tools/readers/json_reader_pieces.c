@@ -5,108 +5,137 @@
 
 #include "base/parallel.h"
 
+/* Longer than a read from the page cache, and shorter than sleeping and being woken. */
+#define SPIN_NS (30 * MICROSECOND)
+
 enum {
     BATCH_PER_TEXT = 2, /* room for events as short as 50 bytes */
     USUAL_COMPRESSION = 16,
-    /* A wake-up costs the waker a system call, so a sleeper is left until this much is ready. */
-    WAKING_PIECES = JSON_PIECES / 2,
+    /* A wake-up costs the waker a system call, so a sleeper is left until there is this much to do. */
+    WAKING_PIECES = JSON_PIECES_PER_THREAD / 2,
 };
 
-static char *memory_of(const struct json_pieces *pieces, const struct json_piece *piece)
+static void read_piece(struct json_thread *thread, struct json_piece *piece)
 {
-    return pieces->memory +
-           (size_t)(piece - pieces->ring) * (1 + BATCH_PER_TEXT) * pieces->options.piece_size;
-}
-
-static void read_piece(struct json_pieces *pieces, struct json_piece *piece)
-{
+    struct json_pieces *pieces = thread->owner;
     size_t size = pieces->options.piece_size;
-    char *memory = memory_of(pieces, piece);
+    char *memory = thread->memory + (size_t)(piece - thread->pieces) * (1 + BATCH_PER_TEXT) * size;
     piece->text = json_input_next(&pieces->input, memory, size);
     piece->status = json_input_status(&pieces->input);
     piece->batch = (struct json_batch){memory + size, .capacity = BATCH_PER_TEXT * size};
 }
 
-/* These two are called with the lock, which they drop while they work. False if there is no work. */
+/* The next four are called with the lock, and drop it while they work. */
 
-static bool read_ahead(struct json_pieces *pieces)
+static void await_input(struct json_pieces *pieces)
 {
-    /* The pass still has the last piece that it took. */
-    if (pieces->is_reading || pieces->has_ended ||
-        pieces->read_count - pieces->taken_count >= JSON_PIECES - 1)
-        return false;
-    struct json_piece *piece = &pieces->ring[pieces->read_count % JSON_PIECES];
+    pthread_mutex_unlock(&pieces->lock);
+    for (int64_t until_ns = monotonic_ns() + SPIN_NS; pieces->is_reading && monotonic_ns() < until_ns;)
+        continue;
+    pthread_mutex_lock(&pieces->lock);
+}
+
+/* Adds a piece to the queue and gives it, or NULL if it cannot yet. */
+static struct json_piece *read_ahead(struct json_thread *thread)
+{
+    struct json_pieces *pieces = thread->owner;
+    if (pieces->is_reading && !pieces->is_packed)
+        await_input(pieces);
+    struct json_piece *piece = thread->pieces;
+    while (piece < thread->pieces + JSON_PIECES_PER_THREAD && piece->state != PIECE_FREE)
+        piece++;
+    if (pieces->is_reading || pieces->has_ended || piece == thread->pieces + JSON_PIECES_PER_THREAD)
+        return NULL;
     pieces->is_reading = true;
     pthread_mutex_unlock(&pieces->lock);
-    read_piece(pieces, piece);
+    read_piece(thread, piece);
     pthread_mutex_lock(&pieces->lock);
-    piece->state = PIECE_READ;
     pieces->is_reading = false;
     pieces->has_ended = piece->text.length == 0;
-    if (++pieces->read_count - pieces->taken_count >= WAKING_PIECES || pieces->has_ended) {
+    piece->state = PIECE_READ;
+    piece->next = NULL;
+    *(pieces->first ? &pieces->last->next : &pieces->first) = piece;
+    pieces->last = piece;
+    if (++pieces->queued >= WAKING_PIECES || !pieces->is_packed || pieces->has_ended) {
         pthread_cond_signal(&pieces->has_piece);
         pthread_cond_signal(&pieces->has_work);
     }
-    return true;
+    return piece;
 }
 
-/* The newest first. The pass parses those that it reaches before a worker does, which shares out the
- * work without either waiting for the other. */
-static bool parse_ahead(struct json_pieces *pieces, struct json_entry *entry)
+static void parse_ahead(struct json_thread *thread, struct json_piece *piece)
 {
-    for (size_t count = pieces->read_count; count > pieces->taken_count; count--) {
-        struct json_piece *piece = &pieces->ring[(count - 1) % JSON_PIECES];
-        if (piece->state != PIECE_READ)
-            continue;
-        piece->state = PIECE_BEING_PARSED;
-        pthread_mutex_unlock(&pieces->lock);
-        json_batch_fill(&piece->batch, piece->text, entry);
-        pthread_mutex_lock(&pieces->lock);
-        piece->state = PIECE_PARSED;
-        pthread_cond_signal(&pieces->has_piece);
+    struct json_pieces *pieces = thread->owner;
+    piece->state = PIECE_BEING_PARSED;
+    pthread_mutex_unlock(&pieces->lock);
+    struct json_batch batch = piece->batch; /* a copy, since other threads use its cache line */
+    json_batch_fill(&batch, piece->text, thread->entry);
+    pthread_mutex_lock(&pieces->lock);
+    piece->batch = batch;
+    piece->state = PIECE_PARSED;
+    pthread_cond_signal(&pieces->has_piece);
+}
+
+/* Plain text is parsed by the thread that read it. Inflating cannot be shared, so it comes first,
+ * and the pass parses whatever it reaches before a worker does. False if there is nothing to do. */
+static bool work_ahead(struct json_thread *thread)
+{
+    struct json_pieces *pieces = thread->owner;
+    struct json_piece *chosen = read_ahead(thread);
+    if (chosen && pieces->is_packed)
         return true;
-    }
-    return false;
+    for (struct json_piece *piece = pieces->first; piece; piece = piece->next)
+        chosen = piece->state == PIECE_READ ? piece : chosen;
+    if (chosen)
+        parse_ahead(thread, chosen);
+    return chosen != NULL;
 }
 
-static void *work(void *argument)
+static void *run_worker(void *argument)
 {
-    struct json_worker *worker = argument;
-    struct json_pieces *pieces = worker->pieces;
+    struct json_thread *thread = argument;
+    struct json_pieces *pieces = thread->owner;
     pthread_mutex_lock(&pieces->lock);
     while (!pieces->is_stopping)
-        if (!read_ahead(pieces) && !parse_ahead(pieces, &worker->entry))
+        if (!work_ahead(thread) && !pieces->is_stopping)
             pthread_cond_wait(&pieces->has_work, &pieces->lock);
     pthread_mutex_unlock(&pieces->lock);
     return NULL;
 }
 
-/* A pipe has none: a worker that waits for its writer could not be stopped after an error. */
-static size_t count_workers(const struct json_pieces *pieces, const struct event_consumer *consumer)
+/* A pipe gets no worker: one that waits for the writer could not be stopped after an error. */
+static size_t count_threads(const struct json_pieces *pieces, const struct event_consumer *consumer)
 {
-    const struct json_input *input = &pieces->input;
-    int64_t expansion = input->is_gzip || input->pftrace ? USUAL_COMPRESSION : 1;
-    if (input->size == 0 || input->size < pieces->options.min_parallel_size / expansion)
-        return 0;
+    int64_t size = pieces->input.size;
+    if (size == 0 || size < pieces->options.min_parallel_size / (pieces->is_packed ? USUAL_COMPRESSION : 1))
+        return 1;
     size_t threads = consumer->max_threads > 0 ? consumer->max_threads : processor_count();
-    return MIN(threads - 1, JSON_MAX_WORKERS);
+    return MIN(threads, JSON_MAX_THREADS);
+}
+
+static bool prepare_thread(struct json_pieces *pieces, struct json_thread *thread, bool is_alone,
+                           const struct event_consumer *consumer)
+{
+    size_t size = pieces->options.piece_size;
+    thread->owner = pieces;
+    thread->memory = malloc(is_alone ? (1 + BATCH_PER_TEXT) * size : JSON_PIECES_PER_THREAD * (1 + BATCH_PER_TEXT) * size);
+    if (!is_alone && (thread->entry = calloc(1, sizeof *thread->entry)))
+        json_entry_init(thread->entry, consumer);
+    return thread->memory && (is_alone || thread->entry);
 }
 
 /* If threads cannot be had it only takes longer. */
 static void start_workers(struct json_pieces *pieces, size_t count,
                           const struct event_consumer *consumer)
 {
-    pieces->workers = calloc(count, sizeof *pieces->workers);
-    if (!pieces->workers)
-        return;
-    sigset_t all, before;
+    sigset_t all;
+    sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (; pieces->worker_count < count; pieces->worker_count++) {
-        struct json_worker *worker = &pieces->workers[pieces->worker_count];
-        worker->pieces = pieces;
-        json_entry_init(&worker->entry, consumer);
-        if (pthread_create(&worker->thread, NULL, work, worker) != 0)
+    for (; pieces->thread_count < count; pieces->thread_count++) {
+        struct json_thread *thread = &pieces->threads[pieces->thread_count];
+        if (!prepare_thread(pieces, thread, false, consumer) ||
+            pthread_create(&thread->id, NULL, run_worker, thread) != 0)
             break;
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -117,37 +146,42 @@ void json_pieces_open(struct json_pieces *pieces, int fd, const struct json_read
 {
     pieces->options = *options;
     pieces->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    pieces->has_piece = pieces->has_work = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    pieces->current = &pieces->ring[JSON_PIECES - 1];
+    pieces->has_piece = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    pieces->has_work = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    pieces->current = pieces->threads->pieces;
     json_input_open(&pieces->input, fd);
-    size_t workers = count_workers(pieces, consumer);
-    pieces->memory =
-        malloc((workers > 0 ? JSON_PIECES : 1) * (1 + BATCH_PER_TEXT) * options->piece_size);
-    if (!pieces->memory)
+    pieces->is_packed = pieces->input.is_gzip || pieces->input.pftrace;
+    size_t count = count_threads(pieces, consumer);
+    if (!prepare_thread(pieces, pieces->threads, count == 1, consumer)) {
         pieces->current->status.error = -ENOMEM;
-    else if (workers > 0)
-        start_workers(pieces, workers, consumer);
+        return;
+    }
+    pieces->thread_count = 1;
+    if (count > 1)
+        start_workers(pieces, count, consumer);
 }
 
 static bool can_take(const struct json_pieces *pieces)
 {
-    if (pieces->taken_count == pieces->read_count)
-        return false;
-    enum json_piece_state state = pieces->ring[pieces->taken_count % JSON_PIECES].state;
-    return state == PIECE_PARSED || (state == PIECE_READ && !pieces->options.waits_for_workers);
+    return pieces->first && (pieces->first->state == PIECE_PARSED ||
+                             (pieces->first->state == PIECE_READ && !pieces->options.parses_all_ahead));
 }
 
 static void take_piece(struct json_pieces *pieces)
 {
+    struct json_thread *own = pieces->threads;
     pthread_mutex_lock(&pieces->lock);
-    while (!can_take(pieces)) {
+    pieces->current->state = PIECE_FREE;
+    if (pieces->queued <= WAKING_PIECES)
         pthread_cond_signal(&pieces->has_work);
-        if (pieces->taken_count < pieces->read_count || !read_ahead(pieces))
+    while (!can_take(pieces)) {
+        bool has_worked = pieces->first ? work_ahead(own) : !pieces->is_packed && read_ahead(own);
+        if (!has_worked && !can_take(pieces))
             pthread_cond_wait(&pieces->has_piece, &pieces->lock);
     }
-    pieces->current = &pieces->ring[pieces->taken_count++ % JSON_PIECES];
-    if (pieces->read_count - pieces->taken_count < JSON_PIECES - WAKING_PIECES + 1)
-        pthread_cond_signal(&pieces->has_work);
+    pieces->current = pieces->first;
+    pieces->first = pieces->first->next;
+    pieces->queued--;
     pthread_mutex_unlock(&pieces->lock);
 }
 
@@ -155,12 +189,13 @@ size_t json_pieces_next(void *context, const char **bytes)
 {
     struct json_pieces *pieces = context;
     const struct text *last = &pieces->current->text;
-    if (!pieces->memory || (last->bytes && last->length == 0))
+    if (pieces->thread_count == 0 || (pieces->has_begun && last->length == 0))
         return 0;
-    if (pieces->worker_count > 0)
+    if (pieces->thread_count > 1)
         take_piece(pieces);
     else
-        read_piece(pieces, pieces->current = pieces->ring);
+        read_piece(pieces->threads, pieces->current);
+    pieces->has_begun = true;
     *bytes = pieces->current->text.bytes;
     return pieces->current->text.length;
 }
@@ -171,11 +206,13 @@ void json_pieces_close(struct json_pieces *pieces)
     pieces->is_stopping = true;
     pthread_cond_broadcast(&pieces->has_work);
     pthread_mutex_unlock(&pieces->lock);
-    for (size_t at = 0; at < pieces->worker_count; at++) {
-        pthread_join(pieces->workers[at].thread, NULL);
-        json_entry_free(&pieces->workers[at].entry);
+    for (size_t at = 1; at < pieces->thread_count; at++)
+        pthread_join(pieces->threads[at].id, NULL);
+    for (struct json_thread *thread = pieces->threads; thread < pieces->threads + JSON_MAX_THREADS; thread++) {
+        if (thread->entry)
+            json_entry_free(thread->entry);
+        free(thread->entry);
+        free(thread->memory);
     }
-    free(pieces->workers);
-    free(pieces->memory);
     json_input_close(&pieces->input);
 }

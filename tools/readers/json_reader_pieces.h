@@ -3,47 +3,53 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "readers/json_reader.h"
 #include "readers/json_reader_batch.h"
 #include "readers/json_reader_input.h"
 
-/* With more workers, the pass could not take their events as fast as they parse them. */
-enum { JSON_PIECES = 8, JSON_MAX_WORKERS = 3 };
+/* With more threads, the pass could not take events as fast as they parse them. */
+enum { JSON_MAX_THREADS = 4, JSON_PIECES_PER_THREAD = 8 };
 
-enum json_piece_state { PIECE_READ, PIECE_BEING_PARSED, PIECE_PARSED };
+enum json_piece_state { PIECE_FREE, PIECE_READ, PIECE_BEING_PARSED, PIECE_PARSED };
 
 struct json_piece {
     struct text text;
     struct json_input_status status; /* as of its end */
     struct json_batch batch;
     enum json_piece_state state;
+    struct json_piece *next; /* in the queue */
 };
 
-struct json_worker {
-    pthread_t thread;
-    struct json_pieces *pieces;
-    struct json_entry entry;
+/* Each reads only into its own pieces, which its processor's cache still holds. */
+struct json_thread {
+    pthread_t id;
+    struct json_pieces *owner;
+    char *memory; /* for each piece, its text and then its batch */
+    struct json_piece pieces[JSON_PIECES_PER_THREAD];
+    struct json_entry *entry; /* scratch; NULL without workers */
 };
 
 struct json_pieces {
     struct json_piece *current; /* the pass's, until it asks for the next */
     struct json_read_options options;
-    char *memory; /* for each piece, its text and then its batch */
-    struct json_worker *workers;
-    size_t worker_count;
+    bool has_begun;
+    bool is_packed; /* so reading is slower than parsing */
+    struct json_thread threads[JSON_MAX_THREADS]; /* the first is the pass's */
+    size_t thread_count;
 
-    /* Guards what follows, up to the input, and each piece's state. No other is taken under it. */
+    /* Guards what follows, and each piece's state and link. No other lock is taken under it. */
     pthread_mutex_t lock;
     pthread_cond_t has_piece; /* for the pass */
     pthread_cond_t has_work;
-    size_t read_count;
-    size_t taken_count;
-    bool is_reading; /* whoever set it has the input, and the piece at `read_count` */
+    struct json_piece *first; /* the queue of pieces that are read and not yet taken */
+    struct json_piece *last;
+    size_t queued;
     bool has_ended;
     bool is_stopping;
-
-    struct json_piece ring[JSON_PIECES];
+    /* Whoever set it has the input. await_input polls it without the lock, only as a hint. */
+    _Atomic bool is_reading;
     struct json_input input;
 };
 

@@ -161,10 +161,11 @@ bool arg_list_copy(struct arg_list *list, const struct trace_arg *args, size_t c
     return !list->strings.failed;
 }
 
-static void point_to_strings(struct trace_arg *args, size_t count, const char *next)
+void arg_list_lend(struct arg_list *list, struct trace_event *event)
 {
-    for (size_t at = 0; at < count; at++) {
-        struct trace_arg *arg = &args[at];
+    const char *next = buffer_text(&list->strings).bytes;
+    for (size_t at = 0; at < list->args.count; at++) {
+        struct trace_arg *arg = &list->args.items[at];
         arg->key.bytes = next;
         next += arg->key.length;
         if (has_text(arg)) {
@@ -172,20 +173,25 @@ static void point_to_strings(struct trace_arg *args, size_t count, const char *n
             next += arg->text.length;
         }
     }
+    event->args = list->args.items;
+    event->arg_count = list->args.count;
 }
 
 void arg_list_export(const struct arg_list *list, struct trace_arg *args, char *strings)
 {
-    memcpy(args, list->args.items, list->args.count * sizeof *args);
     memcpy(strings, buffer_text(&list->strings).bytes, list->strings.length);
-    point_to_strings(args, list->args.count, strings);
-}
-
-void arg_list_lend(struct arg_list *list, struct trace_event *event)
-{
-    point_to_strings(list->args.items, list->args.count, buffer_text(&list->strings).bytes);
-    event->args = list->args.items;
-    event->arg_count = list->args.count;
+    ARRAY_EACH (arg, &list->args) {
+        args->key = (struct text){strings, arg->key.length};
+        args->type = arg->type;
+        strings += arg->key.length;
+        if (has_text(arg)) {
+            args->text = (struct text){strings, arg->text.length};
+            strings += arg->text.length;
+        } else {
+            args->integer = arg->integer; /* or the bits of a real */
+        }
+        args++;
+    }
 }
 
 void arg_list_free(struct arg_list *list)
