@@ -19,6 +19,7 @@ BENCHMARKS = (
     "gpu_decoding",
     "ranks",
     "reduce",
+    "reading",
     "summary",
     "flight",
     "monitor",

@@ -74,7 +74,8 @@ void *zeroed_pages(size_t size);
 /* Doubles the capacity. False without memory. */
 bool array_grow(void *items_address, size_t *capacity, size_t item_size);
 
-static inline void *array_push(void *items_address, size_t *count, size_t *capacity, size_t item_size)
+static inline void *array_push(void *items_address, size_t *count, size_t *capacity,
+                               size_t item_size)
 {
     if (UNLIKELY(*count == *capacity) && !array_grow(items_address, capacity, item_size))
         return NULL;
@@ -85,6 +86,6 @@ static inline void *array_push(void *items_address, size_t *count, size_t *capac
 
 /* As reallocarray. */
 void *array_resize(void *items, size_t count, size_t item_size);
-/* Large arrays then ask for huge pages, which saves most page faults. Only the command sets it, before
- * it has threads: in a job, a wait for the kernel to compact memory could stall a step. */
+/* Large arrays then ask for huge pages, which saves most page faults. Only the command sets it,
+ * before it has threads: in a job, a wait for the kernel to compact memory could stall a step. */
 extern bool arrays_use_huge_pages;

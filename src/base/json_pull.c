@@ -122,10 +122,10 @@ static inline enum json_type peek_type(struct json *json)
 {
     int byte = peek_token(json);
     return json_is_digit(byte) || byte == '-' ? JSON_NUMBER
-           : byte == '"'                 ? JSON_STRING
-           : byte == '['                 ? JSON_ARRAY
-           : byte == '{'                 ? JSON_OBJECT
-                                         : type_of_word(json, byte);
+           : byte == '"'                      ? JSON_STRING
+           : byte == '['                      ? JSON_ARRAY
+           : byte == '{'                      ? JSON_OBJECT
+                                              : type_of_word(json, byte);
 }
 
 enum json_type json_peek(struct json *json)

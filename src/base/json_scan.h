@@ -1,5 +1,5 @@
-/* Finds the ends of plain JSON tokens, many bytes at a time. It is inlined into the parser, and into
- * loops that read millions of values. */
+/* Finds the ends of plain JSON tokens, many bytes at a time. It is inlined into the parser, and
+ * into loops that read millions of values. */
 #pragma once
 
 #include <endian.h>
@@ -145,7 +145,8 @@ static inline bool json_try_string(struct json *json, struct text *text)
 __attribute__((always_inline)) static inline bool
 json_try_decimal(struct json *json, unsigned decimals, uint64_t *value)
 {
-    static const uint32_t powers[] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000};
+    static const uint32_t powers[] = {1,      10,      100,      1000,     10000,
+                                      100000, 1000000, 10000000, 100000000};
     const char *at = json->at;
     if (json->end - at < 32)
         return false;

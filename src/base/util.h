@@ -79,9 +79,17 @@ static inline bool text_equals(struct text one, struct text other)
     return one.length == other.length && memcmp(one.bytes, other.bytes, one.length) == 0;
 }
 
+/* For such short strings, memmem takes longer to prepare than to search. */
 static inline bool text_contains(struct text text, const char *part)
 {
-    return text.length > 0 && memmem(text.bytes, text.length, part, strlen(part)) != NULL;
+    size_t length = strlen(part);
+    if (length == 0 || text.length < length)
+        return text.length > 0 && length == 0;
+    const char *last = text.bytes + (text.length - length);
+    for (const char *at = text.bytes; (at = memchr(at, *part, (size_t)(last + 1 - at))); at++)
+        if (memcmp(at, part, length) == 0)
+            return true;
+    return false;
 }
 
 static inline bool text_starts_in_any_case(struct text text, const char *prefix)
@@ -97,8 +105,10 @@ static inline struct text text_from(struct text text, size_t at)
 
 static inline bool text_contains_in_any_case(struct text text, const char *part)
 {
-    for (size_t at = 0; at + strlen(part) <= text.length; at++)
-        if (text_starts_in_any_case(text_from(text, at), part))
+    size_t length = strlen(part);
+    for (size_t at = 0; at + length <= text.length; at++)
+        if ((length == 0 || (text.bytes[at] | 0x20) == (*part | 0x20)) &&
+            text_starts_in_any_case(text_from(text, at), part))
             return true;
     return false;
 }

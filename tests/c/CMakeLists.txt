@@ -14,6 +14,8 @@ foreach(source ${test_sources})
 endforeach()
 
 target_sources(test_bundle_memo PRIVATE ${PROJECT_SOURCE_DIR}/python/native/observer/memo.c)
+target_sources(test_json_threads PRIVATE transcript.c)
+target_compile_definitions(test_json_threads PRIVATE TESTS="${PROJECT_SOURCE_DIR}/tests")
 target_sources(test_samples PRIVATE fake_python.c)
 target_sources(test_remote PRIVATE ${startup_objects})
 

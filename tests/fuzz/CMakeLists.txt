@@ -36,4 +36,5 @@ endforeach()
 
 target_sources(fuzz_ring PRIVATE ../../tools/sidecar/crash_dump.c ../../tools/sidecar/exit_status.c
                ../../tools/sidecar/process.c)
+target_sources(fuzz_trace PRIVATE ../c/transcript.c)
 target_sources(fuzz_walker PRIVATE ../c/fake_python.c)

@@ -1,10 +1,11 @@
 /* A JSON trace, plain or gzipped, through to its summary; and into sound JSON with all its events.
- */
+ * Workers that parse ahead change nothing of it. */
 #include "checks.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "../c/transcript.h"
 #include "readers/json_reader.h"
 #include "writers/json_writer.h"
 
@@ -61,6 +62,18 @@ static void check_copy(int fd)
     own_fd_close(&file.own);
 }
 
+static void check_threads(int fd, size_t size)
+{
+    struct json_read_options options = {256 << size % 3, .parses_all_ahead = true};
+    struct event_consumer wishes = {.ignores_flows = size % 2, .max_threads = 1};
+    struct buffer alone = transcript_of(fd, options, wishes, 0);
+    wishes.max_threads = 2;
+    struct buffer shared = transcript_of(fd, options, wishes, 0);
+    CHECK(same_text(buffer_text(&alone), buffer_text(&shared)));
+    buffer_free(&alone);
+    buffer_free(&shared);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     int fd = file_holding(input_text(data, size));
@@ -70,6 +83,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     read_into(&summary.sink, fd, &info);
     check_summary(&summary, &info);
     check_copy(fd);
+    check_threads(fd, size);
     close(fd);
     return 0;
 }

@@ -225,6 +225,26 @@ def test_a_pipe_can_be_summarised():
     assert json.loads(piped.stdout)["operators"] == cli_json("summary", save(TEXT))[0]["operators"]
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [(b"", ""), (b'{"name": "\t"},', "first at byte {}"), (b'{"ts": 1, ?', "byte {}")],
+    ids=["sound", "warning", "error"],
+)
+def test_a_large_file_on_many_threads_is_read_as_a_pipe_is_on_one(pack, damage, message):
+    numbers = random.Random(0)
+    events = [event("X", f"op{at % 9}", at, dur=numbers.random()) for at in range(30_000)]
+    half = json.dumps(events)[1:-1].encode()
+    packed = pack(b"[%s,%s%s]" % (half, damage, half))
+    command = [SIDETRACE, "summary", "/dev/stdin", "--json"]
+    piped = subprocess.run(command, input=packed, capture_output=True)
+    with open(save(packed), "rb") as file:
+        seekable = subprocess.run(command, stdin=file, capture_output=True)
+    assert (seekable.stdout, seekable.stderr) == (piped.stdout, piped.stderr)
+    assert seekable.returncode == damage.endswith(b"?")
+    assert message.format(len(half) + 12) in seekable.stderr.decode()
+
+
 def test_a_file_cut_anywhere_gives_its_whole_events():
     entry = json.dumps(event("X", "é", 1.5, dur=2, args={"a": [None, True]}), ensure_ascii=False)
     head, tail = f'{{"traceEvents": [{entry}'.encode(), f", {entry}]}}".encode()

@@ -80,7 +80,8 @@ static void add_host_time(struct finder *finder, uint32_t launch, struct interva
     struct host *host = finder->host;
     const struct linked_spans *linked = host->linked;
     for (time.start_ns = MAX(time.start_ns, finder->start_ns); time.start_ns < time.end_ns;) {
-        struct host_activity activity = host_activity_at(host, launch, time);
+        struct host_activity activity;
+        host_activity_at(host, launch, time, &activity);
         uint32_t called = host_operator_of(host, activity.span);
         called = called != NO_SPAN ? called : activity.span;
         const struct label *label = called != NO_SPAN ? linked_label(linked, called) : NULL;

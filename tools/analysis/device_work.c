@@ -33,8 +33,8 @@ static inline bool has_lower_number(const void *left, const void *right, const v
 }
 
 /* Those of runtime calls, or of the other spans. */
-static bool list_links(struct links *links, const struct span_list *spans, const struct labels *labels,
-                      bool are_calls)
+static bool list_links(struct links *links, const struct span_list *spans,
+                       const struct labels *labels, bool are_calls)
 {
     links->all.count = links->last_found = 0;
     for (uint32_t at = 0; at < spans->all.count; at++) {
@@ -44,8 +44,7 @@ static bool list_links(struct links *links, const struct span_list *spans, const
             continue;
         /* The driver's half of a runtime call has the same correlation. */
         uint32_t parent = spans->parents[at];
-        bool is_inner = are_calls && parent != NO_SPAN &&
-                        spans->all.items[parent].link == link &&
+        bool is_inner = are_calls && parent != NO_SPAN && spans->all.items[parent].link == link &&
                         label_of_span(labels, spans, parent)->kind == CALL_VENDOR;
         if (is_inner)
             continue;
@@ -54,7 +53,8 @@ static bool list_links(struct links *links, const struct span_list *spans, const
             return false;
         *added = (struct link){link, at};
     }
-    return merge_sort(links->all.items, links->all.count, sizeof(struct link), has_lower_number, NULL);
+    return merge_sort(links->all.items, links->all.count, sizeof(struct link), has_lower_number,
+                      NULL);
 }
 
 /* The last span with that link, or NO_SPAN. */
@@ -65,7 +65,8 @@ static uint32_t find_link(struct links *links, int64_t number)
     size_t near = links->last_found;
     size_t low = near > 0 && all[near - 1].number <= number ? near : 0;
     size_t high = near + NEARBY < links->all.count && all[near + NEARBY].number > number
-                      ? near + NEARBY : links->all.count;
+                      ? near + NEARBY
+                      : links->all.count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
         if (all[middle].number > number)
@@ -97,7 +98,8 @@ static bool find_launches(struct device_work *all, const struct span_list *spans
     if (is_ok && needs_operators) {
         is_ok = list_links(&links, spans, labels, false);
         ARRAY_EACH (work, &all->all) {
-            uint32_t found = may_link_to_operator(work) ? find_link(&links, work->operator_id) : NO_SPAN;
+            uint32_t found =
+                may_link_to_operator(work) ? find_link(&links, work->operator_id) : NO_SPAN;
             if (found != NO_SPAN && spans->all.items[found].time.start_ns <= work->time.start_ns)
                 work->launch = found;
         }
@@ -220,8 +222,11 @@ int device_work_link(struct device_work *work, const struct span_list *spans, st
         if (one->work_class == WORK_COMMUNICATION)
             labels->all.items[one->label].work_class = WORK_COMMUNICATION;
     }
-    return merge_sort(work->all.items, work->all.count, sizeof *work->all.items, by_device_and_start, work) &&
-     guess_launches(work) ? 0 : -ENOMEM;
+    return merge_sort(work->all.items, work->all.count, sizeof *work->all.items,
+                      by_device_and_start, work) &&
+                   guess_launches(work)
+               ? 0
+               : -ENOMEM;
 }
 
 void device_work_free(struct device_work *work)

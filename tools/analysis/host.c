@@ -140,11 +140,14 @@ const struct device_wait *host_wait_of(const struct host *host, uint32_t span)
     return NULL;
 }
 
-struct host_activity host_activity_at(struct host *host, uint32_t launch, struct interval time)
+void host_activity_at(struct host *host, uint32_t launch, struct interval time,
+                      struct host_activity *activity)
 {
     struct linked_spans *linked = host->linked;
-    struct host_activity activity = {.moment = moments_at(linked->moments, time), .span = NO_SPAN};
-    activity.until_ns = activity.moment.until_ns;
+    activity->moment = moments_at(linked->moments, time);
+    activity->span = NO_SPAN;
+    activity->stretch_ns = 0;
+    activity->until_ns = activity->moment.until_ns;
     uint32_t own_row = launch != NO_SPAN ? linked->spans.all.items[launch].row : NO_ROW;
     for (size_t at = 0; at <= host->row_count; at++) {
         uint32_t row = at == 0 ? own_row : host->rows[at - 1];
@@ -152,20 +155,19 @@ struct host_activity host_activity_at(struct host *host, uint32_t launch, struct
             continue;
         struct interval stretch;
         uint32_t span = span_list_at(&linked->spans, row, time.start_ns, &stretch);
-        activity.until_ns = MIN(activity.until_ns, stretch.end_ns);
+        activity->until_ns = MIN(activity->until_ns, stretch.end_ns);
         if (span == NO_SPAN)
             continue;
         enum call_kind kind = linked_label(linked, span)->kind;
         bool works = kind != CALL_ANNOTATION && kind != CALL_XLA_HOST;
         /* Of XLA's threads, one waits for another, whose span is the younger. */
-        if (works || activity.span == NO_SPAN ||
+        if (works || activity->span == NO_SPAN ||
             (kind == CALL_XLA_HOST && linked->spans.all.items[span].time.start_ns >
-                                          linked->spans.all.items[activity.span].time.start_ns)) {
-            activity.span = span;
-            activity.stretch_ns = interval_length(stretch);
+                                          linked->spans.all.items[activity->span].time.start_ns)) {
+            activity->span = span;
+            activity->stretch_ns = interval_length(stretch);
         }
         if (works)
             break;
     }
-    return activity;
 }

@@ -32,7 +32,8 @@ void host_free(struct host *host);
 
 /* From the start of that time. A thread that is in an operator comes before one that is not, and
  * among those the one of `launch`, which may be NO_SPAN. */
-struct host_activity host_activity_at(struct host *host, uint32_t launch, struct interval time);
+void host_activity_at(struct host *host, uint32_t launch, struct interval time,
+                      struct host_activity *activity);
 /* What the program called, of a span and those around it: an operator rather than its parts.
  * NO_SPAN if there is only a runtime call. */
 uint32_t host_operator_of(const struct host *host, uint32_t span);

@@ -129,7 +129,8 @@ static void explain_by_host(struct explainer *explainer, struct interval gap, ui
 {
     struct host *host = explainer->host;
     while (gap.start_ns < gap.end_ns) {
-        struct host_activity activity = host_activity_at(host, launch, gap);
+        struct host_activity activity;
+        host_activity_at(host, launch, gap, &activity);
         struct interval piece = {gap.start_ns, activity.until_ns};
         enum idle_cause cause = is_queued ? IDLE_QUEUED : cause_of(host, &activity);
         int64_t time_ns = interval_length(piece);

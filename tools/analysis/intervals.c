@@ -48,7 +48,8 @@ void intervals_merge(interval_set *set)
     size_t ordered = 1;
     while (ordered < set->count && set->items[ordered - 1].start_ns <= set->items[ordered].start_ns)
         ordered++;
-    if (ordered < set->count && !merge_sort(set->items, set->count, sizeof *set->items, starts_before, NULL))
+    if (ordered < set->count &&
+        !merge_sort(set->items, set->count, sizeof *set->items, starts_before, NULL))
         qsort(set->items, set->count, sizeof *set->items, by_start); /* which needs no memory */
     struct interval *last = set->items;
     for (size_t at = 1; at < set->count; at++) {

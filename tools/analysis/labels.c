@@ -164,12 +164,35 @@ static void add_details(struct labels *labels, const struct trace_event *event,
         add_to_key(&labels->key, event, modules);
 }
 
+/* It reads only the end of the name, since a kernel's can have thousands of bytes. */
+static uint32_t *place_among_recent(struct labels *labels, struct text name)
+{
+    uint64_t tail = 0;
+    if (name.length >= sizeof tail)
+        memcpy(&tail, name.bytes + name.length - sizeof tail, sizeof tail);
+    uint64_t middle = name.length > 0 ? (unsigned char)name.bytes[name.length / 2] : 0;
+    return &labels->recent[hash_add(tail, (int64_t)(name.length << 8 | middle)) %
+                           COUNT_OF(labels->recent)];
+}
+
+/* The label that its name alone gives. */
+static uint32_t take_plain(struct labels *labels, const struct trace_event *event,
+                           enum call_kind kind)
+{
+    bool has_own_category = kind == CALL_FOREIGN || kind == CALL_OTHER;
+    uint32_t *recent = place_among_recent(labels, event->name);
+    const struct label *label = *recent > 0 ? &labels->all.items[*recent - 1] : NULL;
+    if (label && !has_own_category && label->kind == kind && text_equals(*label->name, event->name))
+        return *recent - 1;
+    struct trace_event bare = {.category = event->category, .name = event->name};
+    uint64_t scope = has_own_category ? hash_text(event->category) | UINT64_C(1) << 63 : kind;
+    *recent = take_keyed(labels, &bare, kind, scope, event->name) + 1;
+    return *recent - 1;
+}
+
 uint32_t labels_take(struct labels *labels, const struct trace_event *event, enum call_kind kind)
 {
-    struct trace_event bare = {.category = event->category, .name = event->name};
-    bool has_own_category = kind == CALL_FOREIGN || kind == CALL_OTHER;
-    uint64_t scope = has_own_category ? hash_text(event->category) | UINT64_C(1) << 63 : kind;
-    uint32_t plain = take_keyed(labels, &bare, kind, scope, event->name);
+    uint32_t plain = take_plain(labels, event, kind);
     if (plain == NO_LABEL || event->arg_count == 0)
         return plain;
     labels->key.length = 0;

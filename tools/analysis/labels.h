@@ -61,6 +61,7 @@ struct labels {
     struct string_table
         positions; /* by kind, from what tells labels apart to a position plus one */
     struct buffer key;
+    uint32_t recent[256]; /* a cache of labels without details: positions plus one */
 };
 
 /* The keys that labels_take reads for a message, and those for shapes and demands. */

@@ -16,8 +16,8 @@ bool linked_spans_want(const struct trace_event *event, enum call_kind kind,
            (wishes.modules && kind == CALL_PYTHON && text_starts(event->name, MODULE_PREFIX));
 }
 
-static inline int keep(struct linked_spans *linked, const struct trace_event *event, struct span span,
-                unsigned layer)
+static inline int keep(struct linked_spans *linked, const struct trace_event *event,
+                       struct span span, unsigned layer)
 {
     span.time = interval_of_event(event);
     return span_list_add(&linked->spans, span, event->pid, event->tid, layer);

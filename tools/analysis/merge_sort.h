@@ -9,14 +9,17 @@
 typedef bool sort_order(const void *one, const void *other, const void *context);
 
 /* `room` is for as many items. */
-__attribute__((always_inline)) static inline void
-merge_sort_in(void *room, void *items, size_t count, size_t size, sort_order *comes_before,
-              const void *context)
+__attribute__((always_inline)) static inline void merge_sort_in(void *room, void *items,
+                                                                size_t count, size_t size,
+                                                                sort_order *comes_before,
+                                                                const void *context)
 {
-    /* After each pair come the merges that it completes, while their items are still in the cache. */
+    /* After each pair come the merges that it completes, while their items are still in the cache.
+     */
     for (size_t done = 2; done < count + 2; done += 2) {
         bool is_last = done >= count;
-        for (size_t half = 1; half < count && (is_last || (done & (2 * half - 1)) == 0); half *= 2) {
+        for (size_t half = 1; half < count && (is_last || (done & (2 * half - 1)) == 0);
+             half *= 2) {
             size_t first = (done - 1) & -(2 * half);
             if (first + half >= count)
                 continue;

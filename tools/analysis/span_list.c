@@ -5,7 +5,8 @@
 enum { MAX_ROWS = 1 << 29, NEARBY_SPANS = 8 };
 
 /* If the row is absent, `key` is left at the one to add it under. */
-static inline uint32_t find_row(const struct row_table *rows, int64_t pid, int64_t tid, unsigned layer, uint64_t *key)
+static inline uint32_t find_row(const struct row_table *rows, int64_t pid, int64_t tid,
+                                unsigned layer, uint64_t *key)
 {
     *key = hash_add((uint64_t)pid + layer, tid);
     for (uint64_t position; (position = map_get(&rows->positions, *key)) != 0; ++*key) {
@@ -68,7 +69,8 @@ static bool sort_spans(struct span_list *spans)
     ARRAY_EACH (span, &spans->all)
         sorted[spans->rows.all.items[span->row].end++] = *span;
     ARRAY_EACH (row, &spans->rows.all)
-        merge_sort_in(spans->all.items, sorted + row->first, row->end - row->first, sizeof *sorted, comes_before, NULL);
+        merge_sort_in(spans->all.items, sorted + row->first, row->end - row->first, sizeof *sorted,
+                      comes_before, NULL);
     free(spans->all.items);
     spans->all.items = sorted;
     spans->all.capacity = spans->all.count;
@@ -140,14 +142,17 @@ uint32_t span_list_at(struct span_list *spans, uint32_t row, int64_t time_ns,
         return own->last_span;
     }
     uint32_t next = first_after(all, own, time_ns);
-    if (next < own->end)
-        stretch->end_ns = all[next].time.start_ns;
+    int64_t start_ns = INT64_MIN;
+    int64_t end_ns = next < own->end ? all[next].time.start_ns : INT64_MAX;
     uint32_t found = next > own->first ? next - 1 : NO_SPAN;
     for (; found != NO_SPAN && all[found].time.end_ns <= time_ns; found = spans->parents[found])
-        stretch->start_ns = MAX(stretch->start_ns, all[found].time.end_ns);
-    if (found != NO_SPAN)
-        *stretch = interval_common(*stretch, all[found].time);
-    own->last_stretch = *stretch;
+        start_ns = MAX(start_ns, all[found].time.end_ns);
+    if (found != NO_SPAN) {
+        start_ns = MAX(start_ns, all[found].time.start_ns);
+        end_ns = MIN(end_ns, all[found].time.end_ns);
+    }
+    own->last_stretch.start_ns = stretch->start_ns = start_ns;
+    own->last_stretch.end_ns = stretch->end_ns = end_ns;
     return own->last_span = found;
 }
 

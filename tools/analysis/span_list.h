@@ -50,7 +50,7 @@ struct span_list {
 
 /* Sets its row. 0 or -ENOMEM. */
 static inline int span_list_add(struct span_list *spans, struct span span, int64_t pid, int64_t tid,
-                  unsigned layer)
+                                unsigned layer)
 {
     uint32_t row = row_table_take(&spans->rows, pid, tid, layer);
     struct span *added =

@@ -34,7 +34,8 @@ static int pass_progress(struct event_consumer *consumer, double fraction)
 
 static int64_t find_base(const struct json_pass *pass)
 {
-    struct event_consumer consumer = {.event = ignore_event, .wanted_args = no_args, .max_threads = pass->consumer->max_threads};
+    struct event_consumer consumer = {
+        .event = ignore_event, .wanted_args = no_args, .max_threads = pass->consumer->max_threads};
     struct json_pass *survey = json_pass_new(&consumer, pass->options);
     if (survey)
         json_pass_run(survey, pass->pieces.input.fd);
@@ -54,8 +55,8 @@ static int consumer_error(int err, const char *path, struct error *error)
     return err ? error_system(error, err, "cannot read %s", path) : 0;
 }
 
-static int read_once(const struct json_read_options *options, int fd, const char *path, struct event_consumer *consumer,
-                     struct trace_info *info, struct error *error)
+static int read_once(const struct json_read_options *options, int fd, const char *path,
+                     struct event_consumer *consumer, struct trace_info *info, struct error *error)
 {
     struct json_pass *pass = json_pass_new(consumer, options);
     if (!pass)
@@ -69,8 +70,8 @@ static int read_once(const struct json_read_options *options, int fd, const char
     return err;
 }
 
-static int read_twice(const struct json_read_options *options, int fd, const char *path, struct event_consumer *consumer,
-                      struct trace_info *info, struct error *error)
+static int read_twice(const struct json_read_options *options, int fd, const char *path,
+                      struct event_consumer *consumer, struct trace_info *info, struct error *error)
 {
     struct stage first = {
         {.event = ignore_event, .progress = pass_progress, .wanted_args = no_args},
@@ -110,8 +111,8 @@ static int copy_pipe(int fd, FILE *copy)
     return fflush(copy) == 0 ? 0 : -errno;
 }
 
-int json_read_with(const struct json_read_options *options, int fd, const char *path, struct event_consumer *consumer, struct trace_info *info,
-              struct error *error)
+int json_read_with(const struct json_read_options *options, int fd, const char *path,
+                   struct event_consumer *consumer, struct trace_info *info, struct error *error)
 {
     memset(info, 0, sizeof *info);
     report_init(&info->report);

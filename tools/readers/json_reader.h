@@ -13,7 +13,7 @@ int json_read(int fd, const char *path, struct event_consumer *consumer, struct 
 struct json_read_options {
     size_t piece_size;         /* of text, and a multiple of 8 */
     int64_t min_parallel_size; /* less text is read on one thread */
-    bool parses_all_ahead; /* also the pieces that the pass is ready for */
+    bool parses_all_ahead;     /* also the pieces that the pass is ready for */
 };
 
 int json_read_with(const struct json_read_options *options, int fd, const char *path,

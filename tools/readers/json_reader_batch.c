@@ -1,6 +1,6 @@
 #include "readers/json_reader_batch.h"
 
-/* As in an object's traceEvents. In a bare array the pass allows one more level, and gets to. */
+/* As in an object's traceEvents. A bare array allows one more level, which is left to the pass. */
 enum { EVENT_DEPTH = 2 };
 enum { CLAIM_SIZE = 16 * KIB };
 
@@ -8,8 +8,7 @@ enum { CLAIM_SIZE = 16 * KIB };
 struct run {
     uint32_t start;
     uint32_t end;
-    uint32_t size; /* with its events */
-    uint32_t unused;
+    uint64_t size; /* with its events */
 };
 
 /* Its arguments follow it, and then its category, its name and the arguments' strings. */
@@ -56,12 +55,24 @@ static bool add_record(struct json_batch *batch, struct json_entry *entry, uint3
     claim_memory(batch, size);
     struct record *record = (struct record *)(batch->records + batch->length);
     batch->length += size;
-    *record = (struct record){end, (uint32_t)size, (uint32_t)event->category.length,
-                              (uint32_t)event->name.length, (uint32_t)event->arg_count,
-                              entry->phase, entry->has_time, entry->has_local_id,
-                              entry->has_flow_in, entry->has_flow_out, event->is_clipped,
-                              event->is_unfinished, event->pid, event->tid, event->start_ns,
-                              event->duration_ns, event->id, entry->flow_id};
+    *record = (struct record){end,
+                              (uint32_t)size,
+                              (uint32_t)event->category.length,
+                              (uint32_t)event->name.length,
+                              (uint32_t)event->arg_count,
+                              entry->phase,
+                              entry->has_time,
+                              entry->has_local_id,
+                              entry->has_flow_in,
+                              entry->has_flow_out,
+                              event->is_clipped,
+                              event->is_unfinished,
+                              event->pid,
+                              event->tid,
+                              event->start_ns,
+                              event->duration_ns,
+                              event->id,
+                              entry->flow_id};
     struct trace_arg *args = (struct trace_arg *)(record + 1);
     char *strings = mempcpy(args + event->arg_count, event->category.bytes, event->category.length);
     strings = mempcpy(strings, event->name.bytes, event->name.length);
@@ -109,15 +120,17 @@ static const char *add_run(struct json_batch *batch, struct text piece, const ch
     uint32_t end = 0;
     bool fits = true;
     do {
+        json.at = json_skip_spaces(json.at, json.end);
         json_entry_read(entry, &json);
         if (needs_the_pass(&json, entry))
             break;
-        fits = json_entry_is_skipped(entry) || add_record(batch, entry, (uint32_t)json_offset(&json));
+        fits =
+            json_entry_is_skipped(entry) || add_record(batch, entry, (uint32_t)json_offset(&json));
         end = fits ? (uint32_t)json_offset(&json) : end;
     } while (fits && json_next_item(&json));
     buffer_free(&json.scratch);
-    *(struct run *)(batch->records + first) = (struct run){
-        (uint32_t)(start - piece.bytes), end, .size = (uint32_t)(batch->length - first)};
+    *(struct run *)(batch->records + first) =
+        (struct run){(uint32_t)(start - piece.bytes), end, batch->length - first};
     if (end == 0)
         batch->length = first;
     /* One byte back is the brace that ends an event which was left to the pass. */
@@ -161,25 +174,24 @@ bool json_batch_take(struct json_batch *batch, struct text piece, struct json *j
     __builtin_prefetch((const char *)record + 1088);
     batch->next += record->size;
     json->at = piece.bytes + record->end;
+    json_entry_clear(entry);
     entry->phase = record->phase;
     entry->has_time = record->has_time;
     entry->flow_id = record->flow_id;
     entry->has_local_id = record->has_local_id;
     entry->has_flow_in = record->has_flow_in;
     entry->has_flow_out = record->has_flow_out;
-    entry->has_pid_title = entry->has_tid_title = false;
-    entry->event = (struct trace_event){
-        .category = {strings, record->category_length},
-        .name = {strings + record->category_length, record->name_length},
-        .pid = record->pid,
-        .tid = record->tid,
-        .start_ns = record->start_ns,
-        .duration_ns = record->duration_ns,
-        .self_ns = SIDETRACE_UNSET,
-        .id = record->id,
-        .is_clipped = record->is_clipped,
-        .is_unfinished = record->is_unfinished,
-        .args = args,
-        .arg_count = record->arg_count};
+    struct trace_event *event = &entry->event;
+    event->category = (struct text){strings, record->category_length};
+    event->name = (struct text){strings + record->category_length, record->name_length};
+    event->pid = record->pid;
+    event->tid = record->tid;
+    event->start_ns = record->start_ns;
+    event->duration_ns = record->duration_ns;
+    event->id = record->id;
+    event->is_clipped = record->is_clipped;
+    event->is_unfinished = record->is_unfinished;
+    event->args = args;
+    event->arg_count = record->arg_count;
     return true;
 }

@@ -97,8 +97,8 @@ static int64_t row_id_of(struct json_entry *entry, struct json *json, struct tex
     return id;
 }
 
-static int64_t read_odd_row_id(struct json_entry *entry, struct json *json, struct buffer *title,
-                           bool *has_title)
+__attribute__((noinline)) static int64_t
+read_odd_row_id(struct json_entry *entry, struct json *json, struct buffer *title, bool *has_title)
 {
     enum json_type type = json_peek(json);
     if (type != JSON_STRING && type != JSON_NUMBER)
@@ -116,12 +116,13 @@ static int64_t read_odd_row_id(struct json_entry *entry, struct json *json, stru
     return row_id_of(entry, json, text);
 }
 
-static inline int64_t read_row_id(struct json_entry *entry, struct json *json, struct buffer *title,
-                           bool *has_title)
+__attribute__((always_inline)) static inline int64_t
+read_row_id(struct json_entry *entry, struct json *json, struct buffer *title, bool *has_title)
 {
     uint64_t id;
     *has_title = false;
-    return json_try_decimal(json, 0, &id) ? (int64_t)id : read_odd_row_id(entry, json, title, has_title);
+    return json_try_decimal(json, 0, &id) ? (int64_t)id
+                                          : read_odd_row_id(entry, json, title, has_title);
 }
 
 static int64_t read_odd_id(struct json *json)
@@ -206,9 +207,10 @@ static unsigned meaning_of_arg(const void *entry, struct text key)
     if (text_is(key, "Input dims"))
         return is_wanted(entry, TEXT("Input Dims")) ? ARG_OLD_SHAPES : ARG_UNWANTED;
     return text_is(key, "External id") || text_is(key, "external id") ? ARG_EXTERNAL_ID
-           : text_is(key, "clipped") ? ARG_CLIPPED
-           : text_is(key, "unfinished") ? ARG_UNFINISHED
-           : is_wanted(entry, key) ? ARG_WANTED : ARG_UNWANTED;
+           : text_is(key, "clipped")                                  ? ARG_CLIPPED
+           : text_is(key, "unfinished")                               ? ARG_UNFINISHED
+           : is_wanted(entry, key)                                    ? ARG_WANTED
+                                                                      : ARG_UNWANTED;
 }
 
 static void read_flag(struct json_entry *entry, struct json *json, struct text key, bool *flag)
@@ -222,7 +224,8 @@ static void read_flag(struct json_entry *entry, struct json *json, struct text k
 static void read_args(struct json_entry *entry, struct json *json)
 {
     struct json_key_set *next = json_keys_enter(&entry->arg_keys, json);
-    for (unsigned arg; (arg = json_keys_next(&entry->arg_keys, &next, json, meaning_of_arg, entry));) {
+    for (unsigned arg;
+         (arg = json_keys_next(&entry->arg_keys, &next, json, meaning_of_arg, entry));) {
         if (arg == ARG_UNWANTED)
             skip_value(json);
         else if (arg == ARG_EXTERNAL_ID)
@@ -232,20 +235,9 @@ static void read_args(struct json_entry *entry, struct json *json)
         else if (arg == ARG_UNFINISHED)
             read_flag(entry, json, TEXT("unfinished"), &entry->event.is_unfinished);
         else
-            arg_list_read(&entry->args, arg == ARG_WANTED ? json_key(json) : TEXT("Input Dims"), json);
+            arg_list_read(&entry->args, arg == ARG_WANTED ? json_key(json) : TEXT("Input Dims"),
+                          json);
     }
-}
-
-static void clear(struct json_entry *entry)
-{
-    entry->phase = 0;
-    entry->flow_id = 0;
-    entry->has_local_id = entry->has_flow_in = entry->has_flow_out = false;
-    entry->has_time = entry->has_pid_title = entry->has_tid_title = false;
-    entry->has_met_title = false;
-    entry->event =
-        (struct trace_event){.category = TEXT(""), .name = TEXT(""), .self_ns = SIDETRACE_UNSET};
-    arg_list_clear(&entry->args);
 }
 
 static char read_phase(struct json *json)
@@ -274,29 +266,32 @@ static void read_rare_member(struct json_entry *entry, struct json *json)
 static unsigned meaning_of_member(const void *unused, struct text key)
 {
     (void)unused;
-    return text_is(key, "ph") ? MEMBER_PHASE
-         : text_is(key, "cat") ? MEMBER_CATEGORY
-         : text_is(key, "name") ? MEMBER_NAME
-         : text_is(key, "pid") ? MEMBER_PID
-         : text_is(key, "tid") ? MEMBER_TID
-         : text_is(key, "ts") ? MEMBER_START
-         : text_is(key, "dur") ? MEMBER_DURATION
-         : text_is(key, "id") ? MEMBER_ID
-         : text_is(key, "args") ? MEMBER_ARGS : MEMBER_RARE;
+    return text_is(key, "ph")     ? MEMBER_PHASE
+           : text_is(key, "cat")  ? MEMBER_CATEGORY
+           : text_is(key, "name") ? MEMBER_NAME
+           : text_is(key, "pid")  ? MEMBER_PID
+           : text_is(key, "tid")  ? MEMBER_TID
+           : text_is(key, "ts")   ? MEMBER_START
+           : text_is(key, "dur")  ? MEMBER_DURATION
+           : text_is(key, "id")   ? MEMBER_ID
+           : text_is(key, "args") ? MEMBER_ARGS
+                                  : MEMBER_RARE;
 }
 
 void json_entry_read(struct json_entry *entry, struct json *json)
 {
     struct trace_event *event = &entry->event;
-    clear(entry);
+    json_entry_clear(entry);
     struct json_key_set *next = json_keys_enter(&entry->keys, json);
-    for (unsigned member; (member = json_keys_next(&entry->keys, &next, json, meaning_of_member, NULL));) {
+    for (unsigned member;
+         (member = json_keys_next(&entry->keys, &next, json, meaning_of_member, NULL));) {
         if (member == MEMBER_PHASE)
             entry->phase = read_phase(json);
         else if (json_entry_is_skipped(entry))
             skip_value(json);
         else if (member == MEMBER_CATEGORY)
-            event->category = keep_text(json, &entry->category, current_category(read_string(json)));
+            event->category =
+                keep_text(json, &entry->category, current_category(read_string(json)));
         else if (member == MEMBER_NAME)
             event->name = keep_text(json, &entry->name, read_string(json));
         else if (member == MEMBER_PID)
@@ -321,7 +316,7 @@ void json_entry_read(struct json_entry *entry, struct json *json)
 
 void json_entry_read_device(struct json_entry *entry, struct json *json)
 {
-    clear(entry);
+    json_entry_clear(entry);
     entry->event.kind = EVENT_DEVICE;
     for (json_enter_object(json); json_next_key(json);) {
         if (json_key_is(json, "name"))

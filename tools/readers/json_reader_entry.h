@@ -39,6 +39,24 @@ void json_entry_read(struct json_entry *entry, struct json *json);
 void json_entry_read_device(struct json_entry *entry, struct json *json);
 void json_entry_free(struct json_entry *entry);
 
+/* Field by field, since GCC zeroes a whole event with an instruction that is slow to start. */
+static inline void json_entry_clear(struct json_entry *entry)
+{
+    struct trace_event *event = &entry->event;
+    entry->phase = 0;
+    entry->flow_id = 0;
+    entry->has_local_id = entry->has_flow_in = entry->has_flow_out = false;
+    entry->has_time = entry->has_pid_title = entry->has_tid_title = entry->has_met_title = false;
+    event->kind = EVENT_SPAN;
+    event->category = event->name = TEXT("");
+    event->pid = event->tid = event->start_ns = event->duration_ns = event->id = 0;
+    event->self_ns = SIDETRACE_UNSET;
+    event->is_clipped = event->is_unfinished = event->flow_goes_on = false;
+    event->args = NULL;
+    event->arg_count = 0;
+    arg_list_clear(&entry->args);
+}
+
 /* Only its phase has been read. */
 static inline bool json_entry_is_skipped(const struct json_entry *entry)
 {

@@ -111,10 +111,9 @@ struct text json_input_next(struct json_input *input, char *room, size_t size)
 {
     size_t length = input->holds_n;
     room[0] = 'n';
-    length +=
-        (input->pftrace   ? read_pftrace
-         : input->is_gzip ? read_gzip
-                          : read_plain)(input, room + length, size - length);
+    length += (input->pftrace   ? read_pftrace
+               : input->is_gzip ? read_gzip
+                                : read_plain)(input, room + length, size - length);
     input->holds_n = length == size && room[length - 1] == 'n';
     struct text text = {room, length - input->holds_n};
     if (input->has_begun)
@@ -131,8 +130,8 @@ struct json_input_status json_input_status(const struct json_input *input)
     return (struct json_input_status){
         .position = input->position,
         .damage_position = input->pftrace   ? input->pftrace->position
-                         : input->is_gzip ? input->position - input->stream.avail_in
-                                          : 0,
+                           : input->is_gzip ? input->position - input->stream.avail_in
+                                            : 0,
         .mark_length = input->mark_length,
         .damage = input->damage,
         .error = input->error,

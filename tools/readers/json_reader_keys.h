@@ -1,6 +1,6 @@
 /* A cache of objects' keys. A trace repeats a few sequences of keys, so the text from the end of a
- * value to the start of the next has nearly always followed the same key before. One comparison then
- * stands for parsing it and looking the key up. The layout is learned from the file. */
+ * value to the start of the next has nearly always followed the same key before. One comparison
+ * then stands for parsing it and looking the key up. The layout is learned from the file. */
 #pragma once
 
 #include "base/json_scan.h"
@@ -40,7 +40,13 @@ unsigned json_keys_learn(struct json_keys *keys, struct json_key_set **set, stru
 /* As json_enter_object. It gives the set for the first json_keys_next. */
 static inline struct json_key_set *json_keys_enter(struct json_keys *keys, struct json *json)
 {
-    json_enter_object(json);
+    if (json_is_at(json, '{') && json->depth < JSON_MAX_DEPTH) {
+        json->at++;
+        json->depth++;
+        json->at_first_member = true;
+    } else {
+        json_enter_object(json);
+    }
     return &keys->first;
 }
 
@@ -65,7 +71,8 @@ json_keys_next(struct json_keys *keys, struct json_key_set **set, struct json *j
 {
     const char *at = json->at;
     const struct json_cached_key *key = (*set)->ways;
-    const struct json_cached_key *end = json->end - at >= JSON_MAX_KEY_TEXT ? key + JSON_KEY_WAYS : key;
+    const struct json_cached_key *end =
+        json->end - at >= JSON_MAX_KEY_TEXT ? key + JSON_KEY_WAYS : key;
     for (; key < end && key->length > 0; key++) {
         if (!json_key_matches(key, at))
             continue;

@@ -302,7 +302,8 @@ static void read_member(struct json_pass *pass)
     }
 }
 
-struct json_pass *json_pass_new(struct event_consumer *consumer, const struct json_read_options *options)
+struct json_pass *json_pass_new(struct event_consumer *consumer,
+                                const struct json_read_options *options)
 {
     struct json_pass *pass = calloc(1, sizeof *pass);
     if (!pass)

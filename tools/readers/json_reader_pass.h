@@ -37,7 +37,8 @@ struct json_pass {
 };
 
 /* NULL without memory. */
-struct json_pass *json_pass_new(struct event_consumer *consumer, const struct json_read_options *options);
+struct json_pass *json_pass_new(struct event_consumer *consumer,
+                                const struct json_read_options *options);
 /* Sends everything but the names of processes. */
 void json_pass_run(struct json_pass *pass, int fd);
 /* Gives the error that ended the pass, or else 0 with any warning in its info. */

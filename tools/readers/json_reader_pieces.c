@@ -11,7 +11,8 @@
 enum {
     BATCH_PER_TEXT = 2, /* room for events as short as 50 bytes */
     USUAL_COMPRESSION = 16,
-    /* A wake-up costs the waker a system call, so a sleeper is left until there is this much to do. */
+    /* A wake-up costs the waker a system call, so a sleeper is left until there is this much to do.
+     */
     WAKING_PIECES = JSON_PIECES_PER_THREAD / 2,
 };
 
@@ -30,7 +31,8 @@ static void read_piece(struct json_thread *thread, struct json_piece *piece)
 static void await_input(struct json_pieces *pieces)
 {
     pthread_mutex_unlock(&pieces->lock);
-    for (int64_t until_ns = monotonic_ns() + SPIN_NS; pieces->is_reading && monotonic_ns() < until_ns;)
+    for (int64_t until_ns = monotonic_ns() + SPIN_NS;
+         pieces->is_reading && monotonic_ns() < until_ns;)
         continue;
     pthread_mutex_lock(&pieces->lock);
 }
@@ -107,7 +109,8 @@ static void *run_worker(void *argument)
 static size_t count_threads(const struct json_pieces *pieces, const struct event_consumer *consumer)
 {
     int64_t size = pieces->input.size;
-    if (size == 0 || size < pieces->options.min_parallel_size / (pieces->is_packed ? USUAL_COMPRESSION : 1))
+    if (size == 0 ||
+        size < pieces->options.min_parallel_size / (pieces->is_packed ? USUAL_COMPRESSION : 1))
         return 1;
     size_t threads = consumer->max_threads > 0 ? consumer->max_threads : processor_count();
     return MIN(threads, JSON_MAX_THREADS);
@@ -118,7 +121,8 @@ static bool prepare_thread(struct json_pieces *pieces, struct json_thread *threa
 {
     size_t size = pieces->options.piece_size;
     thread->owner = pieces;
-    thread->memory = malloc(is_alone ? (1 + BATCH_PER_TEXT) * size : JSON_PIECES_PER_THREAD * (1 + BATCH_PER_TEXT) * size);
+    thread->memory = malloc(is_alone ? (1 + BATCH_PER_TEXT) * size
+                                     : JSON_PIECES_PER_THREAD * (1 + BATCH_PER_TEXT) * size);
     if (!is_alone && (thread->entry = calloc(1, sizeof *thread->entry)))
         json_entry_init(thread->entry, consumer);
     return thread->memory && (is_alone || thread->entry);
@@ -163,8 +167,9 @@ void json_pieces_open(struct json_pieces *pieces, int fd, const struct json_read
 
 static bool can_take(const struct json_pieces *pieces)
 {
-    return pieces->first && (pieces->first->state == PIECE_PARSED ||
-                             (pieces->first->state == PIECE_READ && !pieces->options.parses_all_ahead));
+    return pieces->first &&
+           (pieces->first->state == PIECE_PARSED ||
+            (pieces->first->state == PIECE_READ && !pieces->options.parses_all_ahead));
 }
 
 static void take_piece(struct json_pieces *pieces)
@@ -208,7 +213,8 @@ void json_pieces_close(struct json_pieces *pieces)
     pthread_mutex_unlock(&pieces->lock);
     for (size_t at = 1; at < pieces->thread_count; at++)
         pthread_join(pieces->threads[at].id, NULL);
-    for (struct json_thread *thread = pieces->threads; thread < pieces->threads + JSON_MAX_THREADS; thread++) {
+    for (struct json_thread *thread = pieces->threads; thread < pieces->threads + JSON_MAX_THREADS;
+         thread++) {
         if (thread->entry)
             json_entry_free(thread->entry);
         free(thread->entry);

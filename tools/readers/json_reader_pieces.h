@@ -35,7 +35,7 @@ struct json_pieces {
     struct json_piece *current; /* the pass's, until it asks for the next */
     struct json_read_options options;
     bool has_begun;
-    bool is_packed; /* so reading is slower than parsing */
+    bool is_packed;                               /* so reading is slower than parsing */
     struct json_thread threads[JSON_MAX_THREADS]; /* the first is the pass's */
     size_t thread_count;
 

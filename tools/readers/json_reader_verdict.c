@@ -51,8 +51,8 @@ int json_pass_explain(struct json_pass *pass, const char *path, struct error *er
         return error_system(error, pass->consumer_error ? pass->consumer_error : input->error,
                             "cannot read %s", path);
     if (input->damage)
-        return error_set(error, -EBADMSG, "%s: byte %" PRId64 ": %s", path,
-                         input->damage_position, input->damage);
+        return error_set(error, -EBADMSG, "%s: byte %" PRId64 ": %s", path, input->damage_position,
+                         input->damage);
     if (!pass->has_events && format_of(path) == FORMAT_PERFETTO)
         return error_set(error, -EBADMSG,
                          "%s is not in the form that sidetrace writes; convert it with Perfetto's "
