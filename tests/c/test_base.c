@@ -2,6 +2,7 @@
 
 #include <signal.h>
 
+#include "analysis/merge_sort.h"
 #include "base/escape.h"
 #include "base/json_pull.h"
 #include "base/map.h"
@@ -199,12 +200,57 @@ static void a_deferred_signal_comes_once_after_the_last_lock(void **state)
     assert_int_equal(handled, 1);
 }
 
+struct ranked {
+    uint32_t key;
+    uint32_t position;
+};
+
+static bool has_lower_key(const void *one, const void *other, const void *unused)
+{
+    (void)unused;
+    return ((const struct ranked *)one)->key < ((const struct ranked *)other)->key;
+}
+
+static void the_merge_sort_is_stable_for_any_count(void **state)
+{
+    (void)state;
+    uint64_t seed = 1;
+    struct ranked items[300];
+    uint32_t keys[COUNT_OF(items)];
+    for (uint32_t count = 0; count <= COUNT_OF(items); count++) {
+        for (uint32_t at = 0; at < count; at++) {
+            keys[at] = random_below(&seed, 20) + (count % 2 ? at % 100 : 0);
+            items[at] = (struct ranked){keys[at], at};
+        }
+        assert_true(merge_sort(items, count, sizeof *items, has_lower_key, NULL));
+        for (uint32_t at = 0; at < count; at++) {
+            assert_int_equal(items[at].key, keys[items[at].position]);
+            assert_true(at == 0 || items[at - 1].key < items[at].key ||
+                        (items[at - 1].key == items[at].key &&
+                         items[at - 1].position < items[at].position));
+        }
+    }
+}
+
+static void a_part_is_found_anywhere_within_a_text(void **state)
+{
+    (void)state;
+    struct text text = {"aab\0Cd-e", 6};
+    assert_true(text_contains(text, "ab") && text_contains(text, "Cd") && text_contains(text, "d"));
+    assert_false(text_contains(text, "d-") || text_contains(text, "cd") ||
+                 text_contains(text, "aab Cd-"));
+    assert_true(text_contains_in_any_case(text, "cD") && text_contains_in_any_case(text, "AB"));
+    assert_false(text_contains_in_any_case(text, "D-"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(numbers_are_read_exactly),
         cmocka_unit_test(the_map_agrees_with_an_array),
         cmocka_unit_test(the_sorter_is_stable_whatever_the_size_of_its_runs),
+        cmocka_unit_test(the_merge_sort_is_stable_for_any_count),
+        cmocka_unit_test(a_part_is_found_anywhere_within_a_text),
         cmocka_unit_test(any_bytes_survive_json_however_it_arrives),
         cmocka_unit_test(malformed_json_is_refused),
         cmocka_unit_test(a_deferred_signal_comes_once_after_the_last_lock),

@@ -53,11 +53,15 @@ static void assert_same(struct buffer expected, struct buffer found)
 static void compare_threads(int fd, size_t piece_size, struct event_consumer wishes, size_t stop_at)
 {
     wishes.max_threads = 1;
-    struct buffer alone = transcript_of(fd, (struct json_read_options){.piece_size = piece_size}, wishes, stop_at);
+    struct buffer alone =
+        transcript_of(fd, (struct json_read_options){.piece_size = piece_size}, wishes, stop_at);
     wishes.max_threads = 2;
-    assert_same(alone, transcript_of(fd, (struct json_read_options){piece_size, .parses_all_ahead = true}, wishes, stop_at));
+    assert_same(alone,
+                transcript_of(fd, (struct json_read_options){piece_size, .parses_all_ahead = true},
+                              wishes, stop_at));
     wishes.max_threads = 4;
-    assert_same(alone, transcript_of(fd, (struct json_read_options){.piece_size = piece_size}, wishes, stop_at));
+    assert_same(alone, transcript_of(fd, (struct json_read_options){.piece_size = piece_size},
+                                     wishes, stop_at));
     buffer_free(&alone);
     close(fd);
 }
@@ -66,8 +70,10 @@ static void compare_text(struct text text, size_t piece_size, struct event_consu
 {
     int fd = file_of(text, false);
     wishes.max_threads = 1;
-    struct buffer plain = transcript_of(fd, (struct json_read_options){.piece_size = TINY_PIECE}, wishes, 0);
-    assert_same(plain, transcript_of(fd, (struct json_read_options){.piece_size = piece_size}, wishes, 0));
+    struct buffer plain =
+        transcript_of(fd, (struct json_read_options){.piece_size = TINY_PIECE}, wishes, 0);
+    assert_same(plain,
+                transcript_of(fd, (struct json_read_options){.piece_size = piece_size}, wishes, 0));
     buffer_free(&plain);
     compare_threads(fd, piece_size, wishes, 0);
 }
@@ -75,14 +81,16 @@ static void compare_text(struct text text, size_t piece_size, struct event_consu
 static void real_traces_are_read_alike(void **state)
 {
     (void)state;
-    const char *const names[] = {"gpu/traces/gpt2.json.gz", "gpu/traces/jax.json.gz",
-                                 "fuzz/seeds/trace/kineto.json", "fuzz/seeds/trace/ours.json",
-                                 "fuzz/seeds/trace/ours.pftrace", "fuzz/seeds/trace/cut-pairs.json"};
+    const char *const names[] = {
+        "gpu/traces/gpt2.json.gz",       "gpu/traces/jax.json.gz",
+        "fuzz/seeds/trace/kineto.json",  "fuzz/seeds/trace/ours.json",
+        "fuzz/seeds/trace/ours.pftrace", "fuzz/seeds/trace/cut-pairs.json"};
     for (size_t at = 0; at < COUNT_OF(names); at++) {
         struct buffer text = text_of_file(names[at], 32 * MIB);
         size_t piece_size = text.length > MIB ? 16 * KIB : KIB;
         for (size_t wish = 0; wish < COUNT_OF(all_wishes); wish++)
-            compare_threads(file_of(buffer_text(&text), wish == 1), piece_size, all_wishes[wish], 0);
+            compare_threads(file_of(buffer_text(&text), wish == 1), piece_size, all_wishes[wish],
+                            0);
         buffer_free(&text);
     }
 }
@@ -124,7 +132,8 @@ static const char *const odd_events[] = {
     "{\"ph\":\"X\",\"ts\":5,\"name\":\"a\tb\",\"args\":{\"k\xff\":1,\"\\u0061\":2,\"\":3}}",
     "{\"ph\":\"B\",\"ts\":6,\"name\":\"\xc3\xa9\",\"args\":{\"clipped\":true,\"External id\":7}}",
     "{\"ph\":\"E\",\"ts\":7,\"args\":{\"unfinished\":true,\"correlation\":12345678901234567}}",
-    "{\"ph\":\"b\",\"ts\":8,\"id2\":{\"local\":\"0x1\"}},{\"ph\":\"e\",\"ts\":9,\"id2\":{\"local\":\"0x1\"}}",
+    "{\"ph\":\"b\",\"ts\":8,\"id2\":{\"local\":\"0x1\"}},{\"ph\":\"e\",\"ts\":9,\"id2\":{\"local\":"
+    "\"0x1\"}}",
     "{\"ph\":\"X\",\"ts\":9,\"bind_id\":3,\"flow_in\":true,\"flow_out\":true}",
     "{\"id\":5,\"ts\":\"10\",\"ph\":\"s\"}\r\n,\r\n{ \"ph\" : \"f\" , \"id\" : 5 , \"ts\" : 11 }",
     "{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":4,\"tid\":0,\"args\":{\"name\":\"main\"}}",

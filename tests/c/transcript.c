@@ -16,10 +16,10 @@ static int add_event(struct event_consumer *sink, const struct trace_event *even
 {
     struct scribe *scribe = (struct scribe *)sink;
     struct buffer *out = &scribe->out;
-    const int64_t numbers[] = {event->kind, event->pid, event->tid, event->start_ns,
-                               event->duration_ns, event->self_ns, event->id, event->is_clipped,
-                               event->is_unfinished, event->flow_goes_on, event->is_in_piece,
-                               (int64_t)event->arg_count};
+    const int64_t numbers[] = {event->kind,         event->pid,         event->tid,
+                               event->start_ns,     event->duration_ns, event->self_ns,
+                               event->id,           event->is_clipped,  event->is_unfinished,
+                               event->flow_goes_on, event->is_in_piece, (int64_t)event->arg_count};
     buffer_add(out, numbers, sizeof numbers);
     add_text(out, event->category);
     add_text(out, event->name);
