@@ -1,4 +1,7 @@
-"""Runs the benchmarks, or those that are named, and fails if a target is missed."""
+"""Runs the benchmarks, or those that are named, and fails if a target is missed.
+
+NAME:PART runs only the function measure_PART of a benchmark.
+"""
 
 import importlib
 import os
@@ -19,7 +22,6 @@ BENCHMARKS = (
     "gpu_decoding",
     "ranks",
     "reduce",
-    "reading",
     "summary",
     "flight",
     "monitor",
@@ -27,12 +29,18 @@ BENCHMARKS = (
 )
 
 
+def measure(name: str) -> bool:
+    module, _, part = name.partition(":")
+    function = getattr(importlib.import_module(module), f"measure_{part}" if part else "measure")
+    return bool(function())
+
+
 def main(names: list[str]) -> int:
-    if unknown := set(names) - set(BENCHMARKS):
+    if unknown := {name.partition(":")[0] for name in names} - set(BENCHMARKS):
         sys.exit(f"no such benchmark: {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")
     subprocess.run([SIDETRACE, "doctor"], check=True)  # builds the add-on
     print("\nMedians, with the range.\n")
-    results = [importlib.import_module(name).measure() for name in names or BENCHMARKS]
+    results = [measure(name) for name in names or BENCHMARKS]
     return 0 if all(results) else 1
 
 

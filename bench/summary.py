@@ -1,6 +1,7 @@
-"""`sidetrace summary` of Kineto's JSON: against HolisticTraceAnalysis, by size, and of many files.
+"""`sidetrace summary` of Kineto's JSON: against its peers, by size, and of many files.
 
-The peer needs minutes and many gigabytes for the largest file, so it is given a smaller one.
+HolisticTraceAnalysis needs minutes and many gigabytes for the largest file, so it is given a
+smaller one. `summary:parsers` runs only the comparison with simdjson and gzip.
 """
 
 import importlib
@@ -11,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import kineto_file
@@ -24,6 +26,15 @@ VIEWS = ("phase", "line", "operator", "module", "idle", "collective", "critical-
 FILES = 8
 FILE_MB = 50
 ROUNDS = 3
+PARSED_MB = 260
+PARSED_ROUNDS = 9
+# In a new process, as `summary` is, but without Python's start.
+SIMDJSON = """
+import simdjson, sys, time
+began = time.perf_counter()
+document = simdjson.Parser().load(sys.argv[1])
+print(time.perf_counter() - began)
+"""
 
 
 def summarise(label: str, *paths: Path | str) -> tuple[float, float]:
@@ -62,6 +73,37 @@ def compare_with_peer(trace: Path) -> bool:
     )
 
 
+def seconds_of(*command: Path | str) -> float:
+    began = time.perf_counter()
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - began
+
+
+def seconds_in_simdjson(trace: Path) -> float:
+    return float(subprocess.check_output([sys.executable, "-c", SIMDJSON, trace]))
+
+
+def race(trace: Path, peer: str, time_peer: Callable[[], float], wanted: float) -> bool:
+    rounds = [(seconds_of(SIDETRACE, "summary", trace), time_peer()) for _ in range(PARSED_ROUNDS)]
+    ours, theirs = zip(*rounds, strict=True)
+    seconds = show("sidetrace summary", ours, 1, "s")
+    gain = show(peer, theirs, 1, "s") / seconds
+    return judge(f"{wanted} times as fast ({gain:.1f})", gain >= wanted)
+
+
+def measure_parsers() -> bool:
+    trace, packed = Path("parsed.json"), Path("parsed.json.gz")
+    print(f"A {PARSED_MB} MB Kineto trace on {len(os.sched_getaffinity(0))} cores")
+    kineto_file.write(trace, PARSED_MB * MB)
+    os.sync()  # or writing it back takes a core
+    results = [race(trace, "simdjson, loading only", lambda: seconds_in_simdjson(trace), 3)]
+    print("The same, gzipped")
+    subprocess.run(["gzip", trace], check=True)
+    results.append(race(packed, "gzip -t", lambda: seconds_of("gzip", "-t", packed), 1.5))
+    packed.unlink()
+    return all(results)
+
+
 def measure_growth(trace: Path) -> bool:
     print("Summaries by size")
     seconds_per_mb = []
@@ -97,9 +139,13 @@ def measure_many(directory: Path) -> bool:
     traces = [directory / f"rank{rank}.json" for rank in range(FILES)]
     for rank, trace in enumerate(traces):
         kineto_file.write(trace, FILE_MB * MB, rank)
-    gain = FILES * summarise("one", traces[0])[0] / summarise("all", *traces)[0]
+    processors = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(processors)})  # or the one file would use them all
+    one = summarise("one, on one core", traces[0])[0]
+    os.sched_setaffinity(0, processors)
+    gain = FILES * one / summarise("all", *traces)[0]
     wanted = 0.7 * min(cores, 4)  # beyond that, memory sets the pace
-    return judge(f"{wanted:.1f} times as fast as one by one ({gain:.1f})", gain >= wanted)
+    return judge(f"{wanted:.1f} times as fast as on one core ({gain:.1f})", gain >= wanted)
 
 
 def measure() -> bool:
@@ -107,7 +153,7 @@ def measure() -> bool:
     directory.mkdir()
     trace = directory / "trace.json"
     results = [compare_with_peer(trace), measure_growth(trace), measure_views(trace)]
-    results.append(measure_many(directory))
+    results += [measure_parsers(), measure_many(directory)]
     shutil.rmtree(directory)
     return all(results)
 
