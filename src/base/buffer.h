@@ -86,6 +86,7 @@ static inline void *array_push(void *items_address, size_t *count, size_t *capac
 
 /* As reallocarray. */
 void *array_resize(void *items, size_t count, size_t item_size);
-/* Large arrays then ask for huge pages, which saves most page faults. Only the command sets it,
- * before it has threads: in a job, a wait for the kernel to compact memory could stall a step. */
+/* Large arrays then ask for huge pages, which saves most page faults. A command that analyses
+ * traces sets it before it has threads. In a job, a wait for the kernel to compact memory could
+ * stall a step. */
 extern bool arrays_use_huge_pages;

@@ -3,7 +3,6 @@
 #include "base/json_pull.h"
 
 #include "base/escape.h"
-#include "base/json_scan.h"
 #include "base/number.h"
 
 #define SLOW_WAY __attribute__((noinline))

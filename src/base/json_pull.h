@@ -9,6 +9,7 @@
 #include <sys/types.h>
 
 #include "base/buffer.h"
+#include "base/json_scan.h"
 
 #define JSON_MAX_DEPTH 200
 #define JSON_MAX_STRING (16 * MIB)
@@ -93,3 +94,77 @@ static inline bool json_key_is(const struct json *json, const char *key)
 }
 
 #define JSON_COPY_STRING(json, array) copy_text(array, sizeof(array), json_string(json))
+
+/* Whether that byte is the very next, in this piece. */
+static inline bool json_is_at(const struct json *json, char byte)
+{
+    return json->at != json->end && *json->at == byte;
+}
+
+/* The json_try functions are for loops over millions of values. They take a value only in its usual
+ * form, with no space before it and whole in this piece. Otherwise they take nothing and give
+ * false. */
+
+/* A string without escapes, in ASCII. */
+static inline bool json_try_string(struct json *json, struct text *text)
+{
+    const char *at = json->at;
+    if (!json_is_at(json, '"'))
+        return false;
+    const char *quote = json_skip_plain_text(at + 1, json->end);
+    if (json->end - quote <= 1 || *quote != '"' || quote - at > JSON_MAX_STRING)
+        return false;
+    *text = (struct text){at + 1, (size_t)(quote - at - 1)};
+    json->at = quote + 1;
+    return true;
+}
+
+/* A number with no sign or exponent, up to 16 digits before its point, and up to `decimals` after
+ * it, which is at most 3. `value` gets it times 10^decimals. */
+__attribute__((always_inline)) static inline bool
+json_try_decimal(struct json *json, unsigned decimals, uint64_t *value)
+{
+    static const uint32_t powers[] = {1,      10,      100,      1000,     10000,
+                                      100000, 1000000, 10000000, 100000000};
+    const char *at = json->at;
+    if (json->end - at < 32)
+        return false;
+    uint64_t word = json_word_at(at);
+    unsigned count = json_count_digits(word);
+    if (count == 0 || (*at == '0' && count > 1))
+        return false;
+    uint64_t number = json_value_of_digits(word, count);
+    if (count < 8) {
+        at += count;
+    } else {
+        count = json_count_digits(word = json_word_at(at + 8));
+        number = count > 0 ? number * powers[count] + json_value_of_digits(word, count) : number;
+        at += 8 + count;
+    }
+    number *= powers[decimals];
+    if (decimals > 0 && *at == '.') {
+        count = json_count_digits(word = json_word_at(at + 1));
+        if (count == 0 || count > decimals)
+            return false;
+        number += json_value_of_digits(word, count) * powers[decimals - count];
+        at += 1 + count;
+    }
+    if (!json_ends_number((unsigned char)*at))
+        return false;
+    *value = number;
+    json->at = at;
+    return true;
+}
+
+/* Any number, as it is written. */
+static inline bool json_try_number(struct json *json, struct text *text)
+{
+    const char *at = json->at;
+    const char *stop = at != json->end ? json_skip_number(at, json->end) : NULL;
+    if (!stop || stop == json->end || !json_ends_number((unsigned char)*stop) ||
+        stop - at > JSON_MAX_STRING)
+        return false;
+    *text = (struct text){at, (size_t)(stop - at)};
+    json->at = stop;
+    return true;
+}

@@ -1,5 +1,7 @@
 #include "transcript.h"
 
+#include "readers/json_reader.h"
+
 struct scribe {
     struct event_consumer sink; /* first, so that the sink is the scribe */
     struct buffer out;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "readers/json_reader.h"
+#include "readers/json_reader_pieces.h"
 
 /* `wishes` gives the threads, the arguments and whether flows count. It stops the reading at event
  * number `stop_at`, unless that is 0. */

@@ -117,6 +117,7 @@ static bool compare(const struct job jobs[SIDES], const struct options *options)
 
 static int run(struct arguments *arguments)
 {
+    arrays_use_huge_pages = true;
     struct options options = {0};
     read_options(arguments, &options);
     struct inputs inputs[SIDES] = {0};

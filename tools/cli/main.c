@@ -47,7 +47,6 @@ static int run(struct arguments *arguments)
 
 int main(int argc, char **argv)
 {
-    arrays_use_huge_pages = true;
     int status = run(
         &(struct arguments){.command = "", .next = argv + (argc > 0), .print_help = print_help});
     progress_clear();

@@ -71,6 +71,7 @@ static int report_history(const char *directory, const char *path, bool wants_js
 
 static int run(struct arguments *arguments)
 {
+    arrays_use_huge_pages = true;
     struct inputs inputs = {0};
     struct error error = {0};
     const char *output = NULL;

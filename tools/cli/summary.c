@@ -363,6 +363,7 @@ static int print_history(const struct options *options)
 
 static int run(struct arguments *arguments)
 {
+    arrays_use_huge_pages = true;
     struct options options = {.rank = SIDETRACE_UNSET, .view = VIEWS};
     read_options(arguments, &options);
     if (options.history)

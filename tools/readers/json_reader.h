@@ -9,12 +9,8 @@
 int json_read(int fd, const char *path, struct event_consumer *consumer, struct trace_info *info,
               struct error *error);
 
-/* How the work is divided. Tests change it, so that small files take the paths of large ones. */
-struct json_read_options {
-    size_t piece_size;         /* of text, and a multiple of 8 */
-    int64_t min_parallel_size; /* less text is read on one thread */
-    bool parses_all_ahead;     /* also the pieces that the pass is ready for */
-};
+struct json_read_options;
 
+/* The same, for tests that divide the work in other ways. */
 int json_read_with(const struct json_read_options *options, int fd, const char *path,
                    struct event_consumer *consumer, struct trace_info *info, struct error *error);

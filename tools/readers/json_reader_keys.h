@@ -3,7 +3,7 @@
  * then stands for parsing it and looking the key up. The layout is learned from the file. */
 #pragma once
 
-#include "base/json_scan.h"
+#include "base/json_pull.h"
 
 enum { JSON_KEY_SETS = 64, JSON_KEY_WAYS = 8, JSON_MAX_KEY_TEXT = 48 };
 enum { JSON_NO_MORE_KEYS, JSON_FIRST_MEANING };

@@ -5,9 +5,15 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "readers/json_reader.h"
 #include "readers/json_reader_batch.h"
 #include "readers/json_reader_input.h"
+
+/* How the work is divided. Tests change it, so that small files take the paths of large ones. */
+struct json_read_options {
+    size_t piece_size;         /* of text, and a multiple of 8 */
+    int64_t min_parallel_size; /* less text is read on one thread */
+    bool parses_all_ahead;     /* also the pieces that the pass is ready for */
+};
 
 /* With more threads, the pass could not take events as fast as they parse them. */
 enum { JSON_MAX_THREADS = 4, JSON_PIECES_PER_THREAD = 8 };

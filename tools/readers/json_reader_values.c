@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/json_emit.h"
-#include "base/json_scan.h"
 #include "base/number.h"
 
 static void add_code_point(struct buffer *out, const unsigned char *bytes, size_t length)
