@@ -132,8 +132,8 @@ static const char *const odd_events[] = {
     "{\"ph\":\"X\",\"ts\":5,\"name\":\"a\tb\",\"args\":{\"k\xff\":1,\"\\u0061\":2,\"\":3}}",
     "{\"ph\":\"B\",\"ts\":6,\"name\":\"\xc3\xa9\",\"args\":{\"clipped\":true,\"External id\":7}}",
     "{\"ph\":\"E\",\"ts\":7,\"args\":{\"unfinished\":true,\"correlation\":12345678901234567}}",
-    "{\"ph\":\"b\",\"ts\":8,\"id2\":{\"local\":\"0x1\"}},{\"ph\":\"e\",\"ts\":9,\"id2\":{\"local\":"
-    "\"0x1\"}}",
+    "{\"ph\":\"b\",\"ts\":8,\"id2\":{\"local\":\"0x1\"}}",
+    "{\"ph\":\"e\",\"ts\":9,\"id2\":{\"local\":\"0x1\"}}",
     "{\"ph\":\"X\",\"ts\":9,\"bind_id\":3,\"flow_in\":true,\"flow_out\":true}",
     "{\"id\":5,\"ts\":\"10\",\"ph\":\"s\"}\r\n,\r\n{ \"ph\" : \"f\" , \"id\" : 5 , \"ts\" : 11 }",
     "{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":4,\"tid\":0,\"args\":{\"name\":\"main\"}}",
@@ -166,20 +166,18 @@ static void damaged_and_cut_text_is_read_alike(void **state)
 {
     (void)state;
     static const char damage[] = "\"{}[],:\\0.e-n \n\xff";
-    struct buffer real = text_of_file("gpu/traces/gpt2.json.gz", 24 * KIB);
     uint64_t seed = 2;
     for (int round = 0; round < 300; round++) {
-        struct buffer text = round % 2 ? odd_trace(&seed) : (struct buffer){0};
-        buffer_add(&text, real.bytes, round % 2 ? 0 : real.length);
+        struct buffer text =
+            round % 2 ? odd_trace(&seed) : text_of_file("gpu/traces/gpt2.json.gz", 24 * KIB);
         uint32_t at = 1 + random_below(&seed, (uint32_t)text.length - 1);
         if (round % 5 == 0)
             text.length = at;
-        else
+        else if (text.bytes)
             text.bytes[at] = damage[random_below(&seed, sizeof damage - 1)];
         compare_text(buffer_text(&text), 2 * KIB, all_wishes[round / 2 % 2]);
         buffer_free(&text);
     }
-    buffer_free(&real);
 }
 
 /* Workers meet damage that lies beyond the first error, and that must not be what is reported. */

@@ -8,6 +8,14 @@ static struct json_cached_key *free_way(struct json_keys *keys, struct json_key_
     return &set->ways[keys->evictions++ % JSON_KEY_WAYS];
 }
 
+static struct json_key_set *set_after(struct json_keys *keys, struct text key)
+{
+    uint8_t *place = &keys->places[hash_text(key) % JSON_KEY_SETS];
+    if (*place == 0)
+        *place = ++keys->used;
+    return &keys->later[*place - 1];
+}
+
 unsigned json_keys_learn(struct json_keys *keys, struct json_key_set **set, struct json *json,
                          json_key_meaning *meaning_of, const void *context)
 {
@@ -18,7 +26,7 @@ unsigned json_keys_learn(struct json_keys *keys, struct json_key_set **set, stru
     bool has_key = json_next_key(json);
     struct text key = has_key ? json_key(json) : (struct text){start, 0};
     unsigned meaning = has_key ? meaning_of(context, key) : JSON_NO_MORE_KEYS;
-    *set = &keys->later[hash_text(key) % JSON_KEY_SETS];
+    *set = set_after(keys, key);
     if (has_key)
         json->at = json_skip_spaces(json->at, json->end);
     /* A key that was copied may have escapes, or damage that must be noted each time. */

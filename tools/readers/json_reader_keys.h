@@ -28,9 +28,13 @@ struct json_key_set {
 
 /* For one kind of object. A zeroed one is empty, and it must not move. */
 struct json_keys {
+    unsigned evictions;
+    /* By a key's hash, its set's position plus one. Given out in order, so that a small file
+     * touches few pages. */
+    uint8_t places[JSON_KEY_SETS];
+    uint8_t used;
     struct json_key_set first; /* apart, since these have no comma */
     struct json_key_set later[JSON_KEY_SETS];
-    unsigned evictions;
 };
 
 /* json_keys_next, for text that is not in the cache. */

@@ -121,8 +121,7 @@ static bool prepare_thread(struct json_pieces *pieces, struct json_thread *threa
 {
     size_t size = pieces->options.piece_size;
     thread->owner = pieces;
-    thread->memory = malloc(is_alone ? (1 + BATCH_PER_TEXT) * size
-                                     : JSON_PIECES_PER_THREAD * (1 + BATCH_PER_TEXT) * size);
+    thread->memory = malloc(is_alone ? size : size * (1 + BATCH_PER_TEXT) * JSON_PIECES_PER_THREAD);
     if (!is_alone && (thread->entry = calloc(1, sizeof *thread->entry)))
         json_entry_init(thread->entry, consumer);
     return thread->memory && (is_alone || thread->entry);
