@@ -1,14 +1,17 @@
 #include "analysis/span_list.h"
 
+#include "analysis/merge_sort.h"
+
 enum { MAX_ROWS = 1 << 29, NEARBY_SPANS = 8 };
 
 /* If the row is absent, `key` is left at the one to add it under. */
-static uint32_t find_row(const struct row_table *rows, struct span_row wanted, uint64_t *key)
+static inline uint32_t find_row(const struct row_table *rows, int64_t pid, int64_t tid,
+                                unsigned layer, uint64_t *key)
 {
-    *key = hash_add((uint64_t)wanted.pid + wanted.layer, wanted.tid);
+    *key = hash_add((uint64_t)pid + layer, tid);
     for (uint64_t position; (position = map_get(&rows->positions, *key)) != 0; ++*key) {
         const struct span_row *known = &rows->all.items[position - 1];
-        if (known->pid == wanted.pid && known->tid == wanted.tid && known->layer == wanted.layer)
+        if (known->pid == pid && known->tid == tid && known->layer == layer)
             return (uint32_t)(position - 1);
     }
     return NO_ROW;
@@ -16,20 +19,19 @@ static uint32_t find_row(const struct row_table *rows, struct span_row wanted, u
 
 uint32_t row_table_find(const struct row_table *rows, int64_t pid, int64_t tid, unsigned layer)
 {
-    return find_row(rows, (struct span_row){pid, tid, .layer = layer}, &(uint64_t){0});
+    return find_row(rows, pid, tid, layer, &(uint64_t){0});
 }
 
 uint32_t row_table_take(struct row_table *rows, int64_t pid, int64_t tid, unsigned layer)
 {
     uint64_t key;
-    struct span_row wanted = {pid, tid, .layer = layer};
-    uint32_t known = find_row(rows, wanted, &key);
+    uint32_t known = find_row(rows, pid, tid, layer, &key);
     if (known != NO_ROW || rows->all.count >= MAX_ROWS)
         return known;
     struct span_row *row = ARRAY_PUSH(&rows->all);
     if (!row || !map_put(&rows->positions, key, rows->all.count))
         return NO_ROW;
-    *row = wanted;
+    *row = (struct span_row){pid, tid, .layer = layer};
     return (uint32_t)(rows->all.count - 1);
 }
 
@@ -40,21 +42,11 @@ void row_table_free(struct row_table *rows)
     *rows = (struct row_table){0};
 }
 
-int span_list_add(struct span_list *spans, struct span span, int64_t pid, int64_t tid,
-                  unsigned layer)
+static inline bool comes_before(const void *left, const void *right, const void *unused)
 {
-    uint32_t row = row_table_take(&spans->rows, pid, tid, layer);
-    struct span *added =
-        row != NO_ROW && spans->all.count < NO_SPAN ? ARRAY_PUSH(&spans->all) : NULL;
-    if (!added)
-        return -ENOMEM;
-    span.row = row;
-    *added = span;
-    return 0;
-}
-
-static inline bool comes_before(const struct span *one, const struct span *other)
-{
+    (void)unused;
+    const struct span *one = left;
+    const struct span *other = right;
     if (one->time.start_ns != other->time.start_ns)
         return one->time.start_ns < other->time.start_ns;
     if (one->time.end_ns != other->time.end_ns)
@@ -62,29 +54,9 @@ static inline bool comes_before(const struct span *one, const struct span *other
     return one->level != other->level ? one->level < other->level : one->link < other->link;
 }
 
-/* A row's spans come in a few runs that are each nearly in order, which qsort makes no use of.
- * `room` is for half of them. */
-/* NOLINTNEXTLINE(misc-no-recursion): each level halves them */
-static void sort_row(struct span *spans, size_t count, struct span *room)
-{
-    if (count < 2)
-        return;
-    struct span *left = spans;
-    struct span *right = spans + count / 2;
-    sort_row(left, count / 2, room);
-    sort_row(right, count - count / 2, room);
-    if (!comes_before(right, right - 1))
-        return;
-    while (!comes_before(right, left))
-        left++;
-    const struct span *room_end = mempcpy(room, left, (size_t)(right - left) * sizeof *left);
-    while (room < room_end)
-        *left++ = right < spans + count && comes_before(right, room) ? *right++ : *room++;
-}
-
 static bool sort_spans(struct span_list *spans)
 {
-    struct span *sorted = reallocarray(NULL, spans->all.count, sizeof *sorted);
+    struct span *sorted = array_resize(NULL, spans->all.count, sizeof *sorted);
     if (!sorted)
         return false;
     ARRAY_EACH (span, &spans->all)
@@ -97,7 +69,8 @@ static bool sort_spans(struct span_list *spans)
     ARRAY_EACH (span, &spans->all)
         sorted[spans->rows.all.items[span->row].end++] = *span;
     ARRAY_EACH (row, &spans->rows.all)
-        sort_row(sorted + row->first, row->end - row->first, spans->all.items);
+        merge_sort_in(spans->all.items, sorted + row->first, row->end - row->first, sizeof *sorted,
+                      comes_before, NULL);
     free(spans->all.items);
     spans->all.items = sorted;
     spans->all.capacity = spans->all.count;
@@ -115,7 +88,7 @@ int span_list_nest(struct span_list *spans, span_visitor *visit, void *context)
     if (!sort_spans(spans))
         return -ENOMEM;
     const struct span *all = spans->all.items;
-    spans->parents = reallocarray(NULL, spans->all.count, sizeof *spans->parents);
+    spans->parents = array_resize(NULL, spans->all.count, sizeof *spans->parents);
     ARRAY(struct open_span) open = {0};
     uint32_t at = 0;
     for (; spans->parents && at < spans->all.count; at++) {
@@ -169,14 +142,17 @@ uint32_t span_list_at(struct span_list *spans, uint32_t row, int64_t time_ns,
         return own->last_span;
     }
     uint32_t next = first_after(all, own, time_ns);
-    if (next < own->end)
-        stretch->end_ns = all[next].time.start_ns;
+    int64_t start_ns = INT64_MIN;
+    int64_t end_ns = next < own->end ? all[next].time.start_ns : INT64_MAX;
     uint32_t found = next > own->first ? next - 1 : NO_SPAN;
     for (; found != NO_SPAN && all[found].time.end_ns <= time_ns; found = spans->parents[found])
-        stretch->start_ns = MAX(stretch->start_ns, all[found].time.end_ns);
-    if (found != NO_SPAN)
-        *stretch = interval_common(*stretch, all[found].time);
-    own->last_stretch = *stretch;
+        start_ns = MAX(start_ns, all[found].time.end_ns);
+    if (found != NO_SPAN) {
+        start_ns = MAX(start_ns, all[found].time.start_ns);
+        end_ns = MIN(end_ns, all[found].time.end_ns);
+    }
+    own->last_stretch.start_ns = stretch->start_ns = start_ns;
+    own->last_stretch.end_ns = stretch->end_ns = end_ns;
     return own->last_span = found;
 }
 

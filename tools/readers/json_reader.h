@@ -8,3 +8,9 @@
  * events. Any other gets those names last. `path` is for messages. */
 int json_read(int fd, const char *path, struct event_consumer *consumer, struct trace_info *info,
               struct error *error);
+
+struct json_read_options;
+
+/* The same, for tests that divide the work in other ways. */
+int json_read_with(const struct json_read_options *options, int fd, const char *path,
+                   struct event_consumer *consumer, struct trace_info *info, struct error *error);

@@ -93,6 +93,12 @@ static bool is_whole_number(struct text text)
 
 static void read_number(struct trace_arg *arg, struct json *json, struct buffer *strings)
 {
+    uint64_t plain;
+    if (json_try_decimal(json, 0, &plain)) {
+        arg->type = SIDETRACE_ARG_INT;
+        arg->integer = (int64_t)plain;
+        return;
+    }
     struct text text = json_number(json);
     if (!is_whole_number(text)) {
         arg->type = SIDETRACE_ARG_DOUBLE;
@@ -168,6 +174,23 @@ void arg_list_lend(struct arg_list *list, struct trace_event *event)
     }
     event->args = list->args.items;
     event->arg_count = list->args.count;
+}
+
+void arg_list_export(const struct arg_list *list, struct trace_arg *args, char *strings)
+{
+    memcpy(strings, buffer_text(&list->strings).bytes, list->strings.length);
+    ARRAY_EACH (arg, &list->args) {
+        args->key = (struct text){strings, arg->key.length};
+        args->type = arg->type;
+        strings += arg->key.length;
+        if (has_text(arg)) {
+            args->text = (struct text){strings, arg->text.length};
+            strings += arg->text.length;
+        } else {
+            args->integer = arg->integer; /* or the bits of a real */
+        }
+        args++;
+    }
 }
 
 void arg_list_free(struct arg_list *list)
