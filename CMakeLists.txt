@@ -84,10 +84,6 @@ add_layers(library_objects src sidetrace_internal ${library_layers})
 add_layers(startup_objects src sidetrace_internal startup)
 add_layers(tool_objects tools sidetrace_tool_headers ${tool_layers})
 add_layers(command_objects tools sidetrace_tool_headers ${command_layers})
-# GCC joins two fields that were just stored into one load, which stalls the loops over events.
-foreach(layer readers analysis)
-  target_compile_options(layer_${layer} PRIVATE $<$<C_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
-endforeach()
 
 add_library(sidetrace_tools STATIC ${tool_objects} ${library_objects} ${vendor_objects})
 target_link_libraries(sidetrace_tools PUBLIC sidetrace_tool_headers m)
