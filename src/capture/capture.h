@@ -95,6 +95,8 @@ struct eventcount *captures_dry_wakeup(void);
 void captures_watch(void (*on_progress)(void));
 /* The newest capture that was not refused as busy, running or not. False if there was none. */
 bool captures_latest(struct sidetrace_report *report);
+/* A program that makes captures links their exit hook by calling this. */
+void captures_finish_at_exit(void);
 /* Whether the process has begun to exit. */
 bool captures_are_finishing(void);
 /* Stops or cancels the newest unfinished capture. False if there is none. */

@@ -11,6 +11,11 @@
 /* For a source that is still preparing or was set aside. No trace depends on it. */
 #define STRAGGLER_TIMEOUT_NS SECOND
 
+void captures_finish_at_exit(void)
+{
+    hooks_run_at_exit();
+}
+
 bool captures_are_finishing(void)
 {
     HOLD(&captures_lock);

@@ -182,7 +182,7 @@ int capture_submit(const struct sidetrace_request *request, struct capture_optio
     if (options.wants_version_1) /* it has no place for them */
         capture->request.sample_rate = SIDETRACE_OFF;
     take_options(capture, &options);
-    hooks_run_at_exit();
+    captures_finish_at_exit();
     int64_t size = options.kind->window == WINDOW_PAST ? POOL_MIN_SIZE : accepted.buffer_size;
     struct pool *pool = options.pool ? options.pool : pool_create(size, &controller_wakeup);
     if (pool && options.gate)

@@ -80,7 +80,7 @@ void check_summary(struct summary *summary, const struct trace_info *info)
         phases_ns = saturating_add(phases_ns, summary->model.phases_ns[phase]);
     CHECK(phases_ns == summary->measured_ns);
     trace_add_table(&out, &trace, SIZE_MAX);
-    job_add_headlines(&out, &job);
+    job_add_headlines(&out, &job, 0);
     check_printable(buffer_text(&out));
     for (enum view view = 0; view < VIEWS; view++) {
         out.length = 0;

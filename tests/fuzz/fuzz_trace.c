@@ -69,7 +69,7 @@ static void check_threads(int fd, size_t size)
     struct buffer alone = transcript_of(fd, options, wishes, 0);
     wishes.max_threads = 2;
     struct buffer shared = transcript_of(fd, options, wishes, 0);
-    CHECK(same_text(buffer_text(&alone), buffer_text(&shared)));
+    CHECK(text_equals(buffer_text(&alone), buffer_text(&shared)));
     buffer_free(&alone);
     buffer_free(&shared);
 }
