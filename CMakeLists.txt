@@ -31,7 +31,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Werror=implicit-
 # with `rep stos`. Both stall the loops over events.
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
   add_compile_options(-fno-tree-slp-vectorize)
-  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  if(SKBUILD AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64) # clang-tidy, which reads other builds, refuses it
     add_compile_options(-mmemset-strategy=unrolled_loop:256:noalign,libcall:-1:noalign)
   endif()
 endif()

@@ -1,5 +1,6 @@
 /* A plug-in that records nothing. The macros break it; see test_plugins.py. */
 #include <errno.h>
+#include <fcntl.h>
 #include <sidetrace_source.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -21,7 +22,7 @@ static int prepare(void *context, struct sidetrace_source_call *call)
 {
     (void)context;
 #ifdef STUCK
-    fclose(fopen("preparing", "w"));
+    close(creat("preparing", 0600));
     pause();
 #endif
     snprintf(call->message, sizeof call->message, "The sensor is unplugged.");
@@ -40,7 +41,7 @@ static int flush(void *context, struct sidetrace_source_call *call)
 static int toggle(void *context, struct sidetrace_source_call *call)
 {
     (void)context, (void)call;
-    return fclose(fopen("toggled", "w"));
+    return close(creat("toggled", 0600));
 }
 
 const struct sidetrace_source ENTRY_POINT = {.size = sizeof(struct sidetrace_source),
