@@ -4,6 +4,7 @@ It prints a mistake's name once it has warmed up, and goes on at a line of its s
 A comment that is a mistake's name marks the line to blame.
 """
 
+import gc
 import itertools
 import logging
 import select
@@ -94,6 +95,7 @@ def train(mistake):
             logging.info("validation loss %.3f", evaluate(model, held_out))
             torch.save([model.state_dict(), optimizer.state_dict()], "last.pt")
         if step == WARM_STEPS:
+            gc.freeze()  # or a full collection in three steps would be a finding of its own
             print(mistake, flush=True)
         if select.select([sys.stdin], [], [], 0)[0]:
             return sys.stdin.readline()

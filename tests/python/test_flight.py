@@ -263,6 +263,7 @@ def test_the_light_recorder_leaves_operators_alone_and_names_the_line(activities
         line for line in cli("summary", ".").stdout.splitlines() if "Step 30 takes" in line
     )
     assert place in finding
+    assert ("Python outside any operator" in finding) == (observed == "operators")
 
 
 def steady():

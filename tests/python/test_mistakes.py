@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -16,14 +17,21 @@ from test_views import FORWARD, LIBRARY, MAIN, MS, steps_of
 
 JOB = ROOT / "tests/python/gpt2_job.py"
 MISTAKES = ["none", "anomaly", "mask", "statistics", "growing_tensor", "short_epochs"]
+PARTIAL = 3
 
 
 def capture(trace):
-    """Nothing if a busy machine kept the sampler from running."""
+    """Nothing if a busy machine kept the sampler, or a new worker's, from running for a while."""
     trace.unlink(missing_ok=True)
-    printed = cli("capture", "-o", trace).stdout
-    (summary,) = cli_json("summary", trace)
-    return (summary["samples"] or {"count": 0})["count"] >= 40 and (printed, trace)
+    result = cli("capture", "-o", trace, status=None)
+    assert result.returncode in (0, PARTIAL), result.stderr
+    spans = json.loads(trace.read_text())["traceEvents"]
+    periods = [
+        each["dur"] / each["args"]["samples"] for each in spans if "samples" in each.get("args", {})
+    ]
+    step = statistics.median(each["seconds"] for each in cli_json("summary", trace)[0]["steps"])
+    is_punctual = periods and max(periods) < step * 1000 * MS / 3
+    return result.returncode == 0 and is_punctual and (result.stdout, trace)
 
 
 @pytest.fixture(scope="module")
@@ -76,19 +84,26 @@ def test_anomaly_detection_is_named(captures):
 
 
 def slow_until_captured():
+    """It waits in step 24, or its fast steps would soon push the slow ones out of the worst tenth."""
+    import os
     import time
 
     import sidetrace
 
     for number in range(10**6):
-        time.sleep(0.3 if number < 24 and number % 4 == 0 else 0.02)
+        time.sleep(0.6 if number < 24 and number % 6 == 3 else 0.02)
         sidetrace.step()
+        while number == 23 and not os.path.exists("asked"):
+            time.sleep(0.01)
 
 
-def test_a_capture_says_that_it_missed_the_slow_steps(launch):
+def test_a_capture_says_that_it_missed_the_slow_steps(launch, spawn):
     job = launch(slow_until_captured)
-    wait_until(lambda: (status_of(job)["step"] or 0) > 24)
-    assert re.search(r"^(One in ten|These few) .* --steps 20\.$", cli("capture").stdout, re.M)
+    wait_until(lambda: status_of(job)["step"] == 24)
+    command = spawn(SIDETRACE, "capture")
+    wait_until(lambda: status_of(job)["stage"] != "idle")
+    Path("asked").touch()
+    assert re.search(r"^(One in ten|These few) .* --steps 20\.$", command.communicate()[0], re.M)
 
 
 def test_a_trace_with_hardly_any_samples_says_so():

@@ -3,6 +3,8 @@
 #include <math.h>
 
 #define MOVED_SHARE 0.05
+/* Samples vary, so a line must change by one part in so many of the longer step. */
+enum { MIN_LINE_PART = 100 };
 
 /* The list's group for a total of the other side; new and zero if it had none, or NULL. */
 static struct operator_total *counterpart(struct total_list *list,
@@ -53,6 +55,24 @@ static int largest_first(const void *left, const void *right)
     return order != 0 ? order : compare_texts(one->name, other->name);
 }
 
+static int largest_line_first(const void *left, const void *right)
+{
+    const struct line_change *one = left;
+    const struct line_change *other = right;
+    return compare_integers(llabs(growth_ns(other->time_ns)), llabs(growth_ns(one->time_ns)));
+}
+
+static int add_lines(struct diff *diff, const struct job jobs[SIDES])
+{
+    const int64_t *mean_ns = diff->time_ns[STATISTIC_MEAN];
+    diff->has_operators = jobs[AFTER].traces.items->summary.model.has_operators;
+    int err =
+        line_changes_find(&diff->lines, jobs, MAX(mean_ns[BEFORE], mean_ns[AFTER]) / MIN_LINE_PART);
+    if (diff->lines.count > 0)
+        qsort(diff->lines.items, diff->lines.count, sizeof *diff->lines.items, largest_line_first);
+    return err;
+}
+
 int diff_jobs(struct diff *diff, const struct job jobs[SIDES], struct error *error)
 {
     struct job_totals *job_totals = diff->job_totals;
@@ -78,7 +98,8 @@ int diff_jobs(struct diff *diff, const struct job jobs[SIDES], struct error *err
     }
     if (add_changes(diff, &job_totals[BEFORE].operators, &job_totals[AFTER].operators, units) !=
             0 ||
-        add_changes(diff, &job_totals[BEFORE].kernels, &job_totals[AFTER].kernels, units) != 0)
+        add_changes(diff, &job_totals[BEFORE].kernels, &job_totals[AFTER].kernels, units) != 0 ||
+        add_lines(diff, jobs) != 0)
         return error_system(error, -ENOMEM, "cannot compare the traces");
     if (diff->changes.count > 0)
         qsort(diff->changes.items, diff->changes.count, sizeof *diff->changes.items, largest_first);
@@ -103,5 +124,6 @@ void diff_free(struct diff *diff)
     for (enum side side = BEFORE; side < SIDES; side++)
         job_totals_free(&diff->job_totals[side]);
     free(diff->changes.items);
+    free(diff->lines.items);
     string_table_free(&diff->strings);
 }

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "analysis/job_totals.h"
-
-enum side { BEFORE, AFTER, SIDES };
+#include "analysis/line_changes.h"
 
 enum statistic { STATISTIC_MEDIAN, STATISTIC_MEAN, STATISTIC_P90, STATISTICS };
 
@@ -22,9 +21,11 @@ struct diff {
     bool is_per_step; /* else neither side has a whole step, and all is per trace */
     int64_t time_ns[STATISTICS][SIDES]; /* of the steps; or else each is the mean trace */
     ARRAY(struct change) changes;       /* largest first */
+    line_changes lines;                 /* likewise */
+    bool has_operators;                 /* else a line's time may be in them */
 };
 
-/* Each job needs a trace. Free the diff even if this fails. */
+/* Each job needs a trace, and must outlive the diff. Free the diff even if this fails. */
 int diff_jobs(struct diff *diff, const struct job jobs[SIDES], struct error *error);
 void diff_free(struct diff *diff);
 /* "median", "mean" or "p90". */

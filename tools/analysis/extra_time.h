@@ -19,9 +19,12 @@ void baseline_free(struct baseline *baseline);
 
 struct extra_time {
     enum cause cause;
-    const struct frame *frame; /* NULL where the cause has no one line */
+    const struct frame *frame; /* NULL where the cause has no one line, as a wait for workers */
     int64_t time_ns;           /* in a step; 0 if nothing was found */
 };
+
+/* Such as "in Python" or "collecting garbage". NULL for a cause that explains nothing. */
+const char *cause_text(enum cause cause, bool has_line, bool has_operators);
 
 /* The largest addition in that step, or with NULL in the mean of `steps` steps. Waiting in
  * collectives is never one, since it only mirrors another rank's. */

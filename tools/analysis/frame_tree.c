@@ -158,6 +158,16 @@ void frame_tree_free(struct frame_tree *tree)
     *tree = (struct frame_tree){0};
 }
 
+void frame_add_callee_name(struct buffer *out, const struct frame *callee)
+{
+    if (text_is(callee->place.function, "_call_impl"))
+        buffer_add_string(out, "a module");
+    else if (callee->is_users)
+        buffer_add(out, callee->place.function.bytes, callee->place.function.length);
+    else
+        place_add_qualified_name(out, &callee->place);
+}
+
 /* A decorator's own function says nothing of what was called. */
 static bool is_wrapper(const struct frame *frame)
 {

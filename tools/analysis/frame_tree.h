@@ -1,6 +1,7 @@
 /* Python's stacks, with each frame stored once below its caller. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/string_table.h"
 #include "model/samples.h"
 
@@ -64,6 +65,8 @@ static inline bool frame_shows_users_code(const struct frame *stack)
     return stack->shown && stack->shown->is_users;
 }
 
+/* "json.dumps", or for a function of the user's only its name. */
+void frame_add_callee_name(struct buffer *out, const struct frame *callee);
 /* The innermost frame of the stack that is on that line, or NULL. `callee`, which may be NULL, gets
  * the frame that it has called, past any decorators, or NULL. */
 const struct frame *frame_on_line(const struct frame *stack, uint64_t line_key,

@@ -88,6 +88,14 @@ const struct job_trace *job_fullest_trace(const struct job *job, int64_t rank)
     return fullest;
 }
 
+bool trace_is_merged(const struct job_trace *trace)
+{
+    const struct map *others = &trace->summary.model.threads.merged_ranks;
+    uint64_t own = merged_rank_key(text_of(trace->info.process.name));
+    /* A merged trace has no report. A capture's threads may well be named after ranks. */
+    return !trace->info.report.id[0] && others->count + (own != 0 && !map_get(others, own)) > 1;
+}
+
 void job_free(struct job *job)
 {
     for (size_t at = 0; at < job->traces.count; at++)

@@ -20,4 +20,6 @@ int job_compare(struct job *job);
 /* The one with the highest peak of memory, among those of that rank unless it is SIDETRACE_UNSET.
  * NULL if there is none. */
 const struct job_trace *job_fullest_trace(const struct job *job, int64_t rank);
+/* Whether it is a file from `merge` with several ranks, of which only one has been analysed. */
+bool trace_is_merged(const struct job_trace *trace);
 void job_free(struct job *job);

@@ -170,6 +170,12 @@ static void find_peak(struct builder *builder)
     }
 }
 
+static uint64_t memory_line_key(const struct view_row *row)
+{
+    return hash_add(hash_text(row->details[DETAIL_KIND]),
+                    row->frame ? (int64_t)row->frame->line_key : 0);
+}
+
 static void fill_chart(struct memory_chart *chart, const struct builder *builder)
 {
     int64_t now[CHART_OWNERS + 1] = {0};
@@ -286,12 +292,6 @@ int memory_finish(struct memory *memory, struct threads *threads, const step_lis
         memset(&memory->changes, 0, sizeof memory->changes);
     }
     return view->has_failed ? -ENOMEM : 0;
-}
-
-uint64_t memory_line_key(const struct view_row *row)
-{
-    return hash_add(hash_text(row->details[DETAIL_KIND]),
-                    row->frame ? (int64_t)row->frame->line_key : 0);
 }
 
 static bool is_part_of(const struct view_row *part, const struct view_row *line)

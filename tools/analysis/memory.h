@@ -15,7 +15,6 @@ int memory_finish(struct memory *memory, struct threads *threads, const step_lis
 struct view_table memory_lines(const struct view_table *view, const struct memory_device *device);
 /* The rows of the view that make up one of those. */
 struct view_table memory_parts(const struct view_table *view, const struct view_row *line);
-uint64_t memory_line_key(const struct view_row *row);
 
 /* The others held memory only at other times. */
 static inline bool memory_row_counts(const struct view_row *row)

@@ -161,7 +161,9 @@ static void add_up(struct model *model, step_list *steps)
             find_own_data_wait(model->linked.moments, step);
     size_t kept = 0;
     for (size_t at = 0; at < model->slices.count; at++) {
-        const struct slice *slice = &model->slices.items[at];
+        struct slice *slice = &model->slices.items[at];
+        if (slice->phase == PHASE_PYTHON && !model->has_operators) /* it may be in one */
+            slice->phase = PHASE_OTHER;
         if (slice->phase == PHASE_DATA && slice->step != model->whole_trace &&
             !is_moved_by_device(slice->step))
             steps->items[slice->step - steps->items].data_wait_ns += slice->time_ns;

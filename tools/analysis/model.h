@@ -58,8 +58,3 @@ int model_link(struct model *model);
 int model_finish(struct model *model, step_list *steps, struct interval extent,
                  const struct device_peak *peak);
 void model_free(struct model *model);
-
-static inline bool model_has_samples(const struct model *model)
-{
-    return model->threads.source == FRAMES_FROM_SAMPLES && model->training && model->training->root;
-}

@@ -6,7 +6,8 @@
 
 typedef bool run_test(const struct stack_run *run);
 
-/* The training thread's runs that pass the test, in the selection's steps and on its line. */
+/* The training thread's runs that pass the test, in the selection's steps and on its line. They are
+ * cut to those steps, since the last may go on long after them, as in a hang. */
 static interval_set find_waits(const struct model *model, const struct selection *selection,
                                run_test *is_wait)
 {
@@ -18,9 +19,12 @@ static interval_set find_waits(const struct model *model, const struct selection
     intervals_merge(&steps);
     for (size_t at = 0; model->training && at < model->training->runs.count; at++) {
         const struct stack_run *run = &model->training->runs.items[at];
-        if (is_wait(run) && intervals_length_within(&steps, run->time) > 0 &&
-            (selection->line_key == 0 || frame_on_line(run->stack, selection->line_key, NULL)))
-            intervals_add(&waits, run->time);
+        if (!is_wait(run) ||
+            (selection->line_key != 0 && !frame_on_line(run->stack, selection->line_key, NULL)))
+            continue;
+        for (size_t step = intervals_first_after(&steps, run->time.start_ns);
+             step < steps.count && steps.items[step].start_ns < run->time.end_ns; step++)
+            intervals_add(&waits, interval_common(run->time, steps.items[step]));
     }
     intervals_merge(&waits);
     free(steps.items);

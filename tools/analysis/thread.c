@@ -80,7 +80,8 @@ int thread_build_runs(struct thread *thread, struct frame_tree *frames, enum fra
         if (span->name && builder.depth < MAX_DEPTH)
             open_frame(&builder, frames, span, source);
         else if (!span->name && builder.depth > 0)
-            add_run(&builder, (struct stack_run){span->time, NULL, span->state, span->holds_gil});
+            add_run(&builder, (struct stack_run){span->time, NULL, span->state, span->holds_gil,
+                                                 span->samples});
     }
     advance_to(&builder, NEVER);
     return builder.has_failed ? -ENOMEM : 0;

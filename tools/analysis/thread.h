@@ -30,6 +30,7 @@ struct stack_run {
     const struct frame *stack;
     enum thread_state state; /* THREAD_RUNS where it is not known */
     bool holds_gil;
+    uint16_t samples; /* as many as fit; 0 where it is not known */
 };
 
 struct stack_span {
@@ -38,6 +39,7 @@ struct stack_span {
     int32_t tie_order; /* of spans with equal times, as a cut leaves them, the lower is the outer */
     uint8_t state;
     bool holds_gil;
+    uint16_t samples;
 };
 
 typedef ARRAY(struct stack_span) stack_spans;

@@ -122,14 +122,32 @@ static int add_stack_span(struct threads *threads, struct thread *thread,
     span->state = (uint8_t)state;
     span->tie_order = INT32_MAX;
     span->holds_gil = event_find_arg(event, HOLDS_GIL_KEY, SIDETRACE_ARG_BOOL) != NULL;
-    threads->samples = saturating_add(threads->samples, event_integer(event, SAMPLES_KEY, 0));
+    int64_t samples = event_integer(event, SAMPLES_KEY, 0);
+    span->samples = (uint16_t)(samples < 0 ? 0 : MIN(samples, UINT16_MAX));
+    threads->samples = saturating_add(threads->samples, samples);
     threads->discarded = saturating_add(threads->discarded, event_integer(event, DISCARDED_KEY, 0));
     threads->sampled_ns = saturating_add(threads->sampled_ns, event->duration_ns);
     return 0;
 }
 
+uint64_t merged_rank_key(struct text title)
+{
+    const size_t prefix = strlen("rank ");
+    if (!text_starts(title, "rank ") || title.length == prefix || title.bytes[prefix] < '0' ||
+        title.bytes[prefix] > '9')
+        return 0;
+    const char *colon = memchr(title.bytes, ':', title.length);
+    title.length = colon ? (size_t)(colon - title.bytes) : title.length;
+    return hash_text(title) | 1;
+}
+
 int threads_add(struct threads *threads, const struct trace_event *event, enum call_kind kind)
 {
+    if (event->kind == EVENT_CHILD_NAME || event->kind == EVENT_ROW_NAME) {
+        uint64_t rank = merged_rank_key(event->name);
+        if (rank != 0 && !map_put(&threads->merged_ranks, rank, 1))
+            return -ENOMEM;
+    }
     if (event->kind == EVENT_CHILD_NAME)
         return map_put(&threads->children, (uint64_t)event->pid, 1) ? 0 : -ENOMEM;
     bool is_title = event->kind == EVENT_ROW_NAME;
@@ -297,6 +315,7 @@ void threads_free(struct threads *threads)
     free(threads->all.items);
     row_table_free(&threads->rows);
     map_free(&threads->children);
+    map_free(&threads->merged_ranks);
     frame_tree_free(&threads->frames);
     string_table_free(&threads->strings);
 }

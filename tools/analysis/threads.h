@@ -10,8 +10,9 @@ struct threads {
     struct string_table strings;
     struct frame_tree frames;
     ARRAY(struct thread) all;
-    struct row_table rows; /* in the same order */
-    struct map children;   /* their pids */
+    struct row_table rows;   /* in the same order */
+    struct map children;     /* their pids */
+    struct map merged_ranks; /* the keys of their titles, and of the threads' */
     int64_t samples;
     int64_t discarded;
     int64_t sampled_ns; /* of all threads together */
@@ -20,6 +21,8 @@ struct threads {
     enum frame_source source; /* samples, if there are any */
 };
 
+/* Of a title that `merge` has given, such as "rank 3: python"; 0 for any other. */
+uint64_t merged_rank_key(struct text title);
 /* Both return 0 or -ENOMEM. */
 int threads_add(struct threads *threads, const struct trace_event *event, enum call_kind kind);
 int threads_finish(struct threads *threads);

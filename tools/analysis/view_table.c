@@ -1,6 +1,6 @@
 #include "analysis/view_table.h"
 
-const char *view_name(enum view view)
+static const char *view_name(enum view view)
 {
     static const char *const names[VIEWS] = {"phase",  "line",          "function",   "operator",
                                              "module", "critical-path", "collective", "gap",
@@ -40,6 +40,7 @@ struct view_row *view_absorb(struct view_table *table, uint64_t key, const struc
         *row = *more;
         row->key = key;
     } else if (row) {
+        row->lacks_operators |= more->lacks_operators;
         add_to(&row->python_ns, more->python_ns);
         add_to(&row->xla_ns, more->xla_ns);
         add_to(&row->autograd_ns, more->autograd_ns);

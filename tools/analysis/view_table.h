@@ -74,6 +74,7 @@ struct view_row {
     int64_t xla_ns;      /* blocked on XLA */
     int64_t autograd_ns; /* blocked on autograd's thread */
     int64_t states_ns[THREAD_STATES];
+    bool lacks_operators; /* its trace does, so that `python_ns` is not known */
 
     /* Of the views of spans. The texts are a model's. */
     struct text name;
@@ -91,7 +92,6 @@ struct view_table {
     bool has_failed;      /* for lack of memory */
 };
 
-const char *view_name(enum view view);
 /* VIEWS if there is none. */
 enum view view_named(const char *name);
 

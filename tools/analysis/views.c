@@ -82,11 +82,13 @@ void view_add(struct view_table *table, enum view view, const struct model *mode
     }
     for (size_t at = 0; at < model->slices.count && !table->has_failed; at++) {
         const struct slice *slice = &model->slices.items[at];
-        if (selection_has(selection, slice))
-            add_time(table,
-                     view == VIEW_PHASE ? &table->rows.items[slice->phase]
-                                        : row_of_line(table, slice->stack),
-                     slice);
+        if (!selection_has(selection, slice))
+            continue;
+        struct view_row *row = view == VIEW_PHASE ? &table->rows.items[slice->phase]
+                                                  : row_of_line(table, slice->stack);
+        add_time(table, row, slice);
+        if (row)
+            row->lacks_operators |= !model->has_operators;
     }
 }
 

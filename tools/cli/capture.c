@@ -201,11 +201,21 @@ static int prepare_summaries(struct capture_run *run)
 static void print_paths(const struct capture_run *run)
 {
     const struct rank_client *clients = run->coordinator.clients;
+    bool are_alike = run->targets.count > 1;
+    for (size_t at = 0; at < run->targets.count; at++)
+        are_alike &= are_partial_alike(&clients->progress.report, &clients[at].progress.report);
+    if (are_alike) {
+        char who[256];
+        snprintf(who, sizeof who, "all %zu ranks, such as %.200s", run->targets.count,
+                 process_label(clients->process).text);
+        complain_of_outcome(who, &clients->progress.report);
+    }
     for (const struct rank_client *client = clients; client < clients + run->targets.count;
          client++) {
         const struct sidetrace_report *report = &client->progress.report;
         bool needs_label = run->targets.count > 1 && (report->rank >= 0 || report->pid >= 0);
-        complain_of_outcome(needs_label ? process_label(client->process).text : "", report);
+        if (!are_alike)
+            complain_of_outcome(needs_label ? process_label(client->process).text : "", report);
         if (report->output[0] && client->state == RANK_DONE)
             say("%s", report->output);
         if (report->trigger[0] && report->output[0])

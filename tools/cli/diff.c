@@ -17,8 +17,9 @@ struct options {
 static void print_help(void)
 {
     puts("Usage: sidetrace diff BEFORE AFTER [OPTIONS]\n\n"
-         "Prints what became slower or faster per step, largest change first, with what is new or\n"
-         "gone. Each side is a trace, or a directory of traces.\n\n"
+         "Prints the lines, operators and kernels that became slower or faster per step, largest\n"
+         "change first, with what is new or gone. Each side is a trace, or a directory of "
+         "traces.\n\n"
          "  --fail-over PERCENT   exit with 1 if the median step grew by more than this\n"
          "  --fail-on LIST        check these instead: median, mean, p90, separated by commas\n"
          "  --json                one object\n"

@@ -269,6 +269,8 @@ static bool print_view(const struct job *job, const struct options *options)
     size_t steps = 0;
     size_t traces = 0;
     bool all_step = true;
+    bool is_of_samples = options->view == VIEW_LINE || options->view == VIEW_FUNCTION;
+    struct buffer out = {0};
     for (size_t at = 0; at < job->traces.count; at++) {
         const struct summary *summary = &job->traces.items[at].summary;
         if (!is_shown(&job->traces.items[at], options))
@@ -278,19 +280,19 @@ static bool print_view(const struct job *job, const struct options *options)
                  (options->view >= VIEW_GAP ? MAX(summary->model.gpu.devices, 1) : 1);
         all_step &= summary->spread.count > 0;
         traces++;
+        if (is_of_samples && out.length == 0)
+            warn_of_scarce_samples(&out, summary);
     }
     view_finish(&table, options->view);
     if (table.has_failed)
         fail_without_memory();
-    struct buffer out = {0};
     if (traces > 1)
         buffer_printf(&out, "All %zu together (--rank N shows one):\n", traces);
     if (traces > 0)
         view_add_table(&out, &table, options->view, all_step ? steps : 0, (size_t)options->top);
     else
         complain("no trace is of rank %" PRId64, options->rank);
-    if ((options->view == VIEW_LINE || options->view == VIEW_FUNCTION) && table.rows.count > 0 &&
-        options->mine.count == 0)
+    if (is_of_samples && table.rows.count > 0 && options->mine.count == 0)
         buffer_add_string(
             &out, "A library's time counts where you call it. --mine PACKAGE/ looks inside.\n");
     print_buffer(&out);

@@ -9,7 +9,8 @@ struct subject {
     struct finding *finding;
     const struct model *model;
     struct selection selection;
-    const struct frame *frame; /* the training thread's line; NULL without stacks */
+    const struct frame *frame; /* the training thread's line; NULL without enough samples */
+    bool is_unsure;            /* it has some, but too few */
 };
 
 static struct view_row busiest_line(const struct model *model, const struct selection *selection)
@@ -17,6 +18,25 @@ static struct view_row busiest_line(const struct model *model, const struct sele
     struct view_table lines = {0};
     view_add(&lines, VIEW_LINE, model, selection);
     return view_take_top(&lines);
+}
+
+/* At a low rate, samples from before and after a DataLoader's span cover much of it. */
+static bool is_from_outside_loader(const struct slice *slice)
+{
+    return slice->stack->context != CONTEXT_DATA;
+}
+
+/* NULL without stacks. */
+static const struct frame *own_line(const struct model *model, const struct selection *selection)
+{
+    struct view_table lines = {0};
+    ARRAY_EACH (slice, &model->slices) {
+        const struct frame *line = slice->stack ? slice->stack->shown : NULL;
+        if (line && selection_has(selection, slice) &&
+            !(selection->cause == CAUSE_DATA && is_from_outside_loader(slice)))
+            view_add_time(&lines, line->line_key, line, slice->time_ns);
+    }
+    return view_take_top(&lines).frame;
 }
 
 /* What the line spends most of its time in, if that is one function. */
@@ -64,6 +84,14 @@ static void say_suspects_line(struct finding *finding, const struct suspect *sus
     finding_say_callee(finding, callee);
     if (thread_state_is_blocked(state))
         finding_say(finding, ", %s", thread_state_text(state));
+}
+
+static struct suspect if_supported(const struct subject *subject, struct suspect suspect)
+{
+    if (suspect.thread && !finding_may_name(subject->finding, suspect.thread, suspect.line.frame,
+                                            subject->selection.step))
+        suspect.thread = NULL;
+    return suspect;
 }
 
 /* A library's line is no place to change, where the training thread has one of the user's. */
@@ -129,8 +157,26 @@ static void explain_overhead(struct subject *subject)
         explain_outside_model(subject);
 }
 
+/* Only samples tell Python from a wait, and only spans tell it from an operator. */
+static void explain_vaguely(struct subject *subject)
+{
+    struct finding *finding = subject->finding;
+    if (subject->model->has_operators) {
+        finding_say(finding, "spent outside any operator.");
+    } else if (subject->frame) {
+        say_own_line(subject, "spent at ");
+        finding_say(finding, ". The trace has no operators, so that may be Python or an operator.");
+    } else {
+        finding_say(finding, "unexplained.");
+    }
+}
+
 static void explain_python(struct subject *subject)
 {
+    if (subject->is_unsure || !subject->model->has_operators) {
+        explain_vaguely(subject);
+        return;
+    }
     finding_say(subject->finding, "Python outside any operator");
     say_own_line(subject, ": ");
     struct selection operators = subject->selection;
@@ -165,6 +211,10 @@ static const char *remedy_for_wait(enum thread_state state)
 
 static void explain_wait(struct subject *subject)
 {
+    if (subject->is_unsure) {
+        explain_vaguely(subject);
+        return;
+    }
     struct finding *finding = subject->finding;
     struct view_row line = busiest_line(subject->model, &subject->selection);
     enum thread_state state = view_row_state(&line);
@@ -177,6 +227,7 @@ static void explain_wait(struct subject *subject)
         suspect = suspect_of_wait(subject->model, &subject->selection);
     if (!suspect.thread && awaits_result) /* a thread between it and a DataLoader */
         suspect = suspect_of_data(subject->model, &subject->selection);
+    suspect = if_supported(subject, suspect);
     if (suspect.thread) {
         finding_say(finding, ". It waits for ");
         finding_say_thread(finding, suspect.thread);
@@ -206,7 +257,8 @@ static void explain_data(struct subject *subject)
     int64_t fetching_ns = 0;
     int64_t managing_ns = 0;
     ARRAY_EACH (slice, &subject->model->slices) {
-        if (!selection_has(&subject->selection, slice) || !slice->stack)
+        if (!selection_has(&subject->selection, slice) || !slice->stack ||
+            is_from_outside_loader(slice))
             continue;
         data_ns = saturating_add(data_ns, slice->time_ns);
         fetching_ns = saturating_add(fetching_ns, slice->stack->is_fetching ? slice->time_ns : 0);
@@ -221,7 +273,8 @@ static void explain_data(struct subject *subject)
         return;
     }
     finding_say(finding, "spent waiting for data");
-    struct suspect suspect = suspect_of_data(subject->model, &subject->selection);
+    struct suspect suspect =
+        if_supported(subject, suspect_of_data(subject->model, &subject->selection));
     if (suspect.thread) {
         finding_say(finding, ", while the DataLoader's workers are");
         say_suspects_line(finding, &suspect);
@@ -241,7 +294,8 @@ static void explain_data(struct subject *subject)
 
 static void explain_gil(struct subject *subject)
 {
-    struct suspect suspect = suspect_of_gil(subject->model, &subject->selection);
+    struct suspect suspect =
+        if_supported(subject, suspect_of_gil(subject->model, &subject->selection));
     finding_say(subject->finding, "spent waiting for the GIL");
     if (suspect.thread) {
         finding_say(subject->finding, ", which ");
@@ -262,7 +316,8 @@ static void explain_gc(struct subject *subject)
 
 static void explain_cpu(struct subject *subject)
 {
-    struct suspect suspect = suspect_of_cpu(subject->model, &subject->selection);
+    struct suspect suspect =
+        if_supported(subject, suspect_of_cpu(subject->model, &subject->selection));
     finding_say(subject->finding, "spent waiting for a CPU");
     if (suspect.thread) {
         finding_say(subject->finding, ", while ");
@@ -363,11 +418,17 @@ void finding_explain(struct finding *finding, struct selection selection, const 
         [CAUSE_COMPILE] = explain_compile,
         [CAUSE_SYNC] = explain_sync,
     };
-    struct subject subject = {finding, &finding->trace->summary.model, selection, frame};
-    if (frame)
+    struct subject subject = {finding, &finding->trace->summary.model, .selection = selection};
+    subject.frame = frame ? frame : own_line(subject.model, &selection);
+    bool blames_own_line = selection.cause != CAUSE_GIL && selection.cause != CAUSE_CPU &&
+                           !(selection.overheads & 1U << OVERHEAD_TRACEBACK);
+    subject.is_unsure =
+        subject.frame && blames_own_line &&
+        !finding_may_name(finding, subject.model->training, subject.frame, selection.step);
+    if (subject.is_unsure)
+        subject.frame = NULL;
+    else if (frame)
         subject.selection.line_key = frame->line_key;
-    else
-        subject.frame = busiest_line(subject.model, &selection).frame;
     finding->has_cause = selection.cause < COUNT_OF(explainers);
     finding->cause = selection.cause;
     if (selection.overheads != 0)

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "analysis/frame_names.h"
+#include "analysis/sample_support.h"
 #include "base/escape.h"
 
 enum { LONGEST_NAME = 120 };
@@ -91,14 +92,10 @@ void finding_say_callee(struct finding *finding, const struct frame *callee)
 {
     if (!callee)
         return;
-    if (text_is(callee->place.function, "_call_impl")) {
-        finding_say(finding, ", calling a module");
-        return;
-    }
     struct buffer name = {0};
-    place_add_qualified_name(&name, &callee->place);
+    frame_add_callee_name(&name, callee);
     finding_say(finding, ", calling ");
-    finding_say_name(finding, callee->is_users ? callee->place.function : buffer_text(&name));
+    finding_say_name(finding, buffer_text(&name));
     buffer_free(&name);
 }
 
@@ -111,6 +108,14 @@ void finding_say_thread(struct finding *finding, const struct thread *thread)
     finding_say(finding, "thread \"");
     finding_say_name(finding, *thread->root->name);
     finding_say(finding, "\"");
+}
+
+bool finding_may_name(struct finding *finding, const struct thread *thread,
+                      const struct frame *line, const struct step_time *step)
+{
+    bool may = samples_support_line(&finding->trace->summary.model, thread, line->line_key, step);
+    finding->lacks_samples |= !may;
+    return may;
 }
 
 int finding_keep(struct job *job, const struct finding *finding)

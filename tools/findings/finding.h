@@ -31,12 +31,16 @@ enum finding_kind {
     FINDING_SLOW_STEP,
 };
 
+#define MORE_SAMPLES_REMEDY \
+    "Capture more steps, on a less busy machine or with a higher sample rate."
+
 struct finding {
     enum finding_kind kind;
     const struct job_trace *trace; /* the one that shows it most */
     int64_t cost_ns;
     double share;            /* the part of the time that it costs, from 0 to 1 */
     struct code_place place; /* to change; it has no file if none is known */
+    bool lacks_samples;      /* to name its line, and says so */
     bool has_cause;
     enum cause cause;
     unsigned matter; /* tells findings of one kind apart, where no line does */
@@ -63,6 +67,11 @@ void finding_say_line(struct finding *finding, const struct frame *frame);
 void finding_say_callee(struct finding *finding, const struct frame *callee);
 /* "thread loader" or "worker process 4711" */
 void finding_say_thread(struct finding *finding, const struct thread *thread);
+
+/* Whether that thread's line may be named. If not, the finding will say why. `step` is NULL for
+ * all. */
+bool finding_may_name(struct finding *finding, const struct thread *thread,
+                      const struct frame *line, const struct step_time *step);
 
 static inline void finding_set_cost(struct finding *finding, int64_t cost_ns, int64_t of_ns)
 {

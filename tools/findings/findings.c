@@ -82,6 +82,10 @@ static void arrange(struct job *job)
     for (size_t at = 0; at < job->findings.count; at++) {
         if (is_repeat(&findings[at], findings, kept))
             continue;
+        findings[at].lacks_samples &= findings[at].place.file.length == 0;
+        if (findings[at].lacks_samples)
+            finding_say(&findings[at],
+                        " There are too few samples to name the line. " MORE_SAMPLES_REMEDY);
         if (job->traces.count > 1 && findings[at].traces > 0)
             say_where(&findings[at], job);
         findings[kept++] = findings[at];

@@ -26,10 +26,15 @@ static void say_site(struct finding *finding, const struct view_row *site)
     }
     finding_say(finding, "%s", call.length > 0 && called.length > 0 ? " under " : "");
     finding_say_name(finding, called);
-    if (site->frame) {
-        finding_say(finding, "%s", call.length + called.length > 0 ? " at " : "");
+    if (!site->frame)
+        return;
+    bool has_span = call.length + called.length > 0;
+    if (finding_may_name(finding, finding->trace->summary.model.training, site->frame, NULL)) {
+        finding_say(finding, "%s", has_span ? " at " : "");
         finding_say_line(finding, site->frame);
         finding->place = site->frame->place;
+    } else if (!has_span) {
+        finding_say(finding, "an unknown line");
     }
 }
 

@@ -116,16 +116,25 @@ static int keep_unless_said(struct job *job, const struct finding *finding)
     return finding_merge(job, finding);
 }
 
-static int apply_to_all(struct job *job, const struct job_trace *trace, const struct rule *rule)
+/* `is_spread` if no one line passes the rule, and not if one does but lacks samples. */
+static int apply_to_all(struct job *job, const struct job_trace *trace, const struct rule *rule,
+                        bool is_spread)
 {
     struct selection selection = selection_of_rule(rule);
     struct tally tally = tally_up(rule, &trace->summary.model, &selection);
-    if (!is_enough(rule, &trace->summary, tally, rule->goes_by_line ? SPREAD_FACTOR : 1))
+    if (!is_enough(rule, &trace->summary, tally, is_spread ? SPREAD_FACTOR : 1))
         return 0;
     struct finding finding = begin_finding(rule, trace, tally);
-    if (rule->goes_by_line)
-        finding_say(&finding, "spread over lines that each cost less. The largest is ");
+    struct finding spread = finding;
     finding_explain(&finding, selection, NULL);
+    if (is_spread && !finding.lacks_samples) {
+        finding = spread;
+        finding_say(&finding, "spread over lines that each cost less. The largest is ");
+        finding_explain(&finding, selection, NULL);
+    }
+    /* Only samples show that an operator is outside the model, or in its forward pass. */
+    if (finding.lacks_samples && rule->overheads != 0)
+        return 0;
     return keep_unless_said(job, &finding);
 }
 
@@ -141,6 +150,7 @@ static int apply_by_line(struct job *job, const struct job_trace *trace, const s
     view_finish(&lines, VIEW_LINE);
     int err = lines.has_failed ? -ENOMEM : 0;
     bool has_found = false;
+    bool lacks_samples = false;
     for (size_t at = 0; err == 0 && at < MIN(lines.rows.count, MAX_LINES); at++) {
         selection.line_key = lines.rows.items[at].key;
         struct tally tally = tally_up(rule, &trace->summary.model, &selection);
@@ -148,11 +158,15 @@ static int apply_by_line(struct job *job, const struct job_trace *trace, const s
             continue;
         struct finding finding = begin_finding(rule, trace, tally);
         finding_explain(&finding, selection, lines.rows.items[at].frame);
+        if (finding.lacks_samples && finding.place.file.length == 0) {
+            lacks_samples = true;
+            continue;
+        }
         err = keep_unless_said(job, &finding);
         has_found = true;
     }
     view_free(&lines);
-    return err || has_found ? err : apply_to_all(job, trace, rule);
+    return err || has_found ? err : apply_to_all(job, trace, rule, !lacks_samples);
 }
 
 static bool has_recompiled(const struct model *model)
@@ -206,6 +220,7 @@ int find_lost_time(struct job *job, const struct job_trace *trace)
     int err = 0;
     for (const struct rule *rule = rules; err == 0 && rule < rules + COUNT_OF(rules); rule++)
         if (applies(rule, trace))
-            err = (rule->goes_by_line ? apply_by_line : apply_to_all)(job, trace, rule);
+            err = rule->goes_by_line ? apply_by_line(job, trace, rule)
+                                     : apply_to_all(job, trace, rule, false);
     return err;
 }

@@ -6,6 +6,8 @@
 #include "analysis/duration_text.h"
 #include "analysis/extra_time.h"
 #include "analysis/job.h"
+#include "analysis/other_threads.h"
+#include "analysis/sample_support.h"
 #include "render/table_names.h"
 
 /* A cause is named if it explains one part in so many of the increase. */
@@ -39,28 +41,40 @@ static struct extra_time compare(const struct job_trace *trace, const struct job
     return extra;
 }
 
+static void add_place(struct buffer *out, const struct model *model, struct extra_time extra)
+{
+    const struct thread *thread = model->training;
+    const char *before = " at ";
+    if (extra.cause == CAUSE_DATA && !extra.frame) {
+        struct selection waits = selection_of(CAUSE_DATA);
+        struct suspect worker = suspect_of_data(model, &waits);
+        thread = worker.thread;
+        extra.frame = thread ? worker.line.frame : NULL;
+        before = ", while the DataLoader's workers are at ";
+    }
+    if (!extra.frame)
+        return;
+    if (samples_support_line(model, thread, extra.frame->line_key, NULL)) {
+        buffer_add_string(out, before);
+        table_add_line(out, extra.frame);
+    } else {
+        buffer_add_string(out, ", but there are too few samples to name the line");
+    }
+}
+
 static bool describe(struct buffer *out, const struct job_trace *trace, struct extra_time extra,
                      int64_t increase_ns)
 {
-    static const char *const causes[CAUSES] = {[CAUSE_OPERATORS] = "in operators",
-                                               [CAUSE_PYTHON] = "in Python",
-                                               [CAUSE_WAIT] = "waiting",
-                                               [CAUSE_DATA] = "waiting for data",
-                                               [CAUSE_GIL] = "waiting for the GIL",
-                                               [CAUSE_GC] = "collecting garbage",
-                                               [CAUSE_CPU] = "waiting for a CPU",
-                                               [CAUSE_COMPILE] = "compiling",
-                                               [CAUSE_SYNC] = "waiting for XLA"};
-    if (!trace || extra.time_ns < increase_ns / MIN_PART || !causes[extra.cause]) {
+    const struct model *model = trace ? &trace->summary.model : NULL;
+    const char *cause =
+        model ? cause_text(extra.cause, extra.frame != NULL, model->has_operators) : NULL;
+    if (!cause || extra.time_ns < increase_ns / MIN_PART) {
         buffer_add_string(out, " No one line explains it.");
         return false;
     }
     buffer_printf(out, " On rank %" PRId64 ", %s more of each step is spent %s",
-                  trace->info.report.rank, duration_text(extra.time_ns).text, causes[extra.cause]);
-    if (extra.frame) {
-        buffer_add_string(out, " at ");
-        table_add_line(out, extra.frame);
-    }
+                  trace->info.report.rank, duration_text(extra.time_ns).text, cause);
+    add_place(out, model, extra);
     buffer_add_byte(out, '.');
     return true;
 }

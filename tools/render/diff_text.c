@@ -2,17 +2,35 @@
 
 #include <stdio.h>
 
+#include "analysis/extra_time.h"
 #include "base/json_emit.h"
+#include "model/place_json.h"
 #include "render/summary_text.h"
 
 static const char *const side_names[SIDES] = {"before", "after"};
 
-static const char *status_of(const struct change *change)
+static const char *status_of(const int64_t time_ns[SIDES], const bool is_there[SIDES])
 {
-    if (change->calls[BEFORE] == 0 || change->calls[AFTER] == 0)
-        return change->calls[BEFORE] == 0 ? "new" : "gone";
-    int64_t growth = growth_ns(change->self_ns);
+    if (!is_there[BEFORE] || !is_there[AFTER])
+        return is_there[BEFORE] ? "gone" : "new";
+    int64_t growth = growth_ns(time_ns);
     return growth > 0 ? "slower" : growth < 0 ? "faster" : "same";
+}
+
+static const char *status_of_change(const struct change *change)
+{
+    return status_of(change->self_ns,
+                     (bool[]){change->calls[BEFORE] > 0, change->calls[AFTER] > 0});
+}
+
+static const char *status_of_line(const struct line_change *line)
+{
+    return status_of(line->time_ns, (bool[]){line->time_ns[BEFORE] > 0, line->time_ns[AFTER] > 0});
+}
+
+static const char *cause_of_line(const struct diff *diff, const struct line_change *line)
+{
+    return cause_text(line->cause, true, diff->has_operators);
 }
 
 static struct duration_text growth_text(const int64_t time_ns[SIDES])
@@ -52,22 +70,40 @@ static void add_headline(struct buffer *out, const struct diff *diff)
                           100 * growth_share(diff->time_ns[at]), statistic_name(at));
 }
 
+static void add_times(struct buffer *out, const int64_t time_ns[SIDES], const char *status)
+{
+    bool lacks[SIDES] = {strcmp(status, "new") == 0, strcmp(status, "gone") == 0};
+    char share[32];
+    if (!lacks[AFTER] && time_ns[BEFORE] > 0)
+        snprintf(share, sizeof share, "%+.0f%%", 100 * growth_share(time_ns));
+    else
+        COPY_STRING(share, status);
+    buffer_printf(out, "%10s %7s", growth_text(time_ns).text, share);
+    for (enum side side = BEFORE; side < SIDES; side++)
+        buffer_printf(out, " %10s", lacks[side] ? "-" : duration_text(time_ns[side]).text);
+}
+
+static void add_line_row(struct buffer *out, const struct diff *diff,
+                         const struct line_change *line)
+{
+    const struct frame *frame = line->lines[line_change_side(line)];
+    add_times(out, line->time_ns, status_of_line(line));
+    buffer_printf(out, " %16s  %-4s  ", "-", "host");
+    if (frame) {
+        table_add_line(out, frame);
+        table_add_callee(out, line->callee);
+    }
+    buffer_printf(out, "%s(%s)\n", frame ? " " : "", cause_of_line(diff, line));
+}
+
 static void add_row(struct buffer *out, const struct change *change)
 {
-    char share[32];
     char calls[64];
-    if (change->calls[AFTER] > 0 && change->self_ns[BEFORE] > 0)
-        snprintf(share, sizeof share, "%+.0f%%", 100 * growth_share(change->self_ns));
-    else
-        COPY_STRING(share, status_of(change));
     if (change->calls[BEFORE] == change->calls[AFTER])
         snprintf(calls, sizeof calls, "%g", change->calls[AFTER]);
     else
         snprintf(calls, sizeof calls, "%g -> %g", change->calls[BEFORE], change->calls[AFTER]);
-    buffer_printf(out, "%10s %7s", growth_text(change->self_ns).text, share);
-    for (enum side side = BEFORE; side < SIDES; side++)
-        buffer_printf(out, " %10s",
-                      change->calls[side] > 0 ? duration_text(change->self_ns[side]).text : "-");
+    add_times(out, change->self_ns, status_of_change(change));
     buffer_printf(out, " %16s  %-4s  ", calls,
                   change->kind == CALL_DEVICE_WORK ? "GPU"
                   : change->kind == CALL_XLA_OP    ? "XLA"
@@ -82,7 +118,8 @@ static void add_row(struct buffer *out, const struct change *change)
 void diff_add_table(struct buffer *out, const struct diff *diff, size_t top)
 {
     add_headline(out, diff);
-    if (diff->changes.count == 0) {
+    size_t count = diff->changes.count + diff->lines.count;
+    if (count == 0) {
         buffer_add_string(out, "\nNo operator or kernel changed.\n");
         return;
     }
@@ -91,18 +128,27 @@ void diff_add_table(struct buffer *out, const struct diff *diff, size_t top)
                   "ON", "NAME");
     size_t new = 0;
     size_t gone = 0;
-    for (size_t at = 0; at < diff->changes.count; at++) {
-        const struct change *change = &diff->changes.items[at];
-        if (at < top) {
-            add_row(out, change);
+    for (size_t at = 0, lines = 0; at < count; at++) {
+        size_t changes = at - lines;
+        bool is_line = lines < diff->lines.count &&
+                       (changes == diff->changes.count ||
+                        llabs(growth_ns(diff->lines.items[lines].time_ns)) >
+                            llabs(growth_ns(diff->changes.items[changes].self_ns)));
+        const struct line_change *line = is_line ? &diff->lines.items[lines++] : NULL;
+        if (at >= top) {
+            const char *status =
+                line ? status_of_line(line) : status_of_change(&diff->changes.items[changes]);
+            new += strcmp(status, "new") == 0;
+            gone += strcmp(status, "gone") == 0;
+        } else if (line) {
+            add_line_row(out, diff, line);
         } else {
-            new += change->calls[BEFORE] == 0;
-            gone += change->calls[AFTER] == 0;
+            add_row(out, &diff->changes.items[changes]);
         }
     }
-    if (diff->changes.count > top)
-        buffer_printf(out, "and %zu smaller (%zu new, %zu gone), which --top shows\n",
-                      diff->changes.count - top, new, gone);
+    if (count > top)
+        buffer_printf(out, "and %zu smaller (%zu new, %zu gone), which --top shows\n", count - top,
+                      new, gone);
 }
 
 static void add_times_json(struct json_emitter *json, const int64_t time_ns[SIDES])
@@ -119,10 +165,30 @@ static void add_change_json(struct json_emitter *json, const struct change *chan
     if (change->module)
         json_emit_text(json, "module", *change->module);
     json_emit_string(json, "category", call_kind_name(change->kind));
-    json_emit_string(json, "status", status_of(change));
+    json_emit_string(json, "status", status_of_change(change));
     add_times_json(json, change->self_ns);
     json_emit_double(json, "before_calls", change->calls[BEFORE]);
     json_emit_double(json, "after_calls", change->calls[AFTER]);
+    json_end_object(json);
+}
+
+static void add_line_json(struct json_emitter *json, const struct diff *diff,
+                          const struct line_change *line)
+{
+    static const char *const causes[CAUSES] = {[CAUSE_PYTHON] = "python",
+                                               [CAUSE_WAIT] = "waiting",
+                                               [CAUSE_DATA] = "data",
+                                               [CAUSE_GIL] = "gil",
+                                               [CAUSE_GC] = "garbage_collection"};
+    static const char *const keys[SIDES] = {"before_place", "after_place"};
+    json_emit_object(json, NULL);
+    json_emit_string(json, "cause",
+                     line->cause == CAUSE_PYTHON && !diff->has_operators ? "running"
+                                                                         : causes[line->cause]);
+    json_emit_string(json, "status", status_of_line(line));
+    add_times_json(json, line->time_ns);
+    for (enum side side = BEFORE; side < SIDES; side++)
+        place_emit(json, keys[side], line->lines[side] ? &line->lines[side]->place : NULL);
     json_end_object(json);
 }
 
@@ -146,6 +212,10 @@ void diff_add_json(struct buffer *out, const struct diff *diff, size_t top)
     json_emit_array(&json, "changes");
     for (size_t at = 0; at < MIN(top, diff->changes.count); at++)
         add_change_json(&json, &diff->changes.items[at]);
+    json_end_array(&json);
+    json_emit_array(&json, "lines");
+    for (size_t at = 0; at < MIN(top, diff->lines.count); at++)
+        add_line_json(&json, diff, &diff->lines.items[at]);
     json_end_array(&json);
     json_end_object(&json);
     buffer_add_byte(out, '\n');

@@ -3,12 +3,13 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "analysis/sample_support.h"
 #include "analysis/stuck.h"
 #include "base/escape.h"
 #include "findings/findings.h"
 #include "render/view_text.h"
 
-enum { MAX_STUCK_LINES = 32, FEW_STEPS = 8, FEW_SAMPLES = 10 };
+enum { MAX_STUCK_LINES = 32, FEW_STEPS = 8 };
 
 void summary_add_phase_line(struct buffer *out, const struct summary *summary, const char *who)
 {
@@ -114,9 +115,6 @@ static void suggest_more_steps(struct buffer *out, const struct job *job, int64_
     if (spread->count == 0 || spread->count >= FEW_STEPS)
         return;
     bool has_none = job->findings.count == 0;
-    bool lacks_samples = model_has_samples(&summary->model) &&
-                         summary->model.threads.samples < FEW_SAMPLES &&
-                         spread->total_ns > 100 * MILLISECOND;
     if (has_none && spread->longest_ns / 2 > spread->shortest_ns)
         buffer_add_string(out,
                           "These few steps differ much. To learn why, capture with --steps 20.\n");
@@ -125,8 +123,21 @@ static void suggest_more_steps(struct buffer *out, const struct job *job, int64_
                       "One in ten of the job's recent steps took %s or more, but none of these. "
                       "To learn why, capture with --steps 20.\n",
                       duration_text(slow_step_ns).text);
-    else if (has_none && lacks_samples)
-        buffer_add_string(out, "There are too few samples to be sure. Capture with --steps 20.\n");
+}
+
+void warn_of_scarce_samples(struct buffer *out, const struct summary *summary)
+{
+    if (samples_are_scarce(&summary->model))
+        buffer_add_string(
+            out, "There are too few samples to be sure of any line. " MORE_SAMPLES_REMEDY "\n");
+}
+
+static bool has_finding_without_samples(const struct job *job)
+{
+    ARRAY_EACH (finding, &job->findings)
+        if (finding->lacks_samples)
+            return true;
+    return false;
 }
 
 void job_add_headlines(struct buffer *out, const struct job *job, int64_t slow_step_ns)
@@ -143,8 +154,11 @@ void job_add_headlines(struct buffer *out, const struct job *job, int64_t slow_s
         buffer_add_byte(out, '\n');
     }
     if (job->findings.count == 0)
-        buffer_add_string(out, "Findings: none.\n");
+        buffer_add_string(out, trace_is_merged(leading) ? "Findings need the ranks' own files.\n"
+                                                        : "Findings: none.\n");
     suggest_more_steps(out, job, slow_step_ns);
+    if (!has_finding_without_samples(job) && !trace_has_hung(leading))
+        warn_of_scarce_samples(out, &leading->summary);
     add_stuck_lines(out, job);
     add_trigger(out, &leading->info.report);
     buffer_add_byte(out, '\n');

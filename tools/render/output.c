@@ -111,6 +111,12 @@ void note_outcome(struct buffer *notes, const char *who, const struct sidetrace_
                  report->reason, report->message);
 }
 
+bool are_partial_alike(const struct sidetrace_report *one, const struct sidetrace_report *other)
+{
+    return one->outcome == SIDETRACE_OUTCOME_PARTIAL && other->outcome == one->outcome &&
+           other->stage == one->stage && strcmp(one->reason, other->reason) == 0;
+}
+
 void complain_of_outcome(const char *who, const struct sidetrace_report *report)
 {
     struct buffer notes = {0};

@@ -27,6 +27,8 @@ void complain_of_outcome(const char *who, const struct sidetrace_report *report)
 /* Complaints for code that Python calls too, which prints nothing. Each ends with a NUL. */
 void note_add(struct buffer *notes, const char *format, ...) PRINTF_LIKE(2);
 void note_outcome(struct buffer *notes, const char *who, const struct sidetrace_report *report);
+/* Whether both are partial for one reason, which is then worth saying only once. */
+bool are_partial_alike(const struct sidetrace_report *one, const struct sidetrace_report *other);
 /* Also frees them. */
 void complain_of_notes(struct buffer *notes);
 

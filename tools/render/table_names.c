@@ -47,3 +47,14 @@ void table_add_line(struct buffer *out, const struct frame *frame)
     buffer_add_string(out, " in ");
     table_add_name(out, frame->place.function);
 }
+
+void table_add_callee(struct buffer *out, const struct frame *callee)
+{
+    if (!callee)
+        return;
+    struct buffer name = {0};
+    frame_add_callee_name(&name, callee);
+    buffer_add_string(out, ", calling ");
+    table_add_name(out, buffer_text(&name));
+    buffer_free(&name);
+}

@@ -14,3 +14,5 @@ void table_add_operation(struct buffer *out, struct text name, const struct text
 void table_add_line(struct buffer *out, const struct frame *frame);
 /* The same without the function. */
 void table_add_place(struct buffer *out, const struct frame *frame);
+/* ", calling json.dumps"; nothing for NULL. */
+void table_add_callee(struct buffer *out, const struct frame *callee);

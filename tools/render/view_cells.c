@@ -135,7 +135,7 @@ void view_row_cells(const struct view_row *row, enum view view, struct buffer *s
         break;
     case VIEW_LINE:
     case VIEW_FUNCTION:
-        cells[2] = integer_cell(true, row->python_ns);
+        cells[2] = integer_cell(!row->lacks_operators, row->python_ns);
         cells[3] = place;
         break;
     case VIEW_OPERATOR:

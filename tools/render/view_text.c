@@ -16,7 +16,9 @@ static void add_row(struct buffer *out, const struct view_row *row, enum view vi
     int64_t beside_ns = view == VIEW_PHASE ? row->figures[FIGURE_DEVICE_NS] : row->python_ns;
     if (view != VIEW_PHASE || has_device)
         buffer_printf(out, "%10s ",
-                      beside_ns > 0 ? duration_text(beside_ns / (int64_t)MAX(steps, 1)).text : "0");
+                      view != VIEW_PHASE && row->lacks_operators ? "-"
+                      : beside_ns > 0 ? duration_text(beside_ns / (int64_t)MAX(steps, 1)).text
+                                      : "0");
     buffer_add_byte(out, ' ');
     if (view == VIEW_PHASE) {
         buffer_add_string(out, phase_name(row->phase));

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <glob.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -136,6 +137,23 @@ int inputs_add(struct inputs *inputs, const char *path, struct error *error)
     return err ? error_system(error, err, "cannot list %s", path) : 0;
 }
 
+static void note_outcomes(struct buffer *notes, const struct job *job)
+{
+    const struct job_trace *first = job->traces.items;
+    bool are_alike = job->traces.count > 1;
+    ARRAY_EACH (trace, &job->traces)
+        are_alike &= are_partial_alike(&first->info.report, &trace->info.report);
+    if (are_alike) {
+        char who[64];
+        snprintf(who, sizeof who, "all %zu traces, such as rank %" PRId64 "'s", job->traces.count,
+                 first->info.report.rank);
+        note_outcome(notes, who, &first->info.report);
+        return;
+    }
+    ARRAY_EACH (trace, &job->traces)
+        note_outcome(notes, trace->path, &trace->info.report);
+}
+
 static void note_problems(struct buffer *notes, const struct job *job)
 {
     for (size_t at = 0; at < job->failures.count; at++)
@@ -145,9 +163,14 @@ static void note_problems(struct buffer *notes, const struct job *job)
         const struct job_trace *trace = &job->traces.items[at];
         if (trace->info.warning[0])
             note_add(notes, "%s: %s", trace->path, trace->info.warning);
-        note_outcome(notes, trace->path, &trace->info.report);
+        if (trace_is_merged(trace))
+            note_add(notes,
+                     "%s is merged from several ranks, and its steps and lines are not told apart "
+                     "by rank. To compare the ranks, name their own files",
+                     trace->path);
         ranks_vary |= trace->info.report.rank != job->traces.items[0].info.report.rank;
     }
+    note_outcomes(notes, job);
     if (ranks_vary && !job->has_ranks)
         note_add(notes, "the ranks are not compared: name one trace for each");
 }
