@@ -29,7 +29,7 @@ def capture(trace):
     periods = [
         each["dur"] / each["args"]["samples"] for each in spans if "samples" in each.get("args", {})
     ]
-    step = statistics.median(each["seconds"] for each in cli_json("summary", trace)[0]["steps"])
+    step = statistics.mean(each["seconds"] for each in cli_json("summary", trace)[0]["steps"])
     is_punctual = periods and max(periods) < step * 1000 * MS / 3
     return result.returncode == 0 and is_punctual and (result.stdout, trace)
 
