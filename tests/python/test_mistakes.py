@@ -84,7 +84,7 @@ def test_anomaly_detection_is_named(captures):
 
 
 def slow_until_captured():
-    """It waits in step 24, or its fast steps would soon push the slow ones out of the worst tenth."""
+    """It waits in step 24, or the slow steps would soon be fewer than one in ten."""
     import os
     import time
 

@@ -3,11 +3,12 @@
 import json
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
 
-from jobs import PACKAGE, SIDETRACE, cli, cli_json, finish, script, wait_until
+from jobs import PACKAGE, ROOT, SIDETRACE, cli, cli_json, finish, script, wait_until
 from traces import load
 
 APPEND = "--on-trigger", "cat >> triggers.jsonl"
@@ -191,6 +192,18 @@ def test_one_slow_rank_of_four_is_traced_to_its_line(spawn, flag, slow_from, tri
     assert (report["rank"], report["flight"]["trigger"]) == (2, trigger)
     assert f"spent waiting at four_ranks.py:{line} in augment." in report["flight"]["message"]
     assert load(report["output"]).report["rank"] == 2
+
+
+@pytest.mark.usefixtures("_addon")
+@pytest.mark.parametrize(
+    ("workers", "said"),
+    [(0, "loading data"), (1, "waiting for data, while the DataLoader's workers are")],
+)
+def test_a_slowdown_in_a_dataset_is_traced_to_its_line(spawn, workers, said):
+    program = sys.executable, ROOT / "examples/data_parallel.py", "--ranks", 1, "--slow-from", 200
+    spawn(SIDETRACE, "run", "--on-slowdown", "100%", *APPEND, "--", *program, "--workers", workers)
+    message = wait_until(triggers)[0]["flight"]["message"]
+    assert f"spent {said} at data_parallel.py:27 in read_batch." in message
 
 
 @pytest.mark.parametrize(
