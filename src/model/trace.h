@@ -1,7 +1,7 @@
 /* The event stream: what every reader produces, and every writer and analysis consumes. */
 #pragma once
 
-#include "base/util.h"
+#include "base/number.h"
 #include "model/job_facts.h"
 #include "model/samples.h"
 #include "model/xla.h"
@@ -65,7 +65,7 @@ static inline const struct trace_arg *event_find_arg(const struct trace_event *e
     return NULL;
 }
 
-/* Some tools write 1024 back as 1024.0. */
+/* Some tools write 1024 back as 1024.0, or as "1024". */
 static inline int64_t event_integer(const struct trace_event *event, const char *key,
                                     int64_t otherwise)
 {
@@ -76,6 +76,10 @@ static inline int64_t event_integer(const struct trace_event *event, const char 
         if (arg->type == SIDETRACE_ARG_DOUBLE && text_is(arg->key, key) && arg->real > -0x1p62 &&
             arg->real < 0x1p62 && arg->real == (double)(int64_t)arg->real)
             return (int64_t)arg->real;
+        int64_t quoted;
+        if (arg->type == SIDETRACE_ARG_TEXT && text_is(arg->key, key) &&
+            number_scaled(arg->text, 1, &quoted) == 0)
+            return quoted;
     }
     return otherwise;
 }

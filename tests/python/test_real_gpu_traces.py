@@ -60,6 +60,16 @@ def test_the_first_finding_and_the_sums(name):
         assert path == pytest.approx(summary["measured_seconds"])
 
 
+def test_arguments_whose_numbers_were_quoted_give_the_same_answer():
+    trace = json.loads(gzip.decompress((OWN / "gpt2.json.gz").read_bytes()))
+    Path("t.json").write_text(json.dumps(trace))
+    expected = cli_json("summary", "t.json")
+    for args in (event.get("args", {}) for event in trace["traceEvents"]):
+        args.update({key: str(value) for key, value in args.items() if type(value) is int})
+    Path("t.json").write_text(json.dumps(trace))
+    assert cli_json("summary", "t.json") == expected
+
+
 def test_steps_are_the_gpus_where_the_host_runs_ahead():
     (summary,) = cli_json("summary", shared_trace("host-runs-ahead.json.gz"))
     assert [round(1e3 * step["host_seconds"]) for step in summary["steps"]] == [35, 72, 96, 96, 96]
