@@ -80,7 +80,10 @@ char *buffer_string(struct buffer *buffer)
 void *zeroed_pages(size_t size)
 {
     void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return pages != MAP_FAILED ? pages : NULL;
+    if (pages == MAP_FAILED)
+        return NULL;
+    madvise(pages, size, MADV_NOHUGEPAGE); /* or each first touch would clear 2 MiB */
+    return pages;
 }
 
 void *array_resize(void *items, size_t count, size_t item_size)

@@ -208,6 +208,22 @@ def test_a_sleeping_thread_is_blamed_only_if_it_ends_the_waits(wakes_ms, blamed)
     assert [(each["kind"], each["place"]["file"]) for each in findings()] == [("waiting", blamed)]
 
 
+def test_the_producer_is_named_although_its_waiter_wakes_late():
+    getting = [MAIN, "get (/env/lib/python3.12/queue.py:171)"]
+    events = []
+    for number in range(4):
+        start = (1 + number) * 400 * MS
+        events += [
+            span(f"ProfilerStep#{number}", start, 400 * MS, cat="user_annotation"),
+            *sampled(getting, start, 395 * MS, "waiting for a lock"),
+            span("aten::mm", start + 395 * MS, 5 * MS),
+            *sampled(["feed (/proj/feed.py:2)"], start - 8 * MS, 400 * MS, "sleeping", HOST + 1),
+        ]
+    events += sampled(["feed (/proj/feed.py:2)"], 1992 * MS, 8 * MS, "sleeping", HOST + 1)
+    write("t.json", events)
+    assert [each["place"]["file"] for each in findings()] == ["/proj/feed.py"]
+
+
 def test_one_long_sleep_does_not_make_a_poller_a_rival_of_the_producer():
     def make_step(start, _):
         polls = [(ms, 1) for ms in range(100) if not 20 <= ms < 40] + [(20, 20)]

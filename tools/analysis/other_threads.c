@@ -3,6 +3,8 @@
 /* A suspect must account for this much of the waits. */
 #define MIN_SHARE 0.5
 #define MIN_WAKING_SHARE 0.7
+/* On a busy machine, a long wait can end this much after the thread that ended it has run. */
+#define WAKING_DELAY_NS (4 * MILLISECOND)
 
 typedef bool run_test(const struct stack_run *run);
 
@@ -206,7 +208,8 @@ struct suspect suspect_of_wait(const struct model *model, const struct selection
             all.items[all.count - 1] = found;
     }
     int64_t margin_ns = threads->sampled_ns / MAX(threads->samples, 1);
-    margin_ns = saturating_add(margin_ns, margin_ns);
+    int64_t mean_wait_ns = suspect.waits_ns / (int64_t)MAX(waits.count, 1);
+    margin_ns = MAX(saturating_add(margin_ns, margin_ns), MIN(mean_wait_ns / 100, WAKING_DELAY_NS));
     const struct candidate *chosen = choose(all.items, all.count, &waits, margin_ns, true);
     if (!chosen && awaits_result) /* somebody must be filling the queue */
         chosen = choose(all.items, all.count, &waits, margin_ns, false);
