@@ -36,12 +36,18 @@ enum { SIDETRACE_PRIVATE_MAX_ARGS = 8 };
  * call into the dynamic loader, which costs as much as the record itself. */
 struct sidetrace_private_thread;
 SIDETRACE_API struct sidetrace_private_thread *sidetrace_private_this_thread(void);
-/* Unlike sidetrace_begin_text, it checks and measures nothing: each text is interned. */
-SIDETRACE_API sidetrace_span
-sidetrace_private_begin_operator(struct sidetrace_private_thread *thread, sidetrace_name name,
-                                 const struct sidetrace_private_arg *args, size_t count);
-SIDETRACE_API void sidetrace_private_end_operator(struct sidetrace_private_thread *thread,
-                                                  sidetrace_span span);
+/* Begins an operator. Unlike sidetrace_begin_text, it checks and measures nothing: each text is
+ * interned. */
+SIDETRACE_API sidetrace_span sidetrace_private_begin_on(struct sidetrace_private_thread *thread,
+                                                        sidetrace_name name,
+                                                        const struct sidetrace_private_arg *args,
+                                                        size_t count);
+SIDETRACE_API void sidetrace_private_end_on(struct sidetrace_private_thread *thread,
+                                            sidetrace_span span);
+
+/* For the package of release 0.1.0, where it finds this library before its own. */
+SIDETRACE_API sidetrace_span sidetrace_private_begin_operator(
+    uint64_t activity, sidetrace_name name, const struct sidetrace_private_arg *args, size_t count);
 
 SIDETRACE_API sidetrace_span sidetrace_private_begin_call(sidetrace_name name);
 /* For a call that began while calls were not recorded. */

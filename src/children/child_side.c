@@ -335,11 +335,18 @@ void child_wake(void)
         role_mirror_training(&self->slot->trains);
         follow(true); /* here, so that its very first events are recorded */
     }
+    bool has_joined = follower.capture != NULL;
     if (!self->slot || thread_start(run_follower, NULL) != 0) {
         count_missed_event(self);
         report_later_events(self);
     }
     atomic_store(&is_awake, true);
+    /* watch_the_rest stores the one and loads the other, so it may have found this asleep. */
+    if (atomic_load(&is_exiting) && role_of(role_facts()) != PROCESS_RANK) {
+        if (!has_joined)
+            count_missed_event(self);
+        report_later_events(self);
+    }
     window_replace_idle_hook(wake_for_event, 0, NULL);
 }
 

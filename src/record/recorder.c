@@ -252,10 +252,9 @@ struct sidetrace_private_thread *sidetrace_private_this_thread(void)
     return (struct sidetrace_private_thread *)&this_thread;
 }
 
-sidetrace_span sidetrace_private_begin_operator(struct sidetrace_private_thread *thread,
-                                                sidetrace_name name,
-                                                const struct sidetrace_private_arg *args,
-                                                size_t count)
+sidetrace_span sidetrace_private_begin_on(struct sidetrace_private_thread *thread,
+                                          sidetrace_name name,
+                                          const struct sidetrace_private_arg *args, size_t count)
 {
     return UNLIKELY(!sidetrace_is_recording(SIDETRACE_CPU_OP))
                ? no_span
@@ -267,6 +266,13 @@ void recorder_add_named(enum record_kind kind, uint64_t activity, sidetrace_name
                         const struct sidetrace_private_arg *args, size_t count)
 {
     add_named(kind, activity, name, args, count);
+}
+
+sidetrace_span sidetrace_private_begin_operator(uint64_t activity, sidetrace_name name,
+                                                const struct sidetrace_private_arg *args,
+                                                size_t count)
+{
+    return add_named(RECORD_BEGIN, activity, name, args, count);
 }
 
 uint32_t sidetrace_private_epoch(void)
@@ -347,7 +353,7 @@ void(sidetrace_end)(sidetrace_span span)
         end_on(own_thread(), span);
 }
 
-void sidetrace_private_end_operator(struct sidetrace_private_thread *thread, sidetrace_span span)
+void sidetrace_private_end_on(struct sidetrace_private_thread *thread, sidetrace_span span)
 {
     if (!UNLIKELY(span.private_epoch != current_epoch() || span.private_epoch == 0))
         end_on((struct recording_thread *)thread, span);

@@ -105,9 +105,11 @@ def test_the_line_that_hung_is_not_blamed_for_earlier_waits():
 
 def test_one_reason_for_all_ranks_is_said_once():
     def warnings(*reasons):
-        for rank, reason in enumerate(reasons):
+        for rank, words in enumerate(reasons):
             report = {"id": "1", "rank": rank, "outcome": "partial", "stage": "collect"}
+            reason, *failed = words.split()
             report |= {"reason": reason, "message": f"Of rank {rank}."}
+            report["sources"] = {name: {"status": "error", "reason": "late"} for name in failed}
             write(f"job/{rank}.json", steps_of(lambda *_: []), sidetrace=report)
         return cli("summary", *sorted(Path("job").iterdir())).stderr.splitlines()
 
@@ -115,6 +117,8 @@ def test_one_reason_for_all_ranks_is_said_once():
         "sidetrace: all 3 traces, such as rank 0's: partial in stage collect (ring_gap): Of rank 0."
     ]
     assert len(warnings("ring_gap", "ring_gap", "ring_short")) == 3
+    assert len(warnings(*["source_failed cuda"] * 3)) == 1
+    assert len(warnings("source_failed cuda", "source_failed cuda", "source_failed children")) == 3
 
 
 @pytest.mark.parametrize("name", ["job.json", "job.pftrace", "job.xplane.pb"])

@@ -111,10 +111,24 @@ void note_outcome(struct buffer *notes, const char *who, const struct sidetrace_
                  report->reason, report->message);
 }
 
+/* The failed sources' names and reasons, in any order. */
+static uint64_t hash_failures(const struct sidetrace_report *report)
+{
+    uint64_t sum = 0;
+    for (size_t at = 0; at < MIN(report->source_count, COUNT_OF(report->sources)); at++) {
+        const struct sidetrace_source_report *source = &report->sources[at];
+        if (source->status == SIDETRACE_STATUS_ERROR)
+            sum += hash_add(hash_text(text_of(source->name)),
+                            (int64_t)hash_text(text_of(source->reason)));
+    }
+    return sum;
+}
+
 bool are_partial_alike(const struct sidetrace_report *one, const struct sidetrace_report *other)
 {
     return one->outcome == SIDETRACE_OUTCOME_PARTIAL && other->outcome == one->outcome &&
-           other->stage == one->stage && strcmp(one->reason, other->reason) == 0;
+           other->stage == one->stage && strcmp(one->reason, other->reason) == 0 &&
+           hash_failures(one) == hash_failures(other);
 }
 
 void complain_of_outcome(const char *who, const struct sidetrace_report *report)

@@ -255,7 +255,7 @@ static void begin_operator(struct thread *self, const struct aten_function *func
         is_interned = shapes_recall(aten_inputs(function), self->optimizer_step, &self->texts,
                                     &args[count++]);
     if (is_interned)
-        operation->span = sidetrace_private_begin_operator(self->recorder, interned, args, count);
+        operation->span = sidetrace_private_begin_on(self->recorder, interned, args, count);
     else
         begin_other_operator(function, name, operation);
     if (RELAXED(follows_allocations))
@@ -320,7 +320,7 @@ static void end_operation(const struct aten_function *function, struct aten_cont
     if (!operation)
         return;
     if (operation->role == PLAIN && !operation->has_changed_allocating && is_surely_own(operation))
-        sidetrace_private_end_operator(operation->thread->recorder, operation->span);
+        sidetrace_private_end_on(operation->thread->recorder, operation->span);
     else
         end_other_operation(operation);
 }
