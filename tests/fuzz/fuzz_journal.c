@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/map.h"
 #include "journal/format.h"
 #include "timeline/reader.h"
 #include "writers/json_writer.h"
@@ -72,7 +73,8 @@ struct outputs {
     struct summary summary;
     void *xspace;
     struct outfile xspace_file;
-    size_t event_count;
+    size_t event_count; /* outside the copied planes */
+    struct map copied_planes;
 };
 
 static int pass_begin(struct event_consumer *sink, const struct trace_info *info)
@@ -89,9 +91,15 @@ static int pass_event(struct event_consumer *sink, const struct trace_event *eve
           (event->self_ns >= 0 && event->self_ns <= event->duration_ns));
     CHECK(outputs->summary.sink.event(&outputs->summary.sink, event) == 0);
     CHECK(xspace_format.event(outputs->xspace, event) == 0);
-    outputs->event_count +=
-        event->kind == EVENT_SPAN || event->kind == EVENT_INSTANT || event->kind == EVENT_COUNTER;
+    outputs->event_count += event->kind <= EVENT_COUNTER && !event->is_in_piece;
     return json_writer_event(&outputs->writer, event);
+}
+
+static int pass_piece(struct event_consumer *sink, const struct xplane_piece *piece)
+{
+    struct outputs *outputs = (struct outputs *)sink;
+    CHECK(map_put(&outputs->copied_planes, (uint64_t)piece->plane, 1));
+    return xspace_format.piece(outputs->xspace, piece);
 }
 
 static struct text map_file(int fd)
@@ -134,10 +142,15 @@ static bool take_message(struct text *rest, unsigned field, struct text *content
     return false;
 }
 
-static size_t count_events(struct text space)
+/* The copied planes hold the input's bytes. They come last, but for the environment. */
+static size_t count_events(struct text space, size_t copied_planes)
 {
+    size_t planes = 0;
+    for (struct text rest = space, plane; take_message(&rest, XSPACE_PLANE, &plane);)
+        planes++;
     size_t count = 0;
-    for (struct text plane; take_message(&space, XSPACE_PLANE, &plane);)
+    for (struct text plane;
+         planes-- > copied_planes + 1 && take_message(&space, XSPACE_PLANE, &plane);)
         for (struct text line; take_message(&plane, XPLANE_LINE, &line);)
             for (struct text event; take_message(&line, XLINE_EVENT, &event); count++)
                 for (struct text stat; take_message(&event, XEVENT_STAT, &stat);)
@@ -152,7 +165,7 @@ static void check_files(struct outputs *outputs)
     struct text json = map_file(outputs->writer.file->own.fd);
     struct text xspace = map_file(outputs->xspace_file.own.fd);
     check_json(json);
-    CHECK(count_events(xspace) == outputs->event_count);
+    CHECK(count_events(xspace, outputs->copied_planes.count) == outputs->event_count);
     munmap((void *)json.bytes, json.length);
     munmap((void *)xspace.bytes, xspace.length);
 }
@@ -163,7 +176,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     int json = file_holding(TEXT(""));
     struct outfile file = {.path = "trace.json", .own = own_fd_adopt(json)};
     struct outputs outputs = {
-        .sink = {.begin = pass_begin, .event = pass_event},
+        .sink = {.begin = pass_begin, .event = pass_event, .piece = pass_piece},
         .writer.file = &file,
         .xspace = calloc(1, xspace_format.state_size),
         .xspace_file = {.path = "trace.xplane.pb", .own = own_fd_adopt(file_holding(TEXT("")))}};
@@ -183,6 +196,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     json_writer_free(&outputs.writer);
     xspace_format.free(outputs.xspace);
     free(outputs.xspace);
+    map_free(&outputs.copied_planes);
     own_fd_close(&outputs.xspace_file.own);
     own_fd_close(&file.own);
     close(journal);
