@@ -10,6 +10,7 @@
 
 #include "base/files.h"
 #include "findings/findings.h"
+#include "readers/read.h"
 #include "render/diff_text.h"
 #include "render/page.h"
 #include "rewrite/cut.h"
@@ -79,6 +80,14 @@ static void check_analyses(const struct job *job)
     buffer_free(&out);
 }
 
+/* The analysis skips flows and most arguments, so it takes some files that the others refuse. */
+static bool is_sound(const char *path)
+{
+    struct trace_info info;
+    return trace_read(path, &(struct event_consumer){.event = ignore_event}, &info,
+                      &(struct error){0}) == 0;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static const char *const endings[] = {".json", ".pftrace", ".xplane.pb"};
@@ -90,9 +99,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct job job;
     CHECK(job_analyse(&job, paths, 1, (struct model_options){0}) == 0);
     CHECK(findings_draw(&job) == 0);
-    if (job.traces.count > 0 && task == ANALYSE)
+    bool is_usable = job.traces.count > 0 && is_sound(path);
+    if (is_usable && task == ANALYSE)
         check_analyses(&job);
-    else if (job.traces.count > 0)
+    else if (is_usable)
         check_rewriting(task, paths, endings[size % COUNT_OF(endings)]);
     job_free(&job);
     close(fd);
