@@ -163,18 +163,14 @@ static void follow(void *state, struct drain *drain)
 /* A worker's exit, or a signal that it has answered, ends its capture and loses nothing. */
 static const char *loss_in(const struct sidetrace_report *report, bool were_all_in_time)
 {
-    bool has_excused_source = false;
     for (size_t at = 0; at < report->source_count; at++) {
         const struct sidetrace_source_report *source = &report->sources[at];
         bool was_slow = strcmp(source->reason, SOURCE_LATE) == 0 ||
                         strcmp(source->reason, SOURCE_NOT_READY) == 0;
         if (source->status == SIDETRACE_STATUS_ERROR && !(was_slow && were_all_in_time))
             return source->message;
-        has_excused_source |= source->status == SIDETRACE_STATUS_ERROR;
     }
-    /* A damaged XSpace has this reason too, and no failed source. */
-    bool is_whole = !report->reason[0] ||
-                    (has_excused_source && report_has_code_of(report, REASON_SOURCE_FAILED)) ||
+    bool is_whole = !report->reason[0] || report_has_code_of(report, REASON_SOURCE_FAILED) ||
                     report_has_code_of(report, REASON_EXIT) ||
                     report_has_code_of(report, REASON_KILLED) ||
                     report_has_code_of(report, REASON_DROPPED);

@@ -31,6 +31,19 @@ void report_add_source(struct sidetrace_report *report,
         report->sources[report->source_count++] = *source;
 }
 
+void report_set_source(struct sidetrace_report *report,
+                       const struct sidetrace_source_report *source)
+{
+    for (size_t at = 0; at < MIN(report->source_count, COUNT_OF(report->sources)); at++)
+        if (strcmp(report->sources[at].name, source->name) == 0) {
+            report->sources[at].status = source->status;
+            COPY_STRING(report->sources[at].reason, source->reason);
+            COPY_STRING(report->sources[at].message, source->message);
+            return;
+        }
+    report_add_source(report, source);
+}
+
 bool report_export(struct sidetrace_report *to, const struct sidetrace_report *report)
 {
     if (!to || to->size < sizeof to->size)

@@ -15,6 +15,9 @@ void report_enter_stage(struct sidetrace_report *report, enum sidetrace_stage st
 /* Does nothing if the list is full. */
 void report_add_source(struct sidetrace_report *report,
                        const struct sidetrace_source_report *source);
+/* Replaces the result of the source with that name, or else adds it. */
+void report_set_source(struct sidetrace_report *report,
+                       const struct sidetrace_source_report *source);
 /* Into a caller's structure, of any release's size. False if that size is not set. */
 bool report_export(struct sidetrace_report *to, const struct sidetrace_report *report);
 

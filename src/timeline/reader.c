@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -204,19 +205,27 @@ static void describe_cut(struct reader *reader, int64_t window_ns)
     report_settle(report, &facts);
 }
 
+/* The source is marked too, since the report's own message may already be taken. */
 static void settle_xspace(struct reader *reader)
 {
     const struct xspace_reader *xspace = &reader->xspace.reader;
-    struct report_facts facts = {0};
+    struct sidetrace_report *report = &reader->info->report;
+    struct sidetrace_source_report loss = {XLA_SOURCE, .status = SIDETRACE_STATUS_ERROR,
+                                           .reason = "failed"};
     if (xspace->file.damage)
-        facts_add_detail(&facts, REASON_SOURCE_FAILED, SIDETRACE_STAGE_COLLECT,
-                         XLA_SOURCE " are missing. Its XSpace is damaged at byte %" PRId64 ": %s.",
-                         xspace->file.damage_at, xspace->file.damage);
+        snprintf(loss.message, sizeof loss.message,
+                 "Its XSpace is damaged at byte %" PRId64 ": %s.", xspace->file.damage_at,
+                 xspace->file.damage);
     else if (xspace->complaint[0])
-        facts_add_detail(&facts, REASON_SOURCE_FAILED, SIDETRACE_STAGE_COLLECT,
-                         XLA_SOURCE " may be missing. XLA says: %s", xspace->complaint);
-    if (facts.reason != REASON_NONE)
-        report_settle(&reader->info->report, &facts);
+        snprintf(loss.message, sizeof loss.message, "XLA says: %s", xspace->complaint);
+    else
+        return;
+    struct report_facts facts = {0};
+    facts_add_detail(&facts, REASON_SOURCE_FAILED, SIDETRACE_STAGE_COLLECT,
+                     XLA_SOURCE " %s missing. %s", xspace->file.damage ? "are" : "may be",
+                     loss.message);
+    report_set_source(report, &loss);
+    report_settle(report, &facts);
 }
 
 static void settle_report(struct reader *reader, const struct sidetrace_report *known,

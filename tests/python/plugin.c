@@ -29,9 +29,14 @@ static int prepare(void *context, struct sidetrace_source_call *call)
     return PREPARED;
 }
 
+int sidetrace_private_attach_xspace(sidetrace_sink *sink, const char *bytes, size_t length);
+
 static int flush(void *context, struct sidetrace_source_call *call)
 {
     (void)context;
+#ifdef CUT_XSPACE
+    sidetrace_private_attach_xspace(call->sink, "\x0a\x7f", 2);
+#endif
     struct sidetrace_timed_span outside = {
         .size = sizeof outside, .activity = SIDETRACE_USER_ANNOTATION, .name = NAME};
     return sidetrace_sink_span(call->sink, &outside) == -ERANGE ? 0 : -EIO;

@@ -487,6 +487,7 @@ def worker_with_a_late_source(plugin, stage, lives_on):
         ("-USTUCK", "collect", False, "It started after the window had opened"),
         ("-DSTUCK", "warmup", False, None),
         ("-DSTUCK", "warmup", True, "It had not started when the window closed"),
+        ("-DCUT_XSPACE", "warmup", True, "Its XSpace is damaged"),
     ],
 )
 def test_a_workers_late_source_is_a_loss_only_in_the_parents_window(flag, stage, lives_on, told):
