@@ -73,6 +73,8 @@ def test_without_operators_a_line_is_named_but_not_called_python():
     assert re.search(r"37.5% +- +train.py:5", text)
     (summary,) = cli_json("summary", "t.json", "--by", "line")
     assert {row["python_seconds"] for row in summary["rows"]} == {None}
+    (summary,) = cli_json("summary", "t.json", "--by", "critical-path")
+    assert {row["kind"] for row in summary["rows"]} == {"host"}
 
 
 def test_a_loaders_line_is_named_though_other_samples_reach_into_its_span():

@@ -11,6 +11,7 @@ struct finder {
     struct view_table *view;
     path_segments *segments;
     struct host *host;
+    bool has_operators; /* else what is outside spans may be in one */
     const struct work **by_end;
     size_t count;
     int64_t start_ns; /* of the step */
@@ -91,8 +92,10 @@ static void add_host_time(struct finder *finder, uint32_t launch, struct interva
                                      : host->row_count > 0
                                          ? &linked->spans.rows.all.items[host->rows[0]]
                                          : NULL;
-        add_link(finder, is_python ? "python" : "host",
-                 label && !(is_python && stack) ? *label->name : TEXT("(outside operators)"),
+        add_link(finder, is_python && finder->has_operators ? "python" : "host",
+                 label && !(is_python && stack) ? *label->name
+                 : finder->has_operators        ? TEXT("(outside operators)")
+                                                : TEXT("(operators not recorded)"),
                  is_python && stack ? stack->shown : NULL, row,
                  (struct interval){time.start_ns, activity.until_ns});
         time.start_ns = activity.until_ns;
@@ -207,11 +210,11 @@ static void walk(struct finder *finder, const struct step_time *step)
 }
 
 int critical_paths_find(struct view_table *view, path_segments *segments, struct host *host,
-                        const struct step_time *steps, size_t step_count)
+                        bool has_operators, const struct step_time *steps, size_t step_count)
 {
     const struct device_work *work = &host->linked->work;
     struct finder finder = {
-        view, segments, host,
+        view, segments, host, has_operators,
         .by_end = (const struct work **)calloc(work->all.count + 1, sizeof *finder.by_end)};
     if (!finder.by_end)
         return -ENOMEM;

@@ -16,4 +16,4 @@ typedef ARRAY(struct path_segment) path_segments;
 
 /* Adds those of the whole steps, so the rows add up to their length. 0 or -ENOMEM. */
 int critical_paths_find(struct view_table *view, path_segments *segments, struct host *host,
-                        const struct step_time *steps, size_t step_count);
+                        bool has_operators, const struct step_time *steps, size_t step_count);

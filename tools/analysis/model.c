@@ -298,6 +298,7 @@ static int view_host_and_devices(struct model *model, step_list *steps)
               idle_explain(&model->views[VIEW_GAP], &model->gpu, &host);
     if (err == 0 && wants_path)
         err = critical_paths_find(&model->views[VIEW_CRITICAL_PATH], &model->critical_path, &host,
+                                  model->has_operators,
                                   model->whole_trace ? model->whole_trace : steps->items,
                                   model->whole_trace ? 1 : steps->count);
     host_free(&host);
