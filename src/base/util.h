@@ -74,9 +74,11 @@ static inline bool text_is(struct text text, const char *string)
     return text.length == strlen(string) && text_starts(text, string);
 }
 
+/* A zeroed text is empty, and memcmp may not get its NULL. */
 static inline bool text_equals(struct text one, struct text other)
 {
-    return one.length == other.length && memcmp(one.bytes, other.bytes, one.length) == 0;
+    return one.length == other.length &&
+           (one.length == 0 || memcmp(one.bytes, other.bytes, one.length) == 0);
 }
 
 /* For such short strings, memmem takes longer to prepare than to search. */
