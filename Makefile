@@ -95,10 +95,10 @@ test-matrix: $(SAMPLED_PYTHONS:%=test-samples-%)
 .PHONY: test-0.1.0 test-releases test-lightning test-ray test-jupyter test-vllm
 test-matrix: test-0.1.0 test-releases test-lightning test-ray test-jupyter test-vllm
 
-# Release 0.1.0 as the other end of the protocol.
-test-0.1.0: .venv-0.1.0/release.done .venv-torch27/package.done .venv-torch27/test.done
-	RELEASE_0_1_0=$(CURDIR)/.venv-0.1.0 .venv-torch27/bin/pytest -q tests/python/test_release_matrix.py
-	RELEASE_0_1_0=$(CURDIR)/.venv-0.1.0 .venv-torch27/bin/pytest -q tests/python/test_reduce.py -k cannot_reduce
+# Release 0.1.0 as the other end of the protocol, and as the package above this library.
+test-0.1.0: .venv-0.1.0/release.done .venv/package.done .venv/test.done
+	RELEASE_0_1_0=$(CURDIR)/.venv-0.1.0 $(BIN)/pytest -q tests/python/test_release_matrix.py
+	RELEASE_0_1_0=$(CURDIR)/.venv-0.1.0 $(BIN)/pytest -q tests/python/test_reduce.py -k cannot_reduce
 
 PYTORCH_RELEASES := 2.4.1 2.5.1 2.6.0 2.7.1 2.8.0 2.9.1 2.10.0 2.11.0 2.12.1 2.13.0 2.14.1 2.15.0 2.16.0
 

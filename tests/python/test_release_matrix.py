@@ -1,4 +1,7 @@
-"""Release 0.1.0 itself at one end of the protocol. `make test-matrix` builds it from git."""
+"""Release 0.1.0 itself at one end of the protocol, or above this library.
+
+`make test-matrix` builds it from git.
+"""
 
 import os
 import signal
@@ -7,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from jobs import finish, free_port, json_lines, run, script, wait_until
+from jobs import PACKAGE, finish, free_port, json_lines, result_of, run, script, wait_until
 from traces import COMPLETE, load, verdict
 
 OLD = Path(os.environ.get("RELEASE_0_1_0", ""), "bin")
@@ -140,3 +143,30 @@ def test_a_detached_capture_is_written_by_the_job(spawn, bins, ranks):
     run([pair.command, "capture", "--steps", "3", "--detach"])
     pair.wait_for_all(lambda status: status["stage"] == "idle")
     pair.check([status["capture"] for status in pair.ask("status", "--json")], steps=3)
+
+
+def operators_of_the_old_package():
+    from pathlib import Path
+
+    import torch
+
+    import sidetrace
+
+    with sidetrace.record(output="t.json", shapes=True) as capture:
+        torch.ones(2, 3) @ torch.ones(3, 4)
+    capture.wait()
+    mapped = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+    return [sidetrace.__file__, [path for path in mapped if "libsidetrace.so" in path]]
+
+
+def test_the_old_package_records_operators_through_this_library():
+    (package,) = OLD.parent.glob("lib/*/site-packages/sidetrace")
+    Path("old").mkdir()
+    Path("old/sidetrace").symlink_to(package)
+    library = PACKAGE / "libsidetrace.so.0"
+    env = {"PYTHONPATH": os.path.abspath("old"), "LD_PRELOAD": str(library)}
+    found = result_of(operators_of_the_old_package, env=env)
+    assert found == [os.path.abspath("old/sidetrace/__init__.py"), [str(library.resolve())]]
+    trace = load("t.json")
+    assert verdict(trace.report) == COMPLETE
+    assert [span["args"]["Input Dims"] for span in trace.spans("aten::mm")] == [[[2, 3], [3, 4]]]
