@@ -54,7 +54,7 @@ class LanguageModel(torch.nn.Module):
 @torch.no_grad()
 def evaluate(model, loader):
     model.eval()
-    loss = sum(model(batch).loss.item() for batch in loader) / len(loader)
+    loss = sum(model(batch).loss.item() for batch in loader) / len(loader)  # evaluation
     model.train()
     return loss
 
@@ -91,8 +91,9 @@ def train(mistake):
             seen = torch.cat([seen, output.logits.detach()])  # growing_tensor
         if step % 10 == 0:
             logging.info("step %d: loss %.3f", step, output.loss.item())
-        if step % 1000 == 0:
+        if step % (1 if mistake == "evaluation" else 1000) == 0:
             logging.info("validation loss %.3f", evaluate(model, held_out))
+        if step % 1000 == 0:
             torch.save([model.state_dict(), optimizer.state_dict()], "last.pt")
         if step == WARM_STEPS:
             gc.freeze()  # or a full collection in three steps would be a finding of its own

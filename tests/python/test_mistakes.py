@@ -16,7 +16,7 @@ from test_findings import OF_THE_MACHINE, findings_of, line_of, marked
 from test_views import FORWARD, LIBRARY, MAIN, MS, steps_of
 
 JOB = ROOT / "tests/python/gpt2_job.py"
-MISTAKES = ["none", "anomaly", "mask", "statistics", "growing_tensor", "short_epochs"]
+MISTAKES = ["none", "anomaly", "mask", "statistics", "growing_tensor", "evaluation", "short_epochs"]
 PARTIAL = 3
 
 
@@ -66,6 +66,7 @@ def test_the_healthy_script_has_no_finding(captures):
         ("mask", "tensor_creation", "create them once"),
         ("statistics", "outside_model", "Do that less often"),
         ("growing_tensor", "outside_model", "join them once"),
+        ("evaluation", "evaluation", "in train. Evaluate less often"),
         ("short_epochs", "slow_step", "persistent_workers=True"),
     ],
 )
@@ -115,9 +116,12 @@ def test_a_trace_with_hardly_any_samples_says_so():
 
 
 OWN_LINE = [MAIN, "helper (/proj/train.py:4)"]
+NEXT_BATCH = "enumerate(DataLoader)#_Iter.__next__"
 
 
-def made_job(name, stack, has_gradient=False, has_optimizer=True, backward=(), **members):
+def made_job(
+    name, stack, has_gradient=False, has_optimizer=True, backward=(), batches_at=(), **members
+):
     """In steps of 100 ms: 40 in that operator, then 20 forward, 30 backward and 10 to update."""
 
     def node(start, sequence):
@@ -130,6 +134,7 @@ def made_job(name, stack, has_gradient=False, has_optimizer=True, backward=(), *
         return [
             span(name, start, 40 * MS, **{"Sequence number": first if has_gradient else second}),
             *sampled(stack, start, 40 * MS),
+            *(span(NEXT_BATCH, start + at * MS - 2, 1, "user_annotation") for at in batches_at),
             span("aten::mm", start + 40 * MS, 20 * MS, **{"Sequence number": second}),
             *sampled(FORWARD, start + 40 * MS, 20 * MS),
             node(start + 60 * MS, second),
@@ -173,6 +178,15 @@ def test_only_a_forward_pass_creates_tensors_needlessly():
     assert made_job("aten::mm", FORWARD, backward=["aten::zeros"]) == {}
 
 
+@pytest.mark.parametrize(
+    ("batches_at", "findings"),
+    [((1, 20, 39, 40), {"evaluation": 0.39}), ((1,), {}), ((1, 40), {})],
+    ids=["two batches to evaluate", "a teacher", "a teacher with its own loader"],
+)
+def test_a_pass_without_a_gradient_is_evaluation_only_if_its_batch_is_dropped(batches_at, findings):
+    assert made_job("aten::mm", FORWARD, batches_at=batches_at) == findings
+
+
 def test_a_module_may_concatenate():
     assert made_job("aten::cat", FORWARD) == {}
 
@@ -189,9 +203,7 @@ def test_checks_for_nan_count_only_under_anomaly_detection():
 def test_a_late_sample_does_not_outweigh_the_spans(frame):
     made_job("aten::mm", [MAIN, frame.format(LIBRARY)], has_gradient=True)
     events = json.loads(Path("t.json").read_text())["traceEvents"]
-    write(
-        "t.json", [*events, span("enumerate(DataLoader)#_Iter.__next__", 0, 1, "user_annotation")]
-    )
+    write("t.json", [*events, span(NEXT_BATCH, 0, 1, "user_annotation")])
     assert findings_of("t.json") == []
     assert phases() == {"forward": 60, "backward": 30, "optimizer": 10}
 

@@ -196,6 +196,14 @@ static const struct frame *line_of(const struct frame_times *times, const struct
     return line->caller == stack->shown && !runs_training(times, line) ? stack->shown : line;
 }
 
+static const struct frame *call_of_model(const struct frame *stack)
+{
+    const struct frame *call = stack;
+    while (call->context != CONTEXT_NONE)
+        call = call->caller;
+    return call->shown ? call->shown : stack->shown;
+}
+
 static int find_lines(struct model *model)
 {
     struct frame_times *times = calloc(model->threads.frames.frames.count + 1, sizeof *times);
@@ -215,7 +223,8 @@ static int find_lines(struct model *model)
         if ((slice->cause == CAUSE_PYTHON || slice->cause == CAUSE_WAIT ||
              slice->overhead != OVERHEAD_NONE) &&
             slice->stack && slice->stack->shown)
-            slice->line = line_of(times, slice->stack);
+            slice->line = slice->overhead == OVERHEAD_EVALUATION ? call_of_model(slice->stack)
+                                                                 : line_of(times, slice->stack);
     free(times);
     return 0;
 }

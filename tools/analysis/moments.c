@@ -32,6 +32,7 @@ struct facts {
     bool is_between_operators;
     bool is_dispatch; /* the same, of a framework's operators */
     bool is_outside_model;
+    bool is_evaluation;
 };
 
 const char *phase_name(enum phase phase)
@@ -156,6 +157,20 @@ static bool is_outside_model(const struct moments *moments, const struct facts *
            !facts->is_in[CLOSURE];
 }
 
+/* A frozen module gets no gradient either, but training on its result follows, after at most one
+ * batch of a second loader. After a batch to evaluate come two: the loader's next or its end, and
+ * then the one to train on. */
+static bool is_evaluation(const struct moments *moments, const struct facts *facts)
+{
+    const interval_set *batches = &moments->sets[MARK_DATA];
+    const interval_set *graphs = &moments->sets[GRAPH];
+    size_t second = moments->next[MARK_DATA] + 1;
+    return facts->context == CONTEXT_FORWARD && !facts->is_in[GRAPH] && !facts->is_in[MARK_DATA] &&
+           !facts->is_in[MARK_EVALUATION] && second < batches->count &&
+           moments->next[GRAPH] < graphs->count &&
+           batches->items[second].start_ns < graphs->items[moments->next[GRAPH]].start_ns;
+}
+
 static void interpret(const struct moments *moments, struct facts *facts)
 {
     if (is_stale(moments, facts))
@@ -173,6 +188,7 @@ static void interpret(const struct moments *moments, struct facts *facts)
     /* A loop of the user's own over tiny operators is slow Python, however short its gaps. */
     facts->is_dispatch = facts->is_between_operators && !(stack && facts->context == CONTEXT_NONE);
     facts->is_outside_model = is_outside_model(moments, facts);
+    facts->is_evaluation = is_evaluation(moments, facts);
 }
 
 static bool is_in_collective(const struct facts *facts)
@@ -273,6 +289,8 @@ static enum overhead overhead_of(const struct facts *facts, enum phase phase, en
         return facts->is_in[MARK_NAN_CHECK] ? OVERHEAD_NAN_CHECK : OVERHEAD_NONE;
     if (phase == PHASE_OPTIMIZER)
         return OVERHEAD_NONE;
+    if (facts->is_evaluation)
+        return OVERHEAD_EVALUATION;
     if (facts->context == CONTEXT_NONE && facts->is_in[MARK_CONCAT])
         return OVERHEAD_CONCAT;
     if (facts->is_outside_model)

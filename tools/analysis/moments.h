@@ -48,6 +48,7 @@ enum overhead {
     OVERHEAD_OUTSIDE_MODEL, /* in no module or optimizer, and before or after autograd's graph */
     OVERHEAD_CONCAT,        /* in no module or optimizer */
     OVERHEAD_FILL,          /* in a forward pass */
+    OVERHEAD_EVALUATION,    /* a forward pass over a batch that is not trained on */
     OVERHEAD_TRACEBACK,     /* anomaly detection's */
     OVERHEAD_NAN_CHECK,     /* in a backward pass; anomaly detection's only if that is on */
 };

@@ -9,7 +9,7 @@ struct slice {
     const struct frame *stack; /* NULL where there is none */
     /* Of CAUSE_PYTHON, CAUSE_WAIT and any overhead: the line that the time is for. That is the
      * user's, unless that only enters a framework, which runs the model too; then it is one in
-     * there. */
+     * there. An evaluation's is its call of the model. */
     const struct frame *line;
     uint8_t phase;
     uint8_t cause;

@@ -137,6 +137,27 @@ static void explain_fills(struct subject *subject)
         ". If they never change, create them once (register_buffer), and no larger than needed.");
 }
 
+/* How often it runs is decided by the function that calls it. */
+static void explain_evaluation(struct subject *subject)
+{
+    struct finding *finding = subject->finding;
+    finding_say(finding, "spent evaluating the model");
+    const struct frame *call = subject->frame;
+    if (call) {
+        finding->place = call->place;
+        finding_say(finding, " at ");
+        finding_say_line(finding, call);
+        const struct frame *outer = call;
+        while (outer && outer->function_key == call->function_key)
+            outer = outer->caller->shown;
+        if (outer && outer->is_users) {
+            finding_say(finding, ", called at ");
+            finding_say_line(finding, outer);
+        }
+    }
+    finding_say(finding, ". Evaluate less often, or on fewer batches.");
+}
+
 /* The line that switched it on ran before the capture. */
 static void explain_anomaly_detection(struct subject *subject)
 {
@@ -153,6 +174,8 @@ static void explain_overhead(struct subject *subject)
         explain_anomaly_detection(subject);
     else if (overheads & 1U << OVERHEAD_FILL)
         explain_fills(subject);
+    else if (overheads & 1U << OVERHEAD_EVALUATION)
+        explain_evaluation(subject);
     else
         explain_outside_model(subject);
 }

@@ -25,6 +25,7 @@ const char *finding_kind_name(enum finding_kind kind)
         [FINDING_RECOMPILATION] = "recompilation",
         [FINDING_OUTSIDE_MODEL] = "outside_model",
         [FINDING_TENSOR_CREATION] = "tensor_creation",
+        [FINDING_EVALUATION] = "evaluation",
         [FINDING_ANOMALY_DETECTION] = "anomaly_detection",
         [FINDING_HOST_SYNC] = "host_sync",
         [FINDING_LAUNCH_BOUND] = "launch_bound",
@@ -130,7 +131,7 @@ int finding_keep(struct job *job, const struct finding *finding)
 static bool is_same_matter(const struct finding *one, const struct finding *other)
 {
     bool goes_by_line = one->kind == FINDING_PYTHON_TIME || one->kind == FINDING_WAITING ||
-                        one->kind == FINDING_OUTSIDE_MODEL || one->kind == FINDING_TENSOR_CREATION;
+                        (one->kind >= FINDING_OUTSIDE_MODEL && one->kind <= FINDING_EVALUATION);
     return one->kind == other->kind && one->matter == other->matter &&
            (!goes_by_line || (one->place.line == other->place.line &&
                               text_equals(one->place.file, other->place.file)));

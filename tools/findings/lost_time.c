@@ -27,6 +27,8 @@ static const struct rule {
      .overheads = 1U << OVERHEAD_OUTSIDE_MODEL | 1U << OVERHEAD_CONCAT},
     {FINDING_TENSOR_CREATION, CAUSE_OPERATORS, 0.15, 4 * MILLISECOND, .goes_by_line = true,
      .overheads = 1U << OVERHEAD_FILL},
+    {FINDING_EVALUATION, CAUSE_OPERATORS, 0.15, 4 * MILLISECOND, .goes_by_line = true,
+     .overheads = 1U << OVERHEAD_EVALUATION},
     {FINDING_ANOMALY_DETECTION, CAUSE_OPERATORS, 0.05, MILLISECOND,
      .overheads = 1U << OVERHEAD_TRACEBACK | 1U << OVERHEAD_NAN_CHECK},
 };
