@@ -64,10 +64,10 @@ static int split_off_closures(struct moments *moments)
  * passes also where it is made of functions and not of modules. */
 static int add_graphs(struct moments *moments, const struct thread *thread)
 {
-    ARRAY_EACH (node, &thread->backward_nodes) {
-        uint64_t start = map_get(&moments->thread->forward_starts, (uint64_t)node->sequence);
-        if (start != 0 && intervals_add(&moments->sets[GRAPH],
-                                        (struct interval){(int64_t)(start - 1), node->end_ns}) != 0)
+    ARRAY_EACH (end, &thread->backward_ends) {
+        const struct sequence_time *start = thread_forward_start(moments->thread, end->sequence);
+        if (start && intervals_add(&moments->sets[GRAPH],
+                                   (struct interval){start->time_ns, end->time_ns}) != 0)
             return -ENOMEM;
     }
     return 0;

@@ -110,3 +110,41 @@ const struct frame *thread_stack_at(const struct thread *thread, int64_t time_ns
                ? thread->runs.items[at].stack
                : NULL;
 }
+
+static int by_sequence(const void *left, const void *right)
+{
+    return compare_integers(((const struct sequence_time *)left)->sequence,
+                            ((const struct sequence_time *)right)->sequence);
+}
+
+static inline bool has_lower_sequence(const void *left, const void *right, const void *unused)
+{
+    (void)unused;
+    return by_sequence(left, right) < 0;
+}
+
+int thread_sort_forward_starts(struct thread *thread)
+{
+    sequence_times *starts = &thread->forward_starts;
+    if (!merge_sort(starts->items, starts->count, sizeof *starts->items, has_lower_sequence, NULL))
+        return -ENOMEM;
+    size_t kept = 0;
+    ARRAY_EACH (start, starts) {
+        struct sequence_time *last = kept > 0 ? &starts->items[kept - 1] : NULL;
+        if (last && last->sequence == start->sequence)
+            last->time_ns = MAX(last->time_ns, start->time_ns);
+        else
+            starts->items[kept++] = *start;
+    }
+    starts->count = kept;
+    return 0;
+}
+
+const struct sequence_time *thread_forward_start(const struct thread *thread, int64_t sequence)
+{
+    const sequence_times *starts = &thread->forward_starts;
+    return starts->count == 0
+               ? NULL
+               : bsearch(&(struct sequence_time){.sequence = sequence}, starts->items,
+                         starts->count, sizeof *starts->items, by_sequence);
+}

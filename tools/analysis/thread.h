@@ -44,10 +44,12 @@ struct stack_span {
 
 typedef ARRAY(struct stack_span) stack_spans;
 
-struct backward_node {
-    int64_t sequence; /* autograd's number, which its forward operator has too */
-    int64_t end_ns;
+struct sequence_time {
+    int64_t sequence; /* autograd's number, which a backward node and its forward operator share */
+    int64_t time_ns;
 };
+
+typedef ARRAY(struct sequence_time) sequence_times;
 
 struct thread {
     int64_t pid;
@@ -55,10 +57,8 @@ struct thread {
     const struct text *title; /* of its row, or NULL */
     int64_t steps_ns;
     interval_set marks[MARKS];
-    /* From a sequence number to the start, plus one, of the last operator that has it. Only that
-     * one has a backward node. */
-    struct map forward_starts;
-    ARRAY(struct backward_node) backward_nodes;
+    sequence_times forward_starts;
+    sequence_times backward_ends;
     stack_spans spans[2]; /* by frame_source */
 
     /* Set by threads_finish. */
@@ -73,3 +73,8 @@ int thread_build_runs(struct thread *thread, struct frame_tree *frames, enum fra
 size_t thread_run_after(const struct thread *thread, int64_t time_ns);
 /* NULL where there is none. */
 const struct frame *thread_stack_at(const struct thread *thread, int64_t time_ns);
+/* Of the operators with one sequence number it keeps the last, which alone has a backward node.
+ * 0 or -ENOMEM. */
+int thread_sort_forward_starts(struct thread *thread);
+/* Once they are sorted. NULL if no operator has that number. */
+const struct sequence_time *thread_forward_start(const struct thread *thread, int64_t sequence);

@@ -68,19 +68,15 @@ static enum mark mark_of_aten(struct text name)
 static int note_sequence(struct thread *thread, const struct trace_event *event, enum mark mark)
 {
     int64_t sequence = event_integer(event, SEQUENCE_KEY, -1);
-    if (sequence < 0)
+    bool is_backward = mark == MARK_BACKWARD;
+    if (sequence < 0 || (!is_backward && event_integer(event, THREAD_KEY, 0) != 0))
         return 0;
-    if (mark == MARK_BACKWARD) {
-        struct backward_node *node = ARRAY_PUSH(&thread->backward_nodes);
-        if (node)
-            *node = (struct backward_node){sequence, interval_of_event(event).end_ns};
-        return node ? 0 : -ENOMEM;
-    }
-    uint64_t start = (uint64_t)MAX(event->start_ns, 0) + 1;
-    if (event_integer(event, THREAD_KEY, 0) != 0 ||
-        start <= map_get(&thread->forward_starts, (uint64_t)sequence))
-        return 0;
-    return map_put(&thread->forward_starts, (uint64_t)sequence, start) ? 0 : -ENOMEM;
+    struct sequence_time *added =
+        ARRAY_PUSH(is_backward ? &thread->backward_ends : &thread->forward_starts);
+    struct interval time = interval_of_event(event);
+    if (added)
+        *added = (struct sequence_time){sequence, is_backward ? time.end_ns : time.start_ns};
+    return added ? 0 : -ENOMEM;
 }
 
 static int add_marks(struct thread *thread, const struct trace_event *event, enum call_kind kind)
@@ -244,6 +240,7 @@ int threads_finish(struct threads *threads)
         for (size_t mark = 0; mark < MARKS; mark++)
             intervals_merge(&thread->marks[mark]);
         err = follow_stacks(threads, thread);
+        err = err ? err : thread_sort_forward_starts(thread);
         free_spans(thread);
     }
     return err;
@@ -299,9 +296,9 @@ void threads_free_marks(struct threads *threads)
             free(thread->marks[mark].items);
             thread->marks[mark] = (interval_set){0};
         }
-        map_free(&thread->forward_starts);
-        free(thread->backward_nodes.items);
-        memset(&thread->backward_nodes, 0, sizeof thread->backward_nodes);
+        free(thread->forward_starts.items);
+        free(thread->backward_ends.items);
+        thread->forward_starts = thread->backward_ends = (sequence_times){0};
     }
 }
 
