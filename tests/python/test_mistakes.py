@@ -119,9 +119,7 @@ OWN_LINE = [MAIN, "helper (/proj/train.py:4)"]
 NEXT_BATCH = "enumerate(DataLoader)#_Iter.__next__"
 
 
-def made_job(
-    name, stack, has_gradient=False, has_optimizer=True, backward=(), batches_at=(), **members
-):
+def made_job(name, stack, has_gradient=False, has_optimizer=True, backward=(), **members):
     """In steps of 100 ms: 40 in that operator, then 20 forward, 30 backward and 10 to update."""
 
     def node(start, sequence):
@@ -134,7 +132,6 @@ def made_job(
         return [
             span(name, start, 40 * MS, **{"Sequence number": first if has_gradient else second}),
             *sampled(stack, start, 40 * MS),
-            *(span(NEXT_BATCH, start + at * MS - 2, 1, "user_annotation") for at in batches_at),
             span("aten::mm", start + 40 * MS, 20 * MS, **{"Sequence number": second}),
             *sampled(FORWARD, start + 40 * MS, 20 * MS),
             node(start + 60 * MS, second),
@@ -178,13 +175,74 @@ def test_only_a_forward_pass_creates_tensors_needlessly():
     assert made_job("aten::mm", FORWARD, backward=["aten::zeros"]) == {}
 
 
+TRAINED = "forward (/proj/model.py:30)"
+CALL = f"_call_impl ({LIBRARY}/torch/nn/modules/module.py:1)"
+
+
+def evaluating_job(fetches_at, module=TRAINED, is_last=False, lines=(50,)):
+    """In steps of 100 ms: 36 in a module without a gradient, and 64 to train."""
+
+    def training(start, number):
+        node = {"Sequence number": number, "Fwd thread id": 1}
+        return [
+            span(NEXT_BATCH, start, 1, "user_annotation"),
+            span("aten::mm", start + 2, 20 * MS - 2, **{"Sequence number": number}),
+            *sampled([MAIN, CALL, TRAINED], start, 20 * MS),
+            span("autograd::engine::evaluate_function: B", start + 20 * MS, 43 * MS, **node),
+            span("Optimizer.step#SGD.step", start + 63 * MS, MS, "user_annotation"),
+        ]
+
+    def passes(start):
+        each = 36 * MS // len(lines)
+        yield span("aten::mm", start + 2, 36 * MS - 4)
+        yield from (span(NEXT_BATCH, start + at * MS, 1, "user_annotation") for at in fetches_at)
+        for at, line in enumerate(lines):
+            stack = [MAIN, f"validate (/proj/train.py:{line})", CALL, module]
+            yield from sampled(stack, start + at * each, each)
+
+    def step(start, number):
+        if is_last:
+            return [*training(start, number), *passes(start + 64 * MS)]
+        return [*passes(start), *training(start + 36 * MS, number)]
+
+    return findings_of(write("t.json", steps_of(step)))
+
+
+@pytest.mark.parametrize("options", [{}, {"is_last": True}, {"lines": (50, 51, 52)}], ids=str)
+def test_evaluation_is_named_at_its_call_of_the_model(options):
+    (finding,) = evaluating_job([0, 12, 24, 35.9], **options)
+    assert (finding["kind"], round(finding["share"], 2)) == ("evaluation", 0.36)
+    assert finding["place"]["function"] == "validate"
+
+
 @pytest.mark.parametrize(
-    ("batches_at", "findings"),
-    [((1, 20, 39, 40), {"evaluation": 0.39}), ((1,), {}), ((1, 40), {})],
-    ids=["two batches to evaluate", "a teacher", "a teacher with its own loader"],
+    ("fetches_at", "module"),
+    [([], TRAINED), ([0, 35.9], TRAINED), ([0, 12, 24, 35.9], "forward (/proj/encoder.py:3)")],
+    ids=["a teacher", "a teacher beside two more loaders", "a frozen encoder over four batches"],
 )
-def test_a_pass_without_a_gradient_is_evaluation_only_if_its_batch_is_dropped(batches_at, findings):
-    assert made_job("aten::mm", FORWARD, batches_at=batches_at) == findings
+def test_what_training_uses_is_no_evaluation(fetches_at, module):
+    assert evaluating_job(fetches_at, module) == []
+
+
+@pytest.mark.parametrize(
+    ("operators", "findings"),
+    [
+        ([("ones", 0, 4), ("tril", 5, 35)], {"tensor_creation": 0.39}),
+        ([("mm", 0, 4), ("tril", 5, 35)], {}),
+        ([("one_hot", 0, 40), ("zeros", 1, 38)], {}),
+    ],
+    ids=["a mask", "an activation's triangle", "inside another operator"],
+)
+def test_only_a_tensor_that_could_be_kept_is_created_needlessly(operators, findings):
+    def step(start, _):
+        return [
+            *(span(f"aten::{name}", start + at * MS, ms * MS) for name, at, ms in operators),
+            span("aten::mm", start + 41 * MS, 58 * MS),
+            *sampled(FORWARD, start, 100 * MS),
+        ]
+
+    found = findings_of(write("t.json", steps_of(step)))
+    assert {each["kind"]: round(each["share"], 2) for each in found} == findings
 
 
 def test_a_module_may_concatenate():

@@ -4,6 +4,7 @@
 #include "analysis/idle.h"
 #include "analysis/modules.h"
 #include "analysis/operator_view.h"
+#include "analysis/slice_lines.h"
 
 #define PLAIN_ARGS                                                                              \
     "correlation", SAMPLES_KEY, DISCARDED_KEY, HOLDS_GIL_KEY, "compile_id", "function", "file", \
@@ -178,57 +179,6 @@ static void add_up(struct model *model, step_list *steps)
     model->slices.count = kept;
 }
 
-struct frame_times {
-    int64_t all_ns;
-    int64_t training_ns; /* in operators of the modules, backward passes and optimizers it calls */
-};
-
-static bool runs_training(const struct frame_times *times, const struct frame *frame)
-{
-    return times[frame->position].training_ns > times[frame->position].all_ns / 4;
-}
-
-static const struct frame *line_of(const struct frame_times *times, const struct frame *stack)
-{
-    const struct frame *line = stack;
-    while (line != stack->shown && !runs_training(times, line->caller))
-        line = line->caller;
-    return line->caller == stack->shown && !runs_training(times, line) ? stack->shown : line;
-}
-
-static const struct frame *call_of_model(const struct frame *stack)
-{
-    const struct frame *call = stack;
-    while (call->context != CONTEXT_NONE)
-        call = call->caller;
-    return call->shown ? call->shown : stack->shown;
-}
-
-static int find_lines(struct model *model)
-{
-    struct frame_times *times = calloc(model->threads.frames.frames.count + 1, sizeof *times);
-    if (!times)
-        return -ENOMEM;
-    ARRAY_EACH (slice, &model->slices) {
-        bool is_around_entry = false;
-        for (const struct frame *frame = slice->stack; frame; frame = frame->caller) {
-            is_around_entry |= frame == slice->stack->entry;
-            struct frame_times *sum = &times[frame->position];
-            sum->all_ns = saturating_add(sum->all_ns, slice->time_ns);
-            if (!slice->is_python && is_around_entry)
-                sum->training_ns = saturating_add(sum->training_ns, slice->time_ns);
-        }
-    }
-    ARRAY_EACH (slice, &model->slices)
-        if ((slice->cause == CAUSE_PYTHON || slice->cause == CAUSE_WAIT ||
-             slice->overhead != OVERHEAD_NONE) &&
-            slice->stack && slice->stack->shown)
-            slice->line = slice->overhead == OVERHEAD_EVALUATION ? call_of_model(slice->stack)
-                                                                 : line_of(times, slice->stack);
-    free(times);
-    return 0;
-}
-
 /* A trace of calls has a run for each, and only samples are needed later. */
 static void free_runs_of_calls(struct threads *threads)
 {
@@ -292,7 +242,7 @@ static int cut_steps(struct model *model, step_list *steps, struct interval exte
         measure_xla(model, model->whole_trace, 1);
     }
     add_up(model, steps);
-    return err ? err : find_lines(model);
+    return err ? err : slices_find_lines(&model->slices, model->threads.frames.frames.count);
 }
 
 static int view_host_and_devices(struct model *model, step_list *steps)

@@ -73,6 +73,32 @@ static int add_graphs(struct moments *moments, const struct thread *thread)
     return 0;
 }
 
+static const struct interval *starting_at(const interval_set *set, int64_t start_ns)
+{
+    size_t at = intervals_first_after(set, start_ns);
+    return at < set->count && set->items[at].start_ns == start_ns ? &set->items[at] : NULL;
+}
+
+/* Leaves the fills that the job could keep for the next step. One inside another operator is part
+ * of that one's work, and a triangle is a constant mask only if it is cut from a fill. */
+static int choose_fills(struct moments *moments)
+{
+    interval_set *fills = &moments->sets[MARK_FILL];
+    interval_set chosen = {0};
+    const struct interval *fill = NULL;
+    int err = 0;
+    ARRAY_EACH (outermost, &moments->sets[MARK_KERNEL_OPERATOR]) {
+        const struct interval *triangle =
+            fill ? starting_at(&moments->sets[MARK_TRIANGLE], outermost->start_ns) : NULL;
+        fill = triangle ? triangle : starting_at(fills, outermost->start_ns);
+        if (fill && err == 0)
+            err = intervals_add(&chosen, *fill);
+    }
+    free(fills->items);
+    *fills = chosen;
+    return err;
+}
+
 /* Some of what holds the training thread up happens on the process's other threads. */
 static int gather_sets(struct moments *moments, const struct threads *threads)
 {
@@ -94,7 +120,7 @@ static int gather_sets(struct moments *moments, const struct threads *threads)
     for (size_t mark = 0; mark < MARKS; mark++)
         intervals_merge(&moments->sets[mark]);
     intervals_merge(&moments->sets[GRAPH]);
-    return split_off_closures(moments);
+    return choose_fills(moments) != 0 ? -ENOMEM : split_off_closures(moments);
 }
 
 static bool is_inside(struct facts *facts, struct interval interval)
@@ -157,18 +183,23 @@ static bool is_outside_model(const struct moments *moments, const struct facts *
            !facts->is_in[CLOSURE];
 }
 
-/* A frozen module gets no gradient either, but training on its result follows, after at most one
- * batch of a second loader. After a batch to evaluate come two: the loader's next or its end, and
- * then the one to train on. */
+/* A frozen module gets no gradient either. But only an evaluation runs amid several batches on
+ * which nothing trains: two of its own, its loader's end, and the next to train on. */
 static bool is_evaluation(const struct moments *moments, const struct facts *facts)
 {
-    const interval_set *batches = &moments->sets[MARK_DATA];
+    enum { MIN_FETCHES = 4 };
+    const interval_set *fetches = &moments->sets[MARK_DATA];
     const interval_set *graphs = &moments->sets[GRAPH];
-    size_t second = moments->next[MARK_DATA] + 1;
-    return facts->context == CONTEXT_FORWARD && !facts->is_in[GRAPH] && !facts->is_in[MARK_DATA] &&
-           !facts->is_in[MARK_EVALUATION] && second < batches->count &&
-           moments->next[GRAPH] < graphs->count &&
-           batches->items[second].start_ns < graphs->items[moments->next[GRAPH]].start_ns;
+    if (facts->context != CONTEXT_FORWARD || graphs->count == 0 || facts->is_in[GRAPH] ||
+        facts->is_in[MARK_EVALUATION])
+        return false;
+    size_t graph = moments->next[GRAPH];
+    size_t first = graph > 0 ? intervals_first_after(fetches, graphs->items[graph - 1].end_ns) : 0;
+    size_t end = graph < graphs->count
+                     ? intervals_first_after(fetches, graphs->items[graph].start_ns)
+                     : fetches->count;
+    size_t next = moments->next[MARK_DATA];
+    return first < next && next < end && end - first >= MIN_FETCHES;
 }
 
 static void interpret(const struct moments *moments, struct facts *facts)
@@ -328,7 +359,8 @@ static struct thread_moment find_moment(struct moments *moments, int64_t time_ns
     if (facts.is_operator && phase != PHASE_DATA && phase != PHASE_COMPILE && phase != PHASE_XLA)
         moments->operator_phase = phase;
     struct thread_moment moment = {facts.until_ns, .phase = phase, .cause = cause_of(&facts, phase),
-                                   .is_between_operators = facts.is_between_operators};
+                                   .is_between_operators = facts.is_between_operators,
+                                   .is_in_graph = facts.is_in[GRAPH]};
     moment.overhead = overhead_of(&facts, phase, moment.cause);
     for (int at = MARK_CALLBACKS; at >= MARK_CHECKPOINT && phase != PHASE_COMPILE; at--)
         if (facts.is_in[at])

@@ -63,6 +63,7 @@ struct thread_moment {
     uint8_t overhead;
     bool is_python;            /* with a stack, and neither in an operator nor just calling one */
     bool is_between_operators; /* in a gap that is too short to be more than their calls */
+    bool is_in_graph; /* from an operator that gets a gradient to the end of its backward node */
 };
 
 struct moments;

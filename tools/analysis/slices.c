@@ -3,14 +3,15 @@
 /* `positions` goes from a hash of one of the step's slices to its position plus one. */
 static int add_slice(slice_list *slices, struct map *positions, struct slice more)
 {
-    uint64_t key =
-        hash_add((uintptr_t)more.stack, more.overhead << 25 | more.is_python << 24 |
-                                            more.phase << 16 | more.cause << 8 | more.state);
+    uint64_t key = hash_add((uintptr_t)more.stack, more.overhead << 26 | more.is_in_graph << 25 |
+                                                       more.is_python << 24 | more.phase << 16 |
+                                                       more.cause << 8 | more.state);
     for (uint64_t position; (position = map_get(positions, key)) != 0; key++) {
         struct slice *known = &slices->items[position - 1];
         if (known->stack == more.stack && known->phase == more.phase &&
             known->cause == more.cause && known->state == more.state &&
-            known->overhead == more.overhead && known->is_python == more.is_python) {
+            known->overhead == more.overhead && known->is_python == more.is_python &&
+            known->is_in_graph == more.is_in_graph) {
             known->time_ns = saturating_add(known->time_ns, more.time_ns);
             return 0;
         }
@@ -31,6 +32,7 @@ static int cut_step(slice_list *slices, struct moments *moments, const struct st
         err = add_slice(slices, &positions,
                         (struct slice){step, moment.stack, NULL, moment.phase, moment.cause,
                                        moment.state, moment.overhead, moment.is_python,
+                                       moment.is_in_graph,
                                        saturating_subtract(moment.until_ns, rest.start_ns)});
         rest.start_ns = moment.until_ns;
     }

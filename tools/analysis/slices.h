@@ -16,6 +16,7 @@ struct slice {
     uint8_t state;
     uint8_t overhead;
     bool is_python; /* with a stack, and neither in an operator nor just calling one */
+    bool is_in_graph;
     int64_t time_ns;
 };
 

@@ -17,7 +17,8 @@ enum mark {
     MARK_CHECKPOINT, /* these three are in the order of their phases */
     MARK_EVALUATION,
     MARK_CALLBACKS,
-    MARK_FILL, /* an operator that makes a tensor from no data, or a triangular mask */
+    MARK_FILL,     /* an operator that makes a tensor from no data */
+    MARK_TRIANGLE, /* tril or triu */
     MARK_CONCAT,
     MARK_NAN_CHECK, /* one of those that anomaly detection runs on each gradient */
     MARKS

@@ -55,8 +55,8 @@ static enum mark mark_of_aten(struct text name)
         {"ones_like", MARK_FILL}, {"zeros_like", MARK_FILL}, {"full_like", MARK_FILL},
         {"new_ones", MARK_FILL},  {"new_zeros", MARK_FILL},  {"new_full", MARK_FILL},
         {"eye", MARK_FILL},       {"arange", MARK_FILL},     {"linspace", MARK_FILL},
-        {"tril", MARK_FILL},      {"triu", MARK_FILL},       {"tril_", MARK_FILL},
-        {"triu_", MARK_FILL},     {"cat", MARK_CONCAT},      {"isnan", MARK_NAN_CHECK},
+        {"tril", MARK_TRIANGLE},  {"triu", MARK_TRIANGLE},   {"tril_", MARK_TRIANGLE},
+        {"triu_", MARK_TRIANGLE}, {"cat", MARK_CONCAT},      {"isnan", MARK_NAN_CHECK},
         {"ne", MARK_NAN_CHECK},   {"any", MARK_NAN_CHECK},   {"_is_any_true", MARK_NAN_CHECK},
     };
     for (size_t at = 0; name.length > 0 && at < COUNT_OF(rules); at++)

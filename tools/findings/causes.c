@@ -31,7 +31,9 @@ static const struct frame *own_line(const struct model *model, const struct sele
 {
     struct view_table lines = {0};
     ARRAY_EACH (slice, &model->slices) {
-        const struct frame *line = slice->stack ? slice->stack->shown : NULL;
+        const struct frame *line = selection->overheads & 1U << OVERHEAD_EVALUATION ? slice->line
+                                   : slice->stack ? slice->stack->shown
+                                                  : NULL;
         if (line && selection_has(selection, slice) &&
             !(selection->cause == CAUSE_DATA && is_from_outside_loader(slice)))
             view_add_time(&lines, line->line_key, line, slice->time_ns);
@@ -124,7 +126,8 @@ static void explain_outside_model(struct subject *subject)
     }
     finding_say(subject->finding, "operators outside the model and the optimizer");
     say_own_line(subject, ": ");
-    finding_say(subject->finding, ". Do that less often, or on less data.");
+    finding_say(subject->finding, ". Do that less often or on less data. If it prepares the batch, "
+                                  "move it to the DataLoader's workers.");
 }
 
 static void explain_fills(struct subject *subject)
