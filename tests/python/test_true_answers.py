@@ -39,6 +39,19 @@ def test_a_stretched_sample_names_no_line():
     assert "too few samples" in cli("summary", "t.json", "--by", "line").stdout
 
 
+def test_the_largest_cost_is_given_though_only_a_smaller_has_enough_samples():
+    def step(start, _):
+        return [
+            span("aten::mm", start, 25 * MS),
+            *counted(1, [MAIN, "big (/proj/train.py:4)"], start + 25 * MS, 55 * MS),
+            *counted(20, [MAIN, "small (/proj/train.py:6)"], start + 80 * MS, 20 * MS),
+        ]
+
+    found = findings_of(write("t.json", steps_of(step, count=3)))
+    lines = {round(each["share"], 2): (each["place"] or {}).get("line") for each in found}
+    assert lines == {0.55: None, 0.2: 6}
+
+
 def test_a_low_rate_is_enough_in_a_long_trace():
     write("t.json", steps_of(operators_then(LOGGING, 1), count=20))
     assert first_of("python_time", "t.json")["place"]["line"] == 4
@@ -176,6 +189,21 @@ def test_diff_finds_the_line_that_grew_wherever_it_has_moved(shift):
     before = job_of("a.json", ([4], 10), ([5], 50))
     after = job_of("b.json", ([4 + shift], 30), ([5 + shift], 50))
     assert lines_changed(before, after) == [(4, 4 + shift, 20)]
+
+
+def test_diff_knows_a_moved_line_whichever_of_its_calls_takes_longer():
+    for name, line, ms in ("a.json", 4, 31), ("b.json", 5, 29):
+        own = [MAIN, f"log (/proj/train.py:{line})"]
+
+        def step(start, _, own=own, ms=ms):
+            return [
+                span("aten::mm", start, 40 * MS),
+                *sampled([*own, f"dumps ({LIBRARY}/json/a.py:1)"], start + 40 * MS, ms * MS),
+                *sampled(own, start + (40 + ms) * MS, (60 - ms) * MS),
+            ]
+
+        write(name, steps_of(step))
+    assert cli_json("diff", "a.json", "b.json")[0]["lines"] == []
 
 
 def test_diff_compares_lines_only_of_traces_that_were_recorded_alike():

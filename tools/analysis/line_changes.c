@@ -16,12 +16,14 @@ struct line {
     const struct frame *frame;
     const struct frame *callee;
     int64_t time_ns;
+    int64_t total_ns; /* of all steps */
 };
 
 struct pairing {
     const struct job *jobs;
     struct line lines[SIDES][MAX_LINES];
     size_t counts[SIDES];
+    struct map calls[SIDES];                   /* from call_of to its time in all steps */
     double best[MAX_LINES + 1][MAX_LINES + 1]; /* the score of the lines from those two on */
 };
 
@@ -55,19 +57,42 @@ static bool is_listed(const struct view_row *row)
            (row->cause == CAUSE_PYTHON || row->cause == CAUSE_WAIT || row->cause == CAUSE_DATA);
 }
 
+static uint64_t call_of(const struct frame *line, const struct frame *callee)
+{
+    return hash_add(line->line_key, (int64_t)function_of(callee));
+}
+
+static bool add_calls(struct map *calls, const struct model *model)
+{
+    ARRAY_EACH (slice, &model->slices) {
+        const struct frame *line = slice->stack ? slice->stack->shown : NULL;
+        const struct frame *callee;
+        if (!line || !frame_on_line(slice->stack, line->line_key, &callee))
+            continue;
+        int64_t known_ns = (int64_t)map_get(calls, call_of(line, callee));
+        if (!map_put(calls, call_of(line, callee),
+                     (uint64_t)saturating_add(known_ns, slice->time_ns)))
+            return false;
+    }
+    return true;
+}
+
 static int gather(struct pairing *pairing, enum side side)
 {
     struct baseline all = {0};
-    ARRAY_EACH (trace, &pairing->jobs[side].traces)
+    ARRAY_EACH (trace, &pairing->jobs[side].traces) {
         baseline_add(&all, &trace->summary.model, NEVER, NULL);
+        all.work.has_failed |= !add_calls(&pairing->calls[side], &trace->summary.model);
+    }
     view_sort(&all.work);
     size_t *count = &pairing->counts[side];
     ARRAY_EACH (row, &all.work.rows) {
         if (!is_listed(row) || *count == MAX_LINES)
             continue;
         struct line *line = &pairing->lines[side][(*count)++];
-        *line = (struct line){row->cause, hash_add(function_of(row->frame), row->cause), row->frame,
-                              .time_ns = row->time_ns / (int64_t)all.steps};
+        *line =
+            (struct line){row->cause, hash_add(function_of(row->frame), row->cause), row->frame,
+                          .time_ns = row->time_ns / (int64_t)all.steps, .total_ns = row->time_ns};
         if (row->frame)
             frame_on_line(row->stack, row->frame->line_key, &line->callee);
     }
@@ -77,14 +102,24 @@ static int gather(struct pairing *pairing, enum side side)
     return err;
 }
 
+static bool often_calls(const struct map *calls, const struct line *line,
+                        const struct frame *callee)
+{
+    return line->frame &&
+           (int64_t)map_get(calls, call_of(line->frame, callee)) > line->total_ns / 4;
+}
+
 /* 0 for two that cannot be the same line. */
-static double likeness(const struct line *before, const struct line *after)
+static double likeness(const struct map calls[SIDES], const struct line *before,
+                       const struct line *after)
 {
     bool has_moved = number_of(before) != number_of(after);
     if (before->group != after->group)
         return 0;
     /* Of a line with several calls, samples may favour another each time. */
-    if (function_of(before->callee) != function_of(after->callee))
+    if (function_of(before->callee) != function_of(after->callee) &&
+        !often_calls(&calls[BEFORE], before, after->callee) &&
+        !often_calls(&calls[AFTER], after, before->callee))
         return has_moved ? 0 : (double)MIN(before->time_ns, after->time_ns) / 2;
     return sqrt((double)before->time_ns * (double)after->time_ns) *
            (has_moved ? 1 : UNMOVED_FACTOR);
@@ -95,7 +130,8 @@ static void score(struct pairing *pairing)
 {
     for (size_t one = pairing->counts[BEFORE]; one-- > 0;) {
         for (size_t other = pairing->counts[AFTER]; other-- > 0;) {
-            double paired = likeness(&pairing->lines[BEFORE][one], &pairing->lines[AFTER][other]) +
+            double paired = likeness(pairing->calls, &pairing->lines[BEFORE][one],
+                                     &pairing->lines[AFTER][other]) +
                             pairing->best[one + 1][other + 1];
             double unpaired = MAX(pairing->best[one + 1][other], pairing->best[one][other + 1]);
             pairing->best[one][other] = MAX(paired, unpaired);
@@ -179,6 +215,8 @@ int line_changes_find(line_changes *changes, const struct job jobs[SIDES], int64
     int err = gather(pairing, BEFORE) || gather(pairing, AFTER);
     score(pairing);
     err = err || add_changes(changes, pairing, min_ns);
+    map_free(&pairing->calls[BEFORE]);
+    map_free(&pairing->calls[AFTER]);
     free(pairing);
     return err ? -ENOMEM : 0;
 }

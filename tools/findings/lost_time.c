@@ -152,7 +152,7 @@ static int apply_by_line(struct job *job, const struct job_trace *trace, const s
     view_finish(&lines, VIEW_LINE);
     int err = lines.has_failed ? -ENOMEM : 0;
     bool has_found = false;
-    bool lacks_samples = false;
+    struct finding vague = {0}; /* of the longest line that has too few samples */
     for (size_t at = 0; err == 0 && at < MIN(lines.rows.count, MAX_LINES); at++) {
         selection.line_key = lines.rows.items[at].key;
         struct tally tally = tally_up(rule, &trace->summary.model, &selection);
@@ -161,14 +161,17 @@ static int apply_by_line(struct job *job, const struct job_trace *trace, const s
         struct finding finding = begin_finding(rule, trace, tally);
         finding_explain(&finding, selection, lines.rows.items[at].frame);
         if (finding.lacks_samples && finding.place.file.length == 0) {
-            lacks_samples = true;
+            vague = vague.lacks_samples ? vague : finding;
             continue;
         }
         err = keep_unless_said(job, &finding);
         has_found = true;
     }
     view_free(&lines);
-    return err || has_found ? err : apply_to_all(job, trace, rule, !lacks_samples);
+    if (err == 0 && !has_found)
+        return apply_to_all(job, trace, rule, !vague.lacks_samples);
+    return err == 0 && vague.lacks_samples && rule->overheads == 0 ? finding_merge(job, &vague)
+                                                                   : err;
 }
 
 static bool has_recompiled(const struct model *model)
