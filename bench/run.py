@@ -33,6 +33,8 @@ BENCHMARKS = (
 def measure(name: str) -> bool:
     module, _, part = name.partition(":")
     function = getattr(importlib.import_module(module), f"measure_{part}" if part else "measure")
+    # PyTorch looks for libcuda in the working directory, and would find another benchmark's fake.
+    os.chdir(tempfile.mkdtemp(dir=os.environ["SIDETRACE_DIR"]))
     return bool(function())
 
 
